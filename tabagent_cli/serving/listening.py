@@ -1,0 +1,82 @@
+"""Run an ASGI app in worker processes, under a parent that replaces any that dies."""
+
+import ipaddress
+import os
+import socket
+import tempfile
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tabagent_cli.errors import NotAvailable, TabAgentError
+
+LOOPBACK = "127.0.0.1"
+TOKEN_VARIABLE = "TABAGENT_TOKEN"
+MIN_TOKEN_LENGTH = 16
+
+_SHARED = "PROMETHEUS_MULTIPROC_DIR"
+# The workers are the parallelism; a pool of BLAS threads in each would only spin.
+_ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
+
+def require_serve_extra() -> None:
+    """Call this before importing a module that needs the extra."""
+    if not all(map(find_spec, ("aiohttp", "fastapi", "httptools", "prometheus_client", "uvicorn"))):
+        raise NotAvailable("serving needs the serve extra: in the checkout, run pip install '.[serve]'")
+
+
+def read_token(file: Path | None) -> str | None:
+    """From the file, or else from the environment. It is never an argument, which other users could read."""
+    token = file.read_text("latin-1") if file else os.environ.get(TOKEN_VARIABLE)
+    if token is None:
+        return None
+    token = token.strip()
+    if len(token) < MIN_TOKEN_LENGTH or not all("!" <= char <= "~" for char in token):
+        raise TabAgentError(
+            f"{file or TOKEN_VARIABLE}: a token needs {MIN_TOKEN_LENGTH} or more ASCII characters and no spaces;"
+            " `openssl rand -hex 24` makes one"
+        )
+    return token
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def shared_folder() -> Path | None:
+    """A private folder that the workers share, and that goes when the server stops. None outside `listen`."""
+    return Path(os.environ[_SHARED]) if _SHARED in os.environ else None
+
+
+def listen(
+    make_app: Callable[[], Any], host: str, port: int, workers: int, token: str | None, **uvicorn_settings: Any
+) -> None:
+    """Serve until SIGINT or SIGTERM, after printing `Listening on URL` once every worker is ready.
+
+    Each worker calls `make_app`, so it must pickle: a module's function, or a `partial` of one. A `TabAgentError` that
+    it raises is raised here. The app itself checks the token, with `Guard`.
+    """
+    require_serve_extra()
+    from tabagent_cli.serving.workers import supervise
+
+    if not (token or is_loopback(host)):
+        raise TabAgentError(
+            f"--host {host}: other machines could reach this address, so it needs a token;"
+            f" set {TOKEN_VARIABLE} or give --token-file"
+        )
+    with _bind(host, port) as listener, tempfile.TemporaryDirectory(prefix="tabagent-serving-") as folder:
+        os.environ.update({**_ONE_THREAD, **os.environ, _SHARED: folder})
+        url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        supervise(make_app, listener, url, Path(folder), workers=workers, **uvicorn_settings)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except OSError as error:
+        cause = str(error.strerror).partition(" (while")[0]
+        raise TabAgentError(f"cannot listen on {host}, port {port}: {cause}; choose another --host or --port") from None
