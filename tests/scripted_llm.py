@@ -25,6 +25,34 @@ def completion(text, finish_reason="stop", logprobs=None, usage=(100, 10)):
     return Answer(json.dumps({"choices": [choice], "usage": counts}))
 
 
+RATE_LIMITED = Answer('{"error": {"message": "Slow down"}}', 429)
+CUT_REPLY = completion('{"features": [{"na', "length")
+INVALID_JSON = completion("Sure! Here is {the JSON} that you asked for.")
+
+
+def json_reply(value):
+    return completion(json.dumps(value))
+
+
+def form_name(request):
+    """The name of the pydantic model that a structured request asks for."""
+    return request["response_format"]["json_schema"]["name"]
+
+
+def with_faults(respond, faults=(RATE_LIMITED, CUT_REPLY, INVALID_JSON)):
+    """A `respond` that meets every question with these faults first. It sees the question without the corrections."""
+    left, lock = {}, threading.Lock()
+
+    def faulty(request):
+        first = next(number for number, message in enumerate(request["messages"]) if message["role"] == "user")
+        question = request["messages"][: first + 1]
+        with lock:
+            fault = next(left.setdefault(json.dumps(question), iter(faults)), None)
+        return fault or respond({**request, "messages": question})
+
+    return faulty
+
+
 def last_message(request):
     return request["messages"][-1]["content"]
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import orjson
 from pydantic import ValidationError
@@ -14,16 +14,29 @@ from tabagent_cli.llm.budget import RUN_BUDGET, Budget
 from tabagent_cli.llm.cache import ReplyCache, fingerprint
 from tabagent_cli.llm.reply import Reply
 from tabagent_cli.llm.settings import LlmSettings
+from tabagent_cli.llm.structured import Conversation, Unusable, asking_for, correcting, parsed
 from tabagent_cli.places import cache_folder
+from tabagent_cli.reading import Model
 
 if TYPE_CHECKING:
     from openai import OpenAI
 
-Conversation = list[dict[str, str]]
 Request = dict[str, Any]
 
 _TOKENS_PRICED = 1_000_000
 _MAX_QUOTED = 300
+_BYTES_PER_TOKEN = 4
+STRUCTURED_ATTEMPTS = 3
+STRUCTURED_TOKENS = 1024
+
+
+class Quote(NamedTuple):
+    """A request that is not sent."""
+
+    request: Request
+    cached: bool
+    dollars: float
+    """If the reply is as long as it may be, at four bytes a token for the prompt."""
 
 
 class LlmClient:
@@ -41,8 +54,52 @@ class LlmClient:
 
     def ask(self, conversations: Sequence[Conversation], **parameters: Any) -> list[Reply]:
         """A reply to each conversation. `parameters` are further ones of the API, such as `response_format`."""
-        requests = [self._request(conversation, parameters) for conversation in conversations]
-        names = [fingerprint([self._settings.base_url, request]) for request in requests]
+        return self._replies([self._request(conversation, parameters) for conversation in conversations])
+
+    def structured(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Model:
+        """The reply as a validated instance of `form`."""
+        (answer,) = self.structured_many(form, [conversation], tokens)
+        if isinstance(answer, Unusable):
+            raise self.failure(f"gave no usable reply in {STRUCTURED_ATTEMPTS} attempts; the last one {answer.cause}")
+        return answer
+
+    def structured_many(
+        self, form: type[Model], conversations: Sequence[Conversation], tokens: int = STRUCTURED_TOKENS
+    ) -> list[Model | Unusable]:
+        """Concurrently. A reply may have `tokens` tokens, or `max_reply_tokens` if that is more.
+
+        A cut reply is asked for again with twice the room, and an invalid one with its fault. Every attempt is cached,
+        so a rerun takes the same path for nothing.
+        """
+        waiting = {number: self._structured_request(form, each, tokens) for number, each in enumerate(conversations)}
+        answers: dict[int, Model | Unusable] = {}
+        limit = self._settings.limit_parameter
+        for _ in range(STRUCTURED_ATTEMPTS):
+            asked, waiting = waiting, {}
+            for (number, request), reply in zip(asked.items(), self._replies(list(asked.values())), strict=True):
+                answers[number] = answer = parsed(form, reply)
+                if isinstance(answer, Unusable):
+                    messages = correcting(request["messages"], reply, answer)
+                    waiting[number] = request | ({limit: 2 * request[limit]} if reply.cut else {"messages": messages})
+        return list(answers.values())
+
+    def quote(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Quote:
+        """What `structured` would send first."""
+        request = self._structured_request(form, conversation, tokens)
+        dollars = self._price(len(orjson.dumps(request)) // _BYTES_PER_TOKEN, request[self._settings.limit_parameter])
+        return Quote(request, self._cache.get(self._name(request)) is not None, dollars)
+
+    def _structured_request(self, form: type[Model], conversation: Conversation, tokens: int) -> Request:
+        settings = self._settings
+        messages, response_format = asking_for(form, conversation, settings.response_format)
+        room = max(tokens, settings.max_reply_tokens)
+        return self._request(messages, {settings.limit_parameter: room, "response_format": response_format})
+
+    def _name(self, request: Request) -> str:
+        return fingerprint([self._settings.base_url, request])
+
+    def _replies(self, requests: list[Request]) -> list[Reply]:
+        names = list(map(self._name, requests))
         replies = {name: reply for name in names if (reply := self._cache.get(name))}
         if missing := {name: request for name, request in zip(names, requests, strict=True) if name not in replies}:
             replies |= self._fetch_all(missing)
@@ -95,9 +152,9 @@ class LlmClient:
                     continue
                 charge.dollars = self._price(reply.input_tokens or most_input, reply.output_tokens or most_output)
             if reply.cut and not reply.text.strip():
-                raise self._failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
+                raise self.failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
             return reply.model_copy(update={"text": self._without_key(reply.text)})
-        raise self._failure("keeps sending something that is not a chat completion; check llm.base_url")
+        raise self.failure("keeps sending something that is not a chat completion; check llm.base_url")
 
     def _post(self, api: "OpenAI", request: Request) -> bytes:
         """The package itself waits and tries again after a 429, a server error, a timeout or a broken connection."""
@@ -107,14 +164,14 @@ class LlmClient:
             return api.chat.completions.with_raw_response.create(**request).content
         except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
             # Not quoted, because providers repeat part of the key.
-            raise self._failure(f"refused access (HTTP {error.status_code}); check llm.api_key_variable") from None
+            raise self.failure(f"refused access (HTTP {error.status_code}); check llm.api_key_variable") from None
         except openai.APIStatusError as error:
             said = printable(" ".join(self._without_key(error.response.text).split()))[:_MAX_QUOTED]
-            raise self._failure(f"answered HTTP {error.status_code}: {said}") from None
+            raise self.failure(f"answered HTTP {error.status_code}: {said}") from None
         except openai.APITimeoutError:
-            raise self._failure(f"did not answer in {self._settings.timeout:g} seconds; raise llm.timeout") from None
+            raise self.failure(f"did not answer in {self._settings.timeout:g} seconds; raise llm.timeout") from None
         except openai.APIError:
-            raise self._failure("cannot be reached, or breaks off; check llm.base_url and the server") from None
+            raise self.failure("cannot be reached, or breaks off; check llm.base_url and the server") from None
 
     def _connect(self) -> "OpenAI":
         try:
@@ -149,5 +206,5 @@ class LlmClient:
         settings = self._settings
         return (input_tokens * settings.input_price + output_tokens * settings.output_price) / _TOKENS_PRICED
 
-    def _failure(self, cause: str) -> NotAvailable:
+    def failure(self, cause: str) -> NotAvailable:
         return NotAvailable(f"{self._settings.model} at {self._settings.base_url} {cause}")

@@ -24,6 +24,8 @@ class LlmSettings(Settings):
     max_reply_tokens: int = Field(default=256, ge=1)
     limit_parameter: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
     """What the endpoint calls that limit. Reasoning models refuse the older name, and some servers know no other."""
+    response_format: Literal["json_schema", "json_object", "none"] = "json_schema"
+    """How to ask for structured output. The schema is in the prompt too, and every reply is validated here."""
     temperature: float | None = Field(default=0.0, ge=0)
     """Null leaves it out, for models that refuse it."""
     spend_cap: float = Field(default=5.0, ge=0)

@@ -1,0 +1,1 @@
+"""TabSchema: find the features that a card should have."""

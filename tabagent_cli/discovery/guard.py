@@ -1,0 +1,112 @@
+"""Refuse a feature that reads the outcome, the future or an identifier."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+from tabagent_cli.decisions import DecisionSet
+from tabagent_cli.discovery.leaks import Evidence, FieldPath, by_name
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.schema.card import Feature
+from tabagent_cli.schema.table import Catalog, real_decisions, state_record
+
+MAX_DECISIONS = 1000
+MAX_DEPTH = 8
+_READ_NO_SOURCE = {"prior", "prior-rank", "co-usage", "mean-cost"}
+
+
+class Guard:
+    """Finds a set's leaking fields. A feature reads one if its value changes when the field is taken away."""
+
+    def __init__(self, train: DecisionSet) -> None:
+        self.train = train
+        real = real_decisions(train.decisions)
+        decisions = real[:: 1 + len(real) // MAX_DECISIONS]
+        self._evidence = Evidence(train, decisions)
+        self._records = [state_record(decision.query) for decision in decisions]
+        self._candidates = Catalog(train.candidates).records
+        self.leaks = dict(self._leaking_fields())
+        """Why each leaking field is one, by its keys."""
+        self._attributes: dict[FieldPath, str] = {
+            (key,): why for record in self._candidates for key in record if key != "id" and (why := by_name((key,)))
+        }
+
+    def refusal(self, feature: Feature) -> str | None:
+        if feature.operator in _READ_NO_SOURCE:
+            return None
+        try:
+            if swept := _swept(feature.read_against, self._candidates, self._attributes):
+                return swept
+            if feature.family == "schema":
+                return _swept(feature.read, self._candidates, self._attributes)
+            if swept := _swept(feature.read, self._records, self.leaks):
+                return swept
+            why = self._evidence.against([feature.read(record) for record in self._records])
+        except TabAgentError as error:
+            return f"cannot be checked: {error}"
+        return why and f"its value {why}"
+
+    def cleaned(self, record: dict[str, Any]) -> dict[str, Any]:
+        """A decision's record without the leaking fields."""
+        for path in self.leaks:
+            record = _without(record, path)
+        return record
+
+    def _leaking_fields(self) -> Iterator[tuple[FieldPath, str]]:
+        columns: dict[FieldPath, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
+        for number, record in enumerate(self._records):
+            for path, value in _fields(record["context"], ()):
+                columns[path][number].append(value)
+        for path, column in sorted(columns.items()):
+            why = by_name(path)
+            if not why and path != ("request",) and len(column) >= Evidence.FEWEST:
+                found = (column.get(number, [None]) for number in range(len(self._records)))
+                why = self._evidence.against([values[0] if len(values) == 1 else values for values in found])
+            if why:
+                yield ("context", *path), why
+
+
+_latest: list[Guard] = []
+
+
+def refusal(feature: Feature, train: DecisionSet) -> str | None:
+    """Why the feature may not be used, if so. Calls in a row on one set share the search for its leaking fields."""
+    guard = next((guard for guard in _latest if guard.train is train), None) or Guard(train)
+    _latest[:] = [guard]
+    return guard.refusal(feature)
+
+
+def _swept(read: Any, records: list[dict[str, Any]], leaks: dict[FieldPath, str]) -> str | None:
+    values = [read(record) for record in records] if leaks else []
+    for path, why in leaks.items():
+        try:
+            reads = any(read(_without(record, path)) != value for record, value in zip(records, values, strict=True))
+        except TabAgentError:
+            reads = True
+        if reads:
+            return f"reads {'.'.join(path)}, which {why}"
+    return None
+
+
+def _fields(node: Any, path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
+    """The items of a list share its path. An object's own value is its keys, which can name a candidate too."""
+    if isinstance(node, list):
+        for item in node:
+            yield from _fields(item, path)
+    elif isinstance(node, dict) and len(path) < MAX_DEPTH:
+        if path:
+            yield path, " ".join(node)
+        for key, value in node.items():
+            yield from _fields(value, (*path, key))
+    else:
+        yield path, node
+
+
+def _without(node: Any, path: FieldPath) -> Any:
+    if isinstance(node, list):
+        return [_without(item, path) for item in node]
+    if not isinstance(node, dict) or path[0] not in node:
+        return node
+    if len(path) == 1:
+        return {key: value for key, value in node.items() if key != path[0]}
+    return {**node, path[0]: _without(node[path[0]], path[1:])}
