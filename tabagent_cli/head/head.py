@@ -16,6 +16,7 @@ from tabagent_cli.head.features import Knowledge, assemble, with_newcomers
 from tabagent_cli.head.judgement import Judge, Ranking
 from tabagent_cli.head.logistic import Linear
 from tabagent_cli.head.offers import Offers
+from tabagent_cli.head.renames import former_columns
 from tabagent_cli.head.requests import Context, Newcomer, Offer, arguments_of, checked_k, checked_query, read_offer
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader
@@ -71,6 +72,14 @@ class Ranked(NamedTuple):
     ranking: Ranking
 
 
+class Request(NamedTuple):
+    query: Query
+    """With each renamed candidate under its name in training."""
+    newcomers: tuple[Newcomer, ...]
+    new_names: Mapping[str, str]
+    """By the name in training."""
+
+
 class Head:
     """Get one from `tabagent_cli.train` or `tabagent_cli.load`. Threads may share it."""
 
@@ -81,6 +90,7 @@ class Head:
         self._catalog_of = lru_cache(maxsize=16)(self._index_newcomers)
         # An agent offers the same few lists again and again.
         self._offer_of = lru_cache(maxsize=64)(self._index_offer)
+        self._former_names = lru_cache(maxsize=64)(self._find_former_names)
 
     def __reduce__(self) -> tuple:
         """For `copy` and for handing a head to another process; its caches start afresh there."""
@@ -94,36 +104,41 @@ class Head:
         Without `k`, a ranking head gives a shortlist that holds every needed id with the probability that it was
         trained for, a multi-label head every id at 0.5 or above, and any other the best one.
         """
-        query, newcomers = self._prepare(context, history, candidates)
-        return self._answers(self.rank([query], newcomers), checked_k(k))[0]
+        query, newcomers, new_names = self._prepare(context, history, candidates)
+        return _renamed(self._answers(self.rank([query], newcomers), checked_k(k))[0], new_names)
 
     def decide_many(self, requests: Iterable[str | Mapping[str, Any]]) -> list[Answer]:
         """`decide` for each request, which is a text or an object of its arguments, but faster."""
         batches: dict[tuple, list[tuple[int, Query]]] = {}
+        renamings = []
         for place, request in enumerate(requests):
             *arguments, k = arguments_of(request)
-            query, newcomers = self._prepare(*arguments)
+            query, newcomers, new_names = self._prepare(*arguments)
+            renamings.append(new_names)
             batches.setdefault((newcomers, checked_k(k)), []).append((place, query))
         answers: dict[int, Answer] = {}
         for (newcomers, k), batch in batches.items():
             places, queries = zip(*batch, strict=True)
             given = (answer for ranked in self.rank_in_parts(queries, newcomers) for answer in self._answers(ranked, k))
             answers.update(zip(places, given, strict=True))
-        return [answers[place] for place in range(len(answers))]
+        return [_renamed(answers[place], new_names) for place, new_names in enumerate(renamings)]
 
     def explain(
         self, context: Context, history: Iterable[str] = (), candidates: Offer | None = None, k: int | None = None
     ) -> Explanation:
         """Why `decide` gives these ids: what each family of features adds, and the nearest training decisions."""
-        query, newcomers = self._prepare(context, history, candidates)
+        query, newcomers, new_names = self._prepare(context, history, candidates)
         ranked = self.rank([query], newcomers)
         columns = ranked.ranking.order[0, : len(self._answers(ranked, checked_k(k))[0].ids)]
         parts, by_matches = self.parts, () if ranked.by_matches is None else ranked.by_matches[0].nonzero()[0]
-        models = {
-            ranked.ids[column]: (column, parts.newcomer if column in by_matches else parts.linear) for column in columns
-        }
+        ids = [new_names.get(name, name) for name in ranked.ids]
+        models = {ids[column]: (column, parts.newcomer if column in by_matches else parts.linear) for column in columns}
         encoded = parts.knowledge.encode([query], self._reader)
         return explain(parts.knowledge, parts.examples, encoded, ranked.features[0], ranked.offers.offered[0], models)
+
+    def renamed(self, candidates: Offer) -> dict[str, str]:
+        """The ids among `candidates` that `decide` takes for a trained candidate's new name, each with the old one."""
+        return {new: old for old, new in self._prepare("", (), candidates).new_names.items()}
 
     def save(self, folder: str | os.PathLike) -> None:
         from tabagent_cli.head.storage import save_head
@@ -153,14 +168,25 @@ class Head:
         if newcomers:
             # Memory says nothing of an unfamiliar request, so there the known candidates compete on equal terms.
             is_new = np.arange(len(ids)) >= len(parts.candidates)
-            by_matches = is_new | (familiarity < parts.judge.min_familiarity)[:, None]
+            by_matches = is_new | parts.judge.is_unfamiliar(familiarity)[:, None]
             scores = np.where(by_matches, parts.newcomer.logits(features), scores)
         ranking = parts.judge.rank(features, scores, offers, familiarity)
         return Ranked(ids, offers, features, familiarity, by_matches, ranking)
 
-    def _prepare(self, context: Any, history: Any, candidates: Any) -> tuple[Query, tuple[Newcomer, ...]]:
+    def _prepare(self, context: Any, history: Any, candidates: Any) -> Request:
         ids, newcomers = read_offer(candidates, self._column_of)
-        return checked_query(context, history, ids, self.parts.masked), newcomers
+        query = checked_query(context, history, ids, self.parts.masked)
+        if not (ids and newcomers and (former := self._former_names(tuple(ids), newcomers))):
+            return Request(query, newcomers, {})
+        history, ids = ([former.get(name, name) for name in names] for names in (query.history, ids))
+        others = tuple(newcomer for newcomer in newcomers if newcomer.id not in former)
+        return Request(Query(query.context, history, ids), others, {old: new for new, old in former.items()})
+
+    def _find_former_names(self, ids: tuple[str, ...], newcomers: tuple[Newcomer, ...]) -> dict[str, str]:
+        trained = self.parts.candidates
+        offered = self._offer_of(ids, newcomers).offered[0, : len(trained)]
+        columns = former_columns(newcomers, offered, self.parts.knowledge, self._reader)
+        return {name: trained[column] for name, column in columns.items()}
 
     def _answers(self, ranked: Ranked, k: int | None) -> list[Answer]:
         judge, answers = self.parts.judge, []
@@ -173,7 +199,7 @@ class Head:
                     probabilities[row, :length].tolist(),
                     judge.defers(confidence, familiarity),
                     confidence,
-                    familiarity < judge.min_familiarity,
+                    judge.is_unfamiliar(familiarity),
                 )
             )
         return answers
@@ -193,3 +219,9 @@ class Head:
     def _index_newcomers(self, newcomers: tuple[Newcomer, ...]) -> Catalog:
         knowledge = self.parts.knowledge
         return Catalog.of(*read_candidates(self._reader, newcomers), knowledge.space, knowledge.mean_texts)
+
+
+def _renamed(answer: Answer, new_names: Mapping[str, str]) -> Answer:
+    if new_names:
+        answer.ids = [new_names.get(name, name) for name in answer.ids]
+    return answer

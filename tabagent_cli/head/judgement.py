@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -69,7 +69,7 @@ class Judge:
         gate, confidence = _fit_gate(signs, label_free, right, held.groups)
         judge = cls(kind, calibration, gate, 0.0, float(np.quantile(held.familiarity, UNFAMILIAR_SHARE)), 0.0)
 
-        familiar = held.familiarity >= judge.min_familiarity
+        familiar = ~judge.is_unfamiliar(held.familiarity)
         # Errors within a group are alike but not the same, so the margin lies between one error and a whole group.
         margin = (len(right) / len(np.unique(held.groups))) ** 0.5
         judge.min_confidence = _confidence_for_risk(confidence[familiar], right[familiar], margin, settings.risk)
@@ -90,7 +90,11 @@ class Judge:
         return Ranking(order, probabilities, [0.5 + 0.5 * math.tanh(logit / 2) for logit in gate_logits])
 
     def defers(self, confidence: float, familiarity: float) -> bool:
-        return confidence < self.min_confidence or familiarity < self.min_familiarity
+        return confidence < self.min_confidence or self.is_unfamiliar(familiarity)
+
+    def is_unfamiliar(self, familiarity: Any) -> Any:
+        """Of one request or an array of them."""
+        return familiarity < self.min_familiarity
 
     def answer_length(self, probabilities: NDArray) -> int:
         """How many of one query's candidates make the answer when no number is asked for."""
