@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -47,20 +47,23 @@ def _options(
     return Options(catalog, mapping, success, all_runs, mask, columns)
 
 
-def reads_logs(command: Callable[..., None]) -> Callable[..., None]:
-    """Show the options above in place of the command's parameter `options`, and hand them to it as one object."""
-    shared = inspect.signature(_options).parameters
-    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != "options"]
+def as_options(build: Callable[..., Any], target: str, command: Callable[..., None]) -> Callable[..., None]:
+    """Show the options of `build` in place of the command's parameter `target`, and hand it what they build."""
+    shared = inspect.signature(build).parameters
+    own = [parameter for name, parameter in inspect.signature(command).parameters.items() if name != target]
 
     @wraps(command)
     def with_options(**given: Any) -> None:
-        options = _options(**{name: given.pop(name) for name in shared})
-        command(**given, options=options)
+        built = build(**{name: given.pop(name) for name in shared})
+        command(**given, **{target: built})
 
     parameters = [*own, *shared.values()]
     with_options.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
     with_options.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_options
+
+
+reads_logs = partial(as_options, _options, "options")
 
 
 def counted(count: int, noun: str) -> str:

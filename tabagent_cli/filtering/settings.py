@@ -1,8 +1,8 @@
 """The filter's settings."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from tabagent_cli.reading import Settings
 
@@ -17,3 +17,13 @@ class FilterSettings(Settings):
     policy: Literal["grow", "frozen", "rerank", "all"] = "grow"
     time_budget: float | None = Field(0.25, gt=0)
     """Seconds for catching up with a conversation that this process has not seen."""
+    input_price: float = Field(2.5, gt=0, le=1e9)
+    """USD per million tokens, like the next two. Only their ratios change what is sent."""
+    cached_price: float = Field(0.25, ge=0)
+    output_price: float = Field(10.0, ge=0, le=1e9)
+
+    @model_validator(mode="after")
+    def _caching_is_no_dearer(self) -> Self:
+        if self.cached_price > self.input_price:
+            raise ValueError(f"the cached price, {self.cached_price:g}, is above the input price, {self.input_price:g}")
+        return self

@@ -1,0 +1,71 @@
+"""What calls cost under prompt caching. The filter, `replay` and `onboard` all bill by this."""
+
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple, Protocol
+
+from tabagent_cli.filtering.records import Tool
+from tabagent_cli.traces.messages import text_of
+from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
+from tabagent_cli.traces.values import as_text
+
+CHARACTERS_PER_TOKEN = 4
+TOOL_TOKENS, PROMPT_TOKENS, REPLY_TOKENS = 150, 2000, 50
+"""For a tool's definition, a system prompt and a reply whose size is not known."""
+
+
+class Prices(Protocol):
+    """USD per million tokens."""
+
+    @property
+    def input_price(self) -> float: ...
+    @property
+    def cached_price(self) -> float: ...
+    @property
+    def output_price(self) -> float: ...
+
+
+class Sent(NamedTuple):
+    """One call, in tokens."""
+
+    tools: Hashable
+    """Equal for equal lists of tools."""
+    prompt: float
+    new: float
+    """The part of the prompt that no earlier call has sent."""
+    reply: float
+
+
+def bill(prices: Prices, prompt: float, cached: float, reply: float = 0) -> float:
+    """In USD, for one call. `cached` is a part of `prompt`."""
+    return ((prompt - cached) * prices.input_price + cached * prices.cached_price + reply * prices.output_price) / 1e6
+
+
+def conversation_bill(prices: Prices, calls: Iterable[Sent], cached_tools: Hashable = None) -> float:
+    """Tools open the prompt, so the cache holds only while their list stays the same.
+
+    `cached_tools` is the list that other conversations have left in the cache, with the system prompt after it.
+    """
+    total = 0.0
+    for call in calls:
+        total += bill(prices, call.prompt, call.prompt - call.new if call.tools == cached_tools else 0, call.reply)
+        cached_tools = call.tools
+    return total
+
+
+def tool_tokens(tool: Tool) -> float:
+    return tool.size / CHARACTERS_PER_TOKEN or TOOL_TOKENS
+
+
+def tokens_of(event: Event) -> float:
+    match event:
+        case UserText():
+            text = event.text
+        case ToolResult():
+            text = text_of(event.content)
+        case ToolCall():
+            text = event.name + as_text(event.arguments)
+        case ModelStep():
+            text = as_text(event.output)
+        case _:
+            text = ""
+    return len(text) / CHARACTERS_PER_TOKEN
