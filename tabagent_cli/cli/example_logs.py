@@ -17,13 +17,12 @@ def example_logs(
 ) -> None:
     """Write the runs of a made-up help-desk agent as OpenAI chat JSON Lines."""
     from tabagent_cli.benchmarks.help_desk_logs import MADE_UP_NOTE, log_lines
+    from tabagent_cli.folders import write_new_file
 
     lines = log_lines()
     content = b"".join(lines)
     if not out.exists():
-        out.parent.mkdir(parents=True, exist_ok=True)
-        with out.open("xb") as file:
-            file.write(content)
+        write_new_file(out, content)
     elif out.stat().st_size != len(content) or out.read_bytes() != content:
         fail(f"{out}: is there already, and is not the example's log; name a new file")
     if as_json:

@@ -11,7 +11,7 @@ import orjson
 from tabagent_cli.decisions.decision_set import DecisionSet, Kind
 from tabagent_cli.decisions.records import Candidate, Decision
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.folders import MANIFEST, FolderFormat
+from tabagent_cli.folders import MANIFEST, FolderFormat, current_file
 from tabagent_cli.reading import read_json, read_json_lines, validate
 
 CANDIDATES = "candidates.jsonl"
@@ -23,16 +23,19 @@ def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
     if not folder.is_dir():
         raise TabAgentError(f"{folder}: no such folder; a decision set is a folder with {CANDIDATES} and {DECISIONS}")
     catalog: dict[str, Candidate] = {}
-    for place, line in read_json_lines(folder / CANDIDATES):
+    for place, line in read_json_lines(current_file(folder, CANDIDATES)):
         candidate = validate(Candidate, line, place)
         if catalog.setdefault(candidate.id, candidate) is not candidate:
             raise TabAgentError(f"{place}: the id {candidate.id!r} is used twice")
-    decisions = {place: validate(Decision, line, place) for place, line in read_json_lines(folder / DECISIONS)}
+    lines = read_json_lines(current_file(folder, DECISIONS))
+    decisions = {place: validate(Decision, line, place) for place, line in lines}
     for name, records in ((CANDIDATES, catalog), (DECISIONS, decisions)):
         if not records:
             raise TabAgentError(f"{folder / name}: is empty")
     decision_set = DecisionSet.build(catalog.values(), list(decisions.values()), kind, places=list(decisions))
-    manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
+    manifest = read_json(path) if (path := current_file(folder, MANIFEST)).is_file() else None
+    if isinstance(manifest, dict) and manifest.get("format") == SET_FORMAT.tag:
+        SET_FORMAT.read_manifest(folder)  # A set may have no manifest, but one of a newer format is refused.
     return replace(decision_set, masked=isinstance(manifest, dict) and manifest.get("masked") is True)
 
 
