@@ -1,70 +1,81 @@
-"""Add paraphrased copies of a set's real decisions."""
+"""Copies of a set's real decisions with other wording and the same labels."""
 
-from collections import defaultdict
-from collections.abc import Collection
-from itertools import count
-from operator import attrgetter
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
+from statistics import fmean
 from typing import Any
 
 from tabagent_cli.decisions import Decision, DecisionSet
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.schema.fields import FieldPath, as_text, text_paths
+from tabagent_cli.schema.fields import FieldPath, text_paths
+from tabagent_cli.schema.words import id_words
+from tabagent_cli.synth.entities import swap_entities
+from tabagent_cli.synth.marks import copy_of, extended, real_of
 from tabagent_cli.synth.rules import MAX_VARIANTS, paraphrase
 
+Rewrite = Callable[[str, FieldPath], str]
 
-def synthesize(decision_set: DecisionSet, variants: int = 2) -> DecisionSet:
-    """The set plus up to `variants` marked copies of each real decision, which differ from it only in free text.
+_NAME_LIKE = re.compile(r"\w+(?:[.:/-]\w+)*")
 
-    A copy is left out if it equals any real decision or another copy of its source, so a second run adds nothing.
-    """
+
+def synthesize(decision_set: DecisionSet, variants: int = 2, kind: str = "rules") -> DecisionSet:
+    """The set plus paraphrases. Each of `rules`, `recompute`, `swap` and `allocation` includes those before it."""
     if not 0 <= variants <= MAX_VARIANTS:
         raise TabAgentError(f"variants: expected 0 to {MAX_VARIANTS} for each decision, and got {variants}")
-    decisions = list(decision_set.decisions)
-    real = [decision for decision in decisions if not decision.synthetic]
+    real = real_of(decision_set)
     paths = text_paths(real)
-    ids = {decision.id for decision in decisions}
-    real_queries = set(map(_query_key, real))
-    copied_queries = defaultdict(set)
-    for decision in decisions:
-        copied_queries[source_id(decision)].add(_query_key(decision))
+    counts = allocate(real, variants) if kind == "allocation" and real else [variants] * len(real)
 
-    for source in real:
-        for index in range(variants):
-            changes = {
-                "id": _unused_id(source.id, ids),
-                "context": _rewritten(source.context, (), paths, index),
-                "synthetic": True,
-                "source": source.id,
-            }
-            variant = source.model_copy(update=changes)
-            key = _query_key(variant)
-            if key not in real_queries and key not in copied_queries[source.id]:
-                decisions.append(variant)
-                ids.add(variant.id)
-                copied_queries[source.id].add(key)
-    return decision_set.with_decisions(sorted(decisions, key=attrgetter("id")))
+    def reword(index: int, text: str, path: FieldPath) -> str:
+        if kind in ("swap", "allocation"):
+            text = swap_entities(text, index, keep=decision_set.column_of)
+        return paraphrase(text, index) if path == ("request",) or _is_prose(text) else text
+
+    drafts = (
+        copy_of(source, kind, context=_rewritten(source.context, paths, partial(reword, index)))
+        for source, count in zip(real, counts, strict=True)
+        for index in range(count)
+    )
+    return extended(decision_set, drafts)
 
 
-def source_id(decision: Decision) -> str | None:
-    """The id of the decision that a synthetic one was made from, if it names one."""
-    source = (decision.model_extra or {}).get("source")
-    return source if decision.synthetic and isinstance(source, str) else None
+def allocate(decisions: Sequence[Decision], mean: int) -> list[int]:
+    """Variants in proportion to one over the root of how often a decision's rarest right candidate is right."""
+    right = [list(best_ids(decision)) for decision in decisions]
+    frequency = Counter(name for names in right for name in names)
+    weights = [min((frequency[name] for name in names), default=len(right)) ** -0.5 for names in right]
+    scale = mean / fmean(weights)
+    return [min(max(round(scale * weight), 1), MAX_VARIANTS) for weight in weights]
 
 
-def _query_key(decision: Decision) -> str:
-    return as_text(list(decision.query))
+def best_ids(decision: Decision) -> Iterator[str]:
+    best = max(decision.labels.values(), default=0)
+    return (name for name, label in decision.labels.items() if label == best)
 
 
-def _unused_id(source: str, taken: Collection[str]) -> str:
-    return next(name for number in count(1) if (name := f"{source}~synth{number}") not in taken)
+def drop_names(decision_set: DecisionSet) -> DecisionSet:
+    """The set plus each decision as it reads once the candidates have other names: none in its text or history."""
+    real = real_of(decision_set)
+    paths = text_paths(real)
+    # A name that is a plain word, such as `search`, is in a text whatever the tool is called.
+    names = {name for name in decision_set.ids if id_words(name) != name.lower()}
+
+    def without_names(text: str, _: FieldPath) -> str:
+        return _NAME_LIKE.sub(lambda found: "tool" if found[0] in names else found[0], text)
+
+    drafts = (
+        copy_of(source, "name-dropout", context=_rewritten(source.context, paths, without_names), history=())
+        for source in real
+    )
+    return extended(decision_set, drafts)
 
 
-def _rewritten(value: Any, path: FieldPath, paths: Collection[FieldPath], index: int) -> Any:
+def _rewritten(value: Any, paths: Collection[FieldPath], rewrite: Rewrite, path: FieldPath = ()) -> Any:
     if isinstance(value, dict):
-        return {key: _rewritten(inner, (*path, key), paths, index) for key, inner in value.items()}
-    if isinstance(value, str) and path in paths and (path == ("request",) or _is_prose(value)):
-        return paraphrase(value, index)
-    return value
+        return {key: _rewritten(inner, paths, rewrite, (*path, key)) for key, inner in value.items()}
+    return rewrite(value, path) if isinstance(value, str) and path in paths else value
 
 
 def _is_prose(text: str) -> bool:

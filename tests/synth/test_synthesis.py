@@ -51,7 +51,7 @@ def test_variants_are_marked_copies_and_a_second_run_adds_none(requests, variant
     assert tuple(decision for decision in larger.decisions if not decision.synthetic) == real.decisions
     assert len(added(larger)) <= variants * len(requests)
     for variant in added(larger):
-        own = {"id", "context", "synthetic", "source"}
+        own = {"id", "context", "synthetic", "source", "made_by"}
         assert variant.model_dump(exclude=own) == sources[source_id(variant)].model_dump(exclude=own)
         assert variant.context["request"] not in requests
     assert synthesize(larger, variants) == larger
