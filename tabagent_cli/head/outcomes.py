@@ -11,6 +11,7 @@ from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.head.logistic import inner_folds
 from tabagent_cli.head.sparse import Floats, Ints, Mask
 from tabagent_cli.head.terms import KIND_BITS, WORD, Terms
+from tabagent_cli.synth import source_id
 
 MIN_GROUPS = 3
 PRIOR_STRENGTH = 0.5
@@ -29,9 +30,11 @@ class Outcomes:
         decisions = train.decisions
         self.is_policy = train.kind is Kind.POLICY
         self.true_groups = np.unique([decision.group for decision in decisions], return_inverse=True)[1]
+        self._real = np.array([not decision.synthetic for decision in decisions])
         # With hardly any groups, leaving one out would leave nothing to learn from.
-        self.groups = self.true_groups if self.true_groups.max() + 1 >= MIN_GROUPS else np.arange(len(decisions))
-        self.weights = (np.bincount(self.groups)[self.groups] ** -0.5).astype(np.float32)
+        enough = len(np.unique(self.true_groups[self._real])) >= MIN_GROUPS
+        self.groups = self.true_groups if enough else _source_rows(train)
+        self.weights = (np.bincount(self.groups, self._real).clip(1)[self.groups] ** -0.5).astype(np.float32)
         """A task that was run many times says more than one run does, but not as much as many tasks."""
 
         labels = [decision.labels for decision in decisions]
@@ -48,16 +51,17 @@ class Outcomes:
     def usual_offer(self) -> int:
         """A number of candidates that nine in ten training decisions offered at least."""
         sizes = np.where(self._offers_all, self.labels.shape[1], np.diff(self._offered.indptr))
-        return int(np.quantile(sizes, 0.1))
+        return int(np.quantile(sizes[self._real], 0.1))
 
     def offered(self, rows: Ints, columns: Ints | None = None) -> Mask:
         listed = self._offered[rows] if columns is None else self._offered[rows][:, columns]
         return (listed.toarray() > 0) | self._offers_all[rows, None]
 
     def usage(self, described: Terms, rows: Ints) -> tuple[Usage, Usage]:
-        """Over all of training, and for each of `rows` without its group."""
-        chosen, listed = self.by_group @ self.labels, self.by_group @ self._offered
-        everything = self.by_group @ self._offers_all.astype(np.float32)
+        """Over all of training, and for each of `rows` without its group. Only real decisions count."""
+        by_group = csr_array(self.by_group * self._real)
+        chosen, listed = by_group @ self.labels, by_group @ self._offered
+        everything = by_group @ self._offers_all.astype(np.float32)
         all_chosen, all_offered = chosen.sum(axis=0), listed.sum(axis=0) + everything.sum()
         base_rate = all_chosen.sum() / all_offered.sum()
 
@@ -91,8 +95,14 @@ class Outcomes:
 
         held_out = np.zeros((len(rows), count), np.float32)
         for fold in inner_folds(self.groups):
-            held_out[fold[rows]] = mean_lift(self.weights * ~fold)
-        return mean_lift(self.weights), held_out
+            held_out[fold[rows]] = mean_lift(self.weights * self._real * ~fold)
+        return mean_lift(self.weights * self._real), held_out
+
+
+def _source_rows(train: DecisionSet) -> Ints:
+    """Each decision's own row, or its source's: a copy that stayed behind would give the answer away."""
+    row_of = {decision.id: row for row, decision in enumerate(train.decisions)}
+    return np.array([row_of.get(source_id(each) or each.id, row) for row, each in enumerate(train.decisions)])
 
 
 def _table(train: DecisionSet, ids: Sequence[Sequence[str]], values: NDArray | None) -> csr_array:

@@ -111,7 +111,7 @@ def _train(train: DecisionSet, settings: HeadSettings, card: Card | None) -> Hea
 
 def default_card(train: DecisionSet) -> Card:
     """Every field of the context that varies."""
-    return Card(features=context_features(train.decisions))
+    return Card(features=context_features([decision for decision in train.decisions if not decision.synthetic]))
 
 
 def _learn(
