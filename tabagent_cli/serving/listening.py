@@ -69,6 +69,7 @@ def listen(
             f" set {TOKEN_VARIABLE} or give --token-file"
         )
     with _bind(host, port) as listener, tempfile.TemporaryDirectory(prefix="tabagent-serving-") as folder:
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # A reply's body must not wait for an ACK.
         os.environ.update({**_ONE_THREAD, **os.environ, _SHARED: folder})
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         supervise(make_app, listener, url, Path(folder), workers=workers, **uvicorn_settings)

@@ -1,6 +1,8 @@
 """The head in a folder, followed as it is replaced."""
 
+import gc
 import hashlib
+import math
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +13,7 @@ from filelock import FileLock
 from prometheus_client import Counter
 
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.folders import MANIFEST
+from tabagent_cli.folders import MANIFEST, current_file
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.storage import HEAD_FORMAT, load_head
 from tabagent_cli.serving.listening import shared_folder
@@ -35,10 +37,9 @@ class LiveHead:
         self._folder, self._closed = folder, threading.Event()
         shared = shared_folder()
         self._spare = shared and shared / "last-good-head"
-        self._tried = self._stamp()
         try:
-            self.current = _load(folder)
-        except TabAgentError as error:
+            self.current = self._load_settled()
+        except Exception as error:
             # A worker that replaces a dead one goes on with the head that the others serve.
             if not (self._spare and self._spare.exists()):
                 raise
@@ -60,18 +61,33 @@ class LiveHead:
         while not self._closed.wait(POLL_SECONDS):
             before, stamp = stamp, self._stamp()
             if stamp == before != self._tried:  # Changed, and now at rest.
-                self._tried = stamp
                 self._swap()
 
     def _swap(self) -> None:
+        gc.collect()  # A head's caches refer back to it, so nothing else frees the one before last.
         try:
-            self.current = _load(self._folder)
+            loaded = self._load_settled()
         except Exception as error:
             self._refuse(error)
             return
-        self._keep_spare()
-        _SWAPPED.inc()
-        log("head_swapped", head=self.current.version)
+        if loaded.version != self.current.version:
+            self.current = loaded
+            self._keep_spare()
+            _SWAPPED.inc()
+            log("head_swapped", head=loaded.version)
+
+    def _load_settled(self) -> Loaded:
+        """A load that a write cut across may have failed, or have the version of another head, so it is repeated."""
+        while True:
+            self._tried = self._stamp()
+            try:
+                loaded = _load(self._folder)
+            except Exception:
+                if self._stamp() == self._tried:
+                    raise
+            else:
+                if self._stamp() == self._tried:
+                    return loaded
 
     def _refuse(self, error: Exception) -> None:
         _REFUSED.inc()
@@ -81,7 +97,7 @@ class LiveHead:
         stamp = {}
         for name in (MANIFEST, *HEAD_FORMAT.files):
             with suppress(OSError):
-                status = (self._folder / name).stat()
+                status = current_file(self._folder, name).stat()
                 stamp[name] = status.st_ino, status.st_size, status.st_ctime_ns
         return stamp
 
@@ -90,22 +106,24 @@ class LiveHead:
             return
         # The folder may have changed again, or the disk be full; the older spare then stays.
         with suppress(TabAgentError, OSError), FileLock(self._spare.with_suffix(".lock")):
-            manifest = HEAD_FORMAT.read_manifest(self._folder)
-            if _version(manifest) != self.current.version:
-                return
-            if not (self._spare.exists() and _version(HEAD_FORMAT.read_manifest(self._spare)) == _version(manifest)):
-                names = manifest["files"].keys() & HEAD_FORMAT.files
-                files = {name: HEAD_FORMAT.read_file(self._folder, manifest, name) for name in names}
+            with suppress(TabAgentError):
+                if version_of(HEAD_FORMAT.read_manifest(self._spare)) == self.current.version:
+                    return
+            manifest, files = HEAD_FORMAT.read(self._folder)
+            if version_of(manifest) == self.current.version:
                 HEAD_FORMAT.write(self._spare, files, manifest)
 
 
-def _load(folder: Path) -> Loaded:
-    version = _version(HEAD_FORMAT.read_manifest(folder))
-    head = load_head(folder)
-    # The first decision reads the embedding table, and shows that the head works.
-    head.decide("Warm up.", candidates=[*head.parts.candidates[:1], {"id": "new", "description": "A new one."}])
-    return Loaded(head, version)
-
-
-def _version(manifest: dict) -> str:
+def version_of(manifest: dict) -> str:
     return hashlib.sha256(orjson.dumps(manifest["files"], option=orjson.OPT_SORT_KEYS)).hexdigest()[:12]
+
+
+def _load(folder: Path) -> Loaded:
+    version = version_of(HEAD_FORMAT.read_manifest(folder))
+    head = load_head(folder)
+    # The first decisions read the embedding table, and show that the head works.
+    for candidates in (None, [*head.parts.candidates[:1], {"id": "new", "description": "A new one."}]):
+        answer = head.decide("Warm up.", candidates=candidates, k=2)
+        if not math.isfinite(sum(answer.probabilities, answer.confidence)):
+            raise TabAgentError(f"{folder}: is damaged: its probabilities are not numbers")
+    return Loaded(head, version)

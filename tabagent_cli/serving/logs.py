@@ -2,6 +2,7 @@
 
 import logging
 import os
+import select
 import sys
 import traceback
 from contextlib import suppress
@@ -14,9 +15,10 @@ import orjson
 
 def log(event: str, **fields: Any) -> None:
     line = {"time": datetime.now(UTC), "event": event, "pid": os.getpid(), **fields}
-    # One write, so that workers' lines do not mix. A closed or full log must not fail a request.
+    # One write, so that workers' lines do not mix. A log that is closed, full or unread must not hold up a request.
     with suppress(OSError):
-        os.write(sys.stderr.fileno(), orjson.dumps(line, default=str, option=orjson.OPT_APPEND_NEWLINE))
+        if os.name == "nt" or select.select([], [sys.stderr], [], 0)[1]:
+            os.write(sys.stderr.fileno(), orjson.dumps(line, default=str, option=orjson.OPT_APPEND_NEWLINE))
 
 
 def describe(error: BaseException) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -60,7 +61,7 @@ class _Supervisor(Multiprocess):
 
 def _start_worker(make_app: Callable[[], Any], failure: Path) -> Any:
     logging.basicConfig(handlers=[LibraryLogs()])
-    threading.Thread(target=_stop_with_parent, daemon=True).start()
+    threading.Thread(target=_stop_with_parent, args=[failure.parent], daemon=True).start()
     try:
         app = make_app()
     except Exception as error:
@@ -73,8 +74,9 @@ def _start_worker(make_app: Callable[[], Any], failure: Path) -> Any:
     return app
 
 
-def _stop_with_parent() -> None:
-    """After a SIGKILL of the parent, its workers would hold the port for ever."""
+def _stop_with_parent(folder: Path) -> None:
+    """After a SIGKILL of the parent, its workers would hold the port for ever, and a copy of the head would stay."""
     if parent := multiprocessing.parent_process():
         parent.join()
+        shutil.rmtree(folder, ignore_errors=True)
         os.kill(os.getpid(), signal.SIGTERM)

@@ -1,0 +1,117 @@
+"""Read a request's body, and refuse it before any work if it is malformed or past a limit."""
+
+import asyncio
+import codecs
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import orjson
+from starlette.types import Receive, Scope
+
+from tabagent_cli.decisions.records import MAX_NESTING
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.head.requests import arguments_of, checked_k, checked_query, read_offer
+
+MAX_NEW_CANDIDATES = 2000
+"""The head indexes them and caches the index, at a few kB each."""
+MAX_KEY_LENGTH = 64
+READ_SECONDS = 30
+
+
+class Refused(TabAgentError):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Question(NamedTuple):
+    """One checked request for a decision."""
+
+    arguments: dict[str, Any]
+    """For `Head.decide`."""
+    explain: bool
+    offered: list[str] | None
+    new_candidates: int
+
+
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
+    declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
+    body = bytearray()
+    try:
+        async with asyncio.timeout(READ_SECONDS):
+            while max(declared, len(body)) <= limit:
+                message = await receive()
+                if message["type"] == "http.disconnect":
+                    raise Refused(400, "the connection closed before the end of the body")
+                body += message["body"]
+                if not message["more_body"] and len(body) <= limit:
+                    return body
+    except TimeoutError:
+        raise Refused(408, f"the body did not arrive within {READ_SECONDS} seconds") from None
+    raise Refused(413, f"the body is larger than the limit of {limit:,} bytes (--max-body-mb)")
+
+
+def parse(body: bytearray) -> dict[str, Any]:
+    try:
+        given = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise Refused(400, f"the body, {place}: not valid UTF-8 JSON ({error.msg})") from None
+    if not isinstance(given, dict):
+        raise TabAgentError(f"the body: expected an object, not {type(given).__name__}")
+    if body.count(b"[") + body.count(b"{") > MAX_NESTING:
+        _check_nesting(given)
+    return given
+
+
+def read_question(given: Any, known: Mapping[str, Any]) -> Question:
+    """The checks are the head's own, so the service and the library take the same requests."""
+    explain = None
+    if isinstance(given, dict):
+        explain = given.pop("explain", None)
+        if max(map(len, given), default=0) > MAX_KEY_LENGTH:
+            raise TabAgentError(f"a request has an unknown key of more than {MAX_KEY_LENGTH} characters")
+    if not isinstance(explain, bool | None):
+        raise TabAgentError("explain: expected true or false")
+    context, history, candidates, k = arguments_of(given)
+    if context is None:
+        raise TabAgentError("context: is missing; give a text or an object")
+    if isinstance(k, bool):
+        raise TabAgentError("k: expected a whole number above 0, not true or false")
+    offered, newcomers = read_offer(candidates, known)
+    if len(newcomers) > MAX_NEW_CANDIDATES:
+        raise Refused(413, f"candidates: more than the limit of {MAX_NEW_CANDIDATES:,} that training never saw")
+    history = checked_query(context, history, offered, masked=False).history
+    arguments = {"context": context, "history": history, "candidates": candidates, "k": checked_k(k)}
+    return Question(arguments, bool(explain), offered, len(newcomers))
+
+
+def read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> list[Question]:
+    if given.keys() != {"requests"} or not isinstance(given["requests"], list):
+        raise TabAgentError('the body: expected {"requests": [...]} and no other key')
+    if len(given["requests"]) > limit:
+        raise Refused(413, f"requests: more than the limit of {limit:,} in a batch (--max-batch)")
+    questions = []
+    for place, request in enumerate(given["requests"]):
+        try:
+            questions.append(read_question(request, known))
+        except TabAgentError as error:
+            raise Refused(status_of(error), f"requests.{place}: {error}") from None
+    return questions
+
+
+def status_of(error: TabAgentError) -> int:
+    return error.status if isinstance(error, Refused) else 422
+
+
+def _check_nesting(given: dict[str, Any]) -> None:
+    level: list[Any] = [given]
+    for _ in range(MAX_NESTING):
+        level = [
+            inner
+            for value in level
+            for inner in (value.values() if type(value) is dict else value)
+            if type(inner) in (dict, list)
+        ]
+    if level:
+        raise TabAgentError(f"the body is nested deeper than the limit of {MAX_NESTING} levels")

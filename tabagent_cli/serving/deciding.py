@@ -1,0 +1,98 @@
+"""Answer questions within a time budget, without holding up the event loop."""
+
+import asyncio
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
+from itertools import islice
+from time import monotonic
+from typing import Any
+
+from tabagent_cli.decisions import Kind
+from tabagent_cli.encoders import STATIC
+from tabagent_cli.head.head import Answer
+from tabagent_cli.serving.bodies import Question
+from tabagent_cli.serving.drift import Drift
+from tabagent_cli.serving.live_head import Loaded
+
+QUICK_BYTES = 8192
+QUICK_CANDIDATES = 10_000
+QUICK_NEW_CANDIDATES = 64
+PAIRS_BETWEEN_CLOCK_CHECKS = 20_000
+QUESTIONS_BETWEEN_CLOCK_CHECKS = 32
+MAX_IDS_ON_TIMEOUT = 1000
+
+Reply = dict[str, Any]
+
+_THREADS = ThreadPoolExecutor(8, "decide")
+
+
+class Decider:
+    """One version of the head, as the service uses it."""
+
+    def __init__(self, loaded: Loaded) -> None:
+        self.head, self.version = loaded
+        parts = self.head.parts
+        priors = zip(parts.candidates, parts.knowledge.prior.tolist(), strict=True)
+        self.priors = dict(sorted(priors, key=lambda entry: -entry[1]))
+        self.drift = Drift(self.priors, parts.quality["deferred"])
+        self._is_quick = parts.settings.encoder == STATIC and len(self.priors) <= QUICK_CANDIDATES
+
+    async def answer(self, questions: list[Question], body_bytes: int, deadline: float) -> list[Reply]:
+        replies: list[Reply] = []
+        if body_bytes <= QUICK_BYTES and len(questions) == 1 and self._takes_a_moment(questions[0]):
+            # Handing it to a thread would cost about as much as the decision.
+            self._work(questions, replies, deadline)
+        else:
+            work = asyncio.get_running_loop().run_in_executor(_THREADS, self._work, questions, replies, deadline)
+            await asyncio.wait([work], timeout=deadline - monotonic())
+            if not work.cancel():
+                work.result()
+        replies = replies.copy()  # A thread cannot be stopped, and may still add to its own list.
+        self.drift.observe(questions, replies)
+        return replies + [self._timed_out(question) for question in questions[len(replies) :]]
+
+    def _takes_a_moment(self, question: Question) -> bool:
+        return self._is_quick and not question.explain and question.new_candidates <= QUICK_NEW_CANDIDATES
+
+    def _work(self, questions: list[Question], replies: list[Reply], deadline: float) -> None:
+        for part in self._parts(questions):
+            if len(part) == 1:
+                answers = [self.head.decide(**part[0].arguments)]
+            else:
+                answers = self.head.decide_many([question.arguments for question in part])
+            done = list(map(self._reply, part, answers))
+            if monotonic() > deadline:
+                return
+            replies += done
+
+    def _parts(self, questions: list[Question]) -> Iterator[list[Question]]:
+        # An agent's questions mostly share their new candidates, but each may bring its own, which are slow to index.
+        cost = len(self.priors) + 100 * max((question.new_candidates for question in questions), default=0)
+        step = min(QUESTIONS_BETWEEN_CLOCK_CHECKS, 1 + PAIRS_BETWEEN_CLOCK_CHECKS // cost)
+        return (questions[start : start + step] for start in range(0, len(questions), step))
+
+    def _reply(self, question: Question, answer: Answer) -> Reply:
+        reason = "unfamiliar" if answer.unfamiliar else "unsure" if answer.defer else None
+        reply = self._shaped(answer.ids, answer.probabilities, answer.confidence, reason)
+        if question.explain:
+            reply["explanation"] = asdict(self.head.explain(**question.arguments))
+        return reply
+
+    def _timed_out(self, question: Question) -> Reply:
+        """Training's favourites first. A shortlist keeps all on offer, so that a caller who only filters hides none."""
+        chooses_one = self.head.parts.kind in (Kind.SINGLE_CLASS, Kind.POLICY)
+        length = min(question.arguments["k"] or (1 if chooses_one else MAX_IDS_ON_TIMEOUT), MAX_IDS_ON_TIMEOUT)
+        offered = question.offered and sorted(question.offered, key=lambda name: -self.priors.get(name, 0))
+        ids = list(islice(offered or self.priors, length))
+        return self._shaped(ids, [self.priors.get(name, 0.0) for name in ids], 0.0, "timeout")
+
+    def _shaped(self, ids: list[str], probabilities: list[float], confidence: float, reason: str | None) -> Reply:
+        return {
+            "ids": ids,
+            "probabilities": probabilities,
+            "defer": reason is not None,
+            "reason": reason,
+            "confidence": confidence,
+            "head": self.version,
+        }
