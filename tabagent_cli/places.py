@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 DEFAULT_OUT = Path("tabagent-out")
+COMMITTED_RESULTS = Path("results")
 
 
 def shipped(*parts: str) -> Path:

@@ -12,6 +12,18 @@ settings.load_profile("seeded")
 DATA_VARIABLES = ("APPWORLD_ROOT", "TABAGENT_MIRROR", "TABAGENT_SETS")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def never_the_users_cache(tmp_path_factory):
+    os.environ["TABAGENT_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ.pop("GITHUB_STEP_SUMMARY", None)
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    """Tests patch the code, which a cached unit's key cannot see."""
+    monkeypatch.setenv("TABAGENT_CACHE", str(tmp_path / "cache"))
+
+
 @pytest.fixture
 def tabagent(tmp_path):
     """Run the command as a user would, in an empty folder, with an empty cache and no real data in sight."""

@@ -96,4 +96,5 @@ def informative_columns(features: csc_array) -> Indices:
 
 def threads() -> int:
     usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(MAX_THREADS, usable or 1)
+    allowed = os.environ.get("OMP_NUM_THREADS", "")  # CatBoost ignores it, and parallel workers are limited by it.
+    return min(MAX_THREADS, (allowed.isdecimal() and int(allowed)) or usable or 1)

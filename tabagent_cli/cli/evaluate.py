@@ -3,9 +3,10 @@ from typing import Annotated
 
 import typer
 
+from tabagent_cli.cli import batch_options as batch
 from tabagent_cli.cli.options import KindName, Methods, Overrides
 from tabagent_cli.cli.output import AsJson, examples
-from tabagent_cli.cli.results import measure_and_publish
+from tabagent_cli.cli.results import measure_and_publish, reference
 from tabagent_cli.places import DEFAULT_OUT
 
 EXAMPLES = examples(
@@ -26,19 +27,26 @@ def evaluate(
     cost_weight: Annotated[float, typer.Option(help="For a policy: the reward that one unit of cost is worth.")] = 0.0,
     overrides: Overrides = None,
     as_json: AsJson = False,
+    jobs: batch.Jobs = 1,
+    cluster: batch.Cluster = None,
+    shard: batch.ShardName = None,
+    cache: batch.UseCache = True,
+    check: batch.DoCheck = False,
+    against: batch.Against = None,
+    tolerance: batch.Tolerance = None,
 ) -> None:
     """Cross-validate methods on your own decision set."""
+    from tabagent_cli.decisions.decision_set import kind_named
     from tabagent_cli.evaluation.config import DecisionSettings
-    from tabagent_cli.evaluation.experiment import run_jobs
+    from tabagent_cli.evaluation.experiment import Work, work_of
     from tabagent_cli.evaluation.jobs import own_set_job
     from tabagent_cli.reading import validate
 
-    settings = validate(
-        DecisionSettings, {"kind": kind, "metrics": metrics or (), "cost_weight": cost_weight}, "option"
-    )
-    out = out or DEFAULT_OUT / f"{folder.resolve().name}-results"
-    measure_and_publish(
-        lambda progress: run_jobs([own_set_job(folder, settings, overrides or (), methods or ())], progress),
-        out,
-        as_json,
-    )
+    def lay_out(_: object) -> Work:
+        return work_of([own_set_job(folder, settings, overrides or (), methods or ())])
+
+    given = {"kind": kind_named(kind), "metrics": metrics or (), "cost_weight": cost_weight}
+    settings, name = validate(DecisionSettings, given, "option"), folder.resolve().name
+    out = out or DEFAULT_OUT / f"{name}-results"
+    stored = reference(name, out, check, against, tolerance)
+    measure_and_publish(lay_out, out, as_json, stored, jobs=jobs, cluster=cluster, shard=shard, cache=cache)

@@ -3,18 +3,36 @@ from typing import Annotated
 
 import typer
 
-from tabagent_cli.cli.output import AsJson, examples
-from tabagent_cli.cli.results import publish
+from tabagent_cli.cli.batch_options import Against, DoCheck, Tolerance
+from tabagent_cli.cli.output import AsJson, examples, fail
+from tabagent_cli.cli.results import finish, publish, reference
 
-EXAMPLES = examples("report results/appworld", "report results/appworld --out tables --json")
+EXAMPLES = examples(
+    "report results/appworld",
+    "report results/appworld --out tables --json",
+    "report shards --out merged --check --against results/all",
+)
 
 
 def report(
-    folder: Annotated[Path, typer.Argument(metavar="RESULTS", help="A folder that reproduce or eval wrote.")],
+    folders: Annotated[
+        list[Path],
+        typer.Argument(metavar="RESULTS...", help="A folder that reproduce or eval wrote, or folders with shards."),
+    ],
     out: Annotated[Path | None, typer.Option(help="Write there, and leave RESULTS as it is.")] = None,
     as_json: AsJson = False,
+    check: DoCheck = False,
+    against: Against = None,
+    tolerance: Tolerance = None,
 ) -> None:
-    """Make the scorecard, every table and every figure from stored results, with no data and no network."""
-    from tabagent_cli.evaluation.results import read_results
+    """Make the scorecard, every table and every figure from stored results or shards, with no data and no network."""
+    from tabagent_cli.batch.shards import read_or_merge
 
-    publish(read_results(folder), out or folder, as_json, every_figure=True)
+    if out is None and len(folders) > 1:
+        fail("several folders need --out, for the merged results")
+    results, shards = read_or_merge(folders)
+    out = out or folders[0]
+    stored = reference(folders[0].resolve().name, out, check, against, tolerance)
+    has_drifted = publish(results, out, as_json, every_figure=True, stored=stored)
+    # Stored failures were reported by the run itself. Those of shards show here first.
+    finish(results.failures if shards or stored else [], has_drifted)

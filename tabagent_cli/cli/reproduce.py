@@ -4,10 +4,11 @@ from typing import Annotated
 
 import typer
 
+from tabagent_cli.cli import batch_options as batch
 from tabagent_cli.cli.data import EditionName
 from tabagent_cli.cli.options import Methods, Overrides
 from tabagent_cli.cli.output import AsJson, examples, fail
-from tabagent_cli.cli.results import measure_and_publish
+from tabagent_cli.cli.results import measure_and_publish, reference
 from tabagent_cli.places import DEFAULT_OUT
 
 EXAMPLES = examples(
@@ -15,6 +16,7 @@ EXAMPLES = examples(
     "reproduce all --edition compact --quick",
     "reproduce tau2 --edition paper --decision tool-shortlisting --neural",
     "reproduce transfer",
+    "reproduce all --edition compact --jobs 0 --check",
     "reproduce appworld --method tabagent --out runs/appworld",
     "reproduce appworld --set folds.seed=1 --set 'seeds=[1]'",
 )
@@ -40,13 +42,20 @@ def reproduce(
     neural: Annotated[bool, typer.Option("--neural", help="Also the neural baselines: hours on a CPU.")] = False,
     overrides: Overrides = None,
     as_json: AsJson = False,
+    jobs: batch.Jobs = 1,
+    cluster: batch.Cluster = None,
+    shard: batch.ShardName = None,
+    cache: batch.UseCache = True,
+    check: batch.DoCheck = False,
+    against: batch.Against = None,
+    tolerance: batch.Tolerance = None,
 ) -> None:
     """Cross-validate a benchmark or run a study, and show our cells beside the paper's."""
-    from tabagent_cli.studies.reproduction import Request, run_request
+    from tabagent_cli.studies.reproduction import Request, work_of_request
 
     if quick and neural:
         fail("--quick leaves out the neural baselines, and --neural asks for them; give one of the two")
     request = Request(name, overrides or (), methods or (), decisions or (), edition, quick, neural)
-    results = measure_and_publish(partial(run_request, request), out or DEFAULT_OUT / Path(name).stem, as_json)
-    if results.failures:
-        fail("\n".join(results.failures))
+    out, lay_out = out or DEFAULT_OUT / Path(name).stem, partial(work_of_request, request)
+    stored = reference(Path(name).stem, out, check, against, tolerance)
+    measure_and_publish(lay_out, out, as_json, stored, jobs=jobs, cluster=cluster, shard=shard, cache=cache)

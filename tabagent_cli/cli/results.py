@@ -1,35 +1,114 @@
 """The common ending of `reproduce`, `eval` and `report`."""
 
+import math
+import os
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from tabagent_cli.cli.output import print_json, progress_bar, say
+from tabagent_cli.cli.batch_options import DEFAULT_TOLERANCE
+from tabagent_cli.cli.output import fail, print_json, progress_bar, say
+from tabagent_cli.errors import printable
+from tabagent_cli.places import COMMITTED_RESULTS, cache_folder
 
 if TYPE_CHECKING:
     from tabagent_cli.benchmarks import Report
+    from tabagent_cli.evaluation.experiment import Work
     from tabagent_cli.evaluation.results import Results
 
 
-def measure_and_publish(measure: Callable[["Report"], "Results"], out: Path, as_json: bool) -> "Results":
+class Reference(NamedTuple):
+    stored: "Results"
+    against: str
+    tolerance: float
+
+
+def reference(name: str, out: Path, check: bool, against: Path | None, tolerance: float | None) -> Reference | None:
+    """What `--check` compares with. It is read first, so that a mistake shows before a long run."""
+    from tabagent_cli.evaluation.results import read_results
+
+    if not check and against is None and tolerance is None:
+        return None
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        fail("--tolerance: expected a finite number, 0 or more")
+    usual = COMMITTED_RESULTS / name, COMMITTED_RESULTS / "all"
+    if not (against := against or next(filter(Path.is_dir, usual), None)):
+        fail(f"--check: there is no {usual[0]} to check against; name a results folder with --against")
+    if against.resolve() == out.resolve():
+        fail(f"{out}: is what --check compares with, and would be replaced; give --out another folder")
+    return Reference(read_results(against), str(against), DEFAULT_TOLERANCE if tolerance is None else tolerance)
+
+
+def measure_and_publish(
+    lay_out: Callable[["Report"], "Work"],
+    out: Path,
+    as_json: bool,
+    stored: Reference | None,
+    *,
+    jobs: int,
+    cluster: str | None,
+    shard: str | None,
+    cache: bool,
+) -> None:
+    from tabagent_cli.batch.cache import UnitCache
+    from tabagent_cli.batch.run import Batch
+    from tabagent_cli.batch.shards import SHARD_FORMAT, joined, shard_folder, shard_named
     from tabagent_cli.evaluation.results import RESULTS_FORMAT
 
-    RESULTS_FORMAT.check_writable(out)
+    if cluster is not None and jobs != 1:
+        fail("--jobs uses this machine, and --cluster uses others; give one of the two")
+    if shard is not None and stored:
+        fail("a shard has no cells to check; give --check to the `tabagent report` that merges the shards")
+    share = (1, 1) if shard is None else shard_named(shard)
+    batch = Batch(UnitCache(cache_folder() / "units") if cache else None, jobs, cluster, share)
+    folder, written = (out, RESULTS_FORMAT) if shard is None else (shard_folder(out, *share), SHARD_FORMAT)
+    written.check_writable(folder)
     with progress_bar() as progress:
         progress("Loading the data", 0, None)
-        results = measure(progress)
-    publish(results, out, as_json)
-    return results
+        done = batch.run(lay_out, progress)
+    if batch.cache and batch.cache.problem:
+        print(f"warning: {printable(batch.cache.problem)}", file=sys.stderr)
+    if done.units.cached and not as_json:
+        say(f"{done.units.cached} of {done.units.total} units came from the cache; --no-cache computes them again.")
+    if shard is None:
+        results = joined([done])
+        finish(results.failures, publish(results, out, as_json, stored=stored))
+        return
+    done.write(folder)
+    if as_json:
+        print_json({"out": str(folder), "units": done.units.model_dump()})
+    else:
+        say(f"Wrote {folder}: {done.units.total} units. With all {done.count} shards there, run: tabagent report {out}")
 
 
-def publish(results: "Results", out: Path, as_json: bool, every_figure: bool = False) -> None:
+def publish(
+    results: "Results", out: Path, as_json: bool, every_figure: bool = False, stored: Reference | None = None
+) -> bool:
+    """Whether a cell has drifted."""
+    from tabagent_cli.report.check import Check
     from tabagent_cli.report.report import Report
     from tabagent_cli.report.terminal import print_tables
 
     report = Report(results)
-    report.save(out, every_figure)
+    check = Check(results, report.cells, *stored) if stored else None
+    report.save(out, every_figure, check.files() if check else {})
     if as_json:
-        print_json({"out": str(out), **report.as_json()})
+        checked = {"check": {"passed": check.passed, "cells": dict(check.counts)}} if check else {}
+        print_json({"out": str(out), **report.as_json(), **checked})
     else:
         print_tables(report.for_terminal(), results.notes)
         say(f"Wrote {out}: open report.html, or see cells.csv, report.md and report.tex")
+        if check:
+            print_tables([check.table()], [])
+    if check and (job_summary := os.environ.get("GITHUB_STEP_SUMMARY")):
+        with Path(job_summary).open("a", encoding="utf-8") as file:
+            file.write(check.files()["check.md"])
+    return bool(check and not check.passed)
+
+
+def finish(failures: list[str], has_drifted: bool) -> None:
+    if failures:
+        fail("\n".join(failures))
+    if has_drifted:
+        sys.exit(1)

@@ -1,36 +1,28 @@
 """One task with its folds, metrics and methods settled."""
 
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
+from itertools import product
+from typing import Any
 
-from tabagent_cli.benchmarks import Task
+from tabagent_cli.benchmarks import Benchmark, Task
 from tabagent_cli.decisions import DecisionSet, Kind, Method
 from tabagent_cli.decisions.storage import set_checksum
 from tabagent_cli.errors import NotAvailable, TabAgentError
 from tabagent_cli.evaluation.config import Choices, Experiment, for_method
+from tabagent_cli.evaluation.draft import Fit, TaskDraft
 from tabagent_cli.evaluation.folds import fold_of_groups
 from tabagent_cli.evaluation.jobs import Job
-from tabagent_cli.evaluation.methods import METHODS, ORACLE, default_methods
+from tabagent_cli.evaluation.methods import METHODS, ORACLE, MethodSettings, default_methods
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.results import DecisionResult, MethodRun, TaskResult
 from tabagent_cli.evaluation.runner import CrossValidation, Measures
+from tabagent_cli.evaluation.units import Outcome, Unit, asks_an_llm, code_version, fingerprint, local_models
 from tabagent_cli.evaluation.views import Limited
 
 NEURAL_IS_OFF = "neural methods take hours on a CPU; add --neural, or name one with --method"
-
-
-class Outcome(NamedTuple):
-    model: str
-    measures: dict[str, Measures]
-    seconds: float
-
-
-Outcomes = dict[tuple[str, ...], Outcome]
-"""By all that decides an outcome. Two protocols often differ for only some methods, and the others then run once."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +32,8 @@ class _Part:
     slice: str | None
     validation: CrossValidation
     checksum: str
+    fingerprint: str
+    """Of all that decides a unit on this part, apart from its method and its fold."""
 
 
 class Plan:
@@ -52,26 +46,25 @@ class Plan:
             self.metrics = {name: metric_named(name, self.kind) for name in names}
             self.parts = [self._part(*named) for named in [(None, task.decisions), *task.apart.items()]]
         self.methods = methods_to_list(job.experiment, self.choices, self.kind)
-        self.fits = sum(map(self._fits_of, self.methods))
 
-    def run(self, advance: Callable[[str, int], None], known: Outcomes) -> TaskResult:
-        """`advance` is told a label and a number of fits that are over."""
-        runs, measures = [], {}
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker gets this task alone, and lays it out again."""
+        return Plan, (replace(self.job, benchmark=Benchmark(self.job.benchmark.edition, [])), self.task)
+
+    def draft(self, units: dict[str, Unit]) -> TaskDraft:
+        """Adds the task's units to `units`."""
+        runs, fits, measures = [], {}, {}
         for name in self.methods:
-            label = f"{self.job.experiment.benchmark}: {self.task.name}: {name}"
-            advance(label, 0)
-            with self._naming_errors():
-                try:
-                    outcomes = [self._outcome(name, part, partial(advance, label), known) for part in self.parts]
-                except NotAvailable as error:
-                    runs.append(MethodRun(name=name, not_run=str(error)))
-                    advance(label, self._fits_of(name))
-                    continue
-            measures[name] = [outcome.measures for outcome in outcomes]
-            seconds = round(sum(outcome.seconds for outcome in outcomes), 2)
-            caveat = for_method(self.choices.caveats, name) or ""
-            runs.append(MethodRun(name=name, model=outcomes[0].model, seconds=seconds, caveat=caveat))
-        return self.result(runs, measures)
+            run = MethodRun(name=name, caveat=for_method(self.choices.caveats, name) or "")
+            if name == ORACLE:
+                with self._naming_errors():
+                    run.model, measures[name] = "the held-out labels", [part.validation.oracle() for part in self.parts]
+            elif METHODS[name].cost == "neural" and not self.job.experiment.neural:
+                run = MethodRun(name=name, not_run=NEURAL_IS_OFF)
+            else:
+                fits[name] = list(self._fits(name, units))
+            runs.append(run)
+        return TaskDraft(task=self.result(runs, measures), fits=fits)
 
     def result(self, runs: list[MethodRun], measures: dict[str, list[dict[str, Measures]]]) -> TaskResult:
         """`measures` has, for each method that ran and each part, the measures by decision."""
@@ -100,38 +93,40 @@ class Plan:
             decision_set = DecisionSet.build(decision_set.candidates, decision_set.decisions, self.kind)
         folds = fold_of_groups(decision_set, self.job.experiment.folds)
         validation = CrossValidation(decision_set, folds, self.metrics, self.choices.cost_weight)
-        return _Part(slice_name, validation, set_checksum(decision_set))
-
-    def _seeds(self, name: str) -> tuple[int, ...]:
-        if name == ORACLE or self._is_off(name):
-            return ()
-        return self.choices.seeds if METHODS[name].seeded and not self.job.experiment.quick else self.choices.seeds[:1]
-
-    def _is_off(self, name: str) -> bool:
-        return METHODS[name].cost == "neural" and not self.job.experiment.neural
-
-    def _fits_of(self, name: str) -> int:
-        return len(self._seeds(name)) * sum(len(part.validation.folds) for part in self.parts)
+        checksum, cost_weight = set_checksum(decision_set), self.choices.cost_weight
+        inputs = code_version(), checksum, self.kind, decision_set.masked, folds, list(self.metrics), cost_weight
+        return _Part(slice_name, validation, checksum, fingerprint(*inputs))
 
     def make(self, name: str, seed: int) -> Method:
         method, view = METHODS[name].make(self.choices, seed), for_method(self.choices.views, name)
         return Limited(method, view) if view else method
 
-    def _outcome(self, name: str, part: _Part, advance: Callable[[int], None], known: Outcomes) -> Outcome:
-        if name == ORACLE:
-            return Outcome("the held-out labels", part.validation.oracle(), 0.0)
-        if self._is_off(name):
-            raise NotAvailable(NEURAL_IS_OFF)
-        makers = [partial(self.make, name, seed) for seed in self._seeds(name)]
-        settings = self.choices.model_dump(exclude={"methods", "views", "caveats"})
-        key = str(self.job.place), part.checksum, name, repr(settings), repr(for_method(self.choices.views, name))
-        if key in known:
-            advance(len(makers) * len(part.validation.folds))
-        else:
-            clock = time.perf_counter()
-            model, measures = makers[0]().model, part.validation.run(makers, partial(advance, 1))
-            known[key] = Outcome(model, measures, time.perf_counter() - clock)
-        return known[key]
+    def _fits(self, name: str, units: dict[str, Unit]) -> Iterator[Fit]:
+        entry, view = METHODS[name], for_method(self.choices.views, name)
+        seeds = self.choices.seeds if entry.seeded and not self.job.experiment.quick else self.choices.seeds[:1]
+        settings = MethodSettings(**{key: getattr(self.choices, key) for key in MethodSettings.model_fields})
+        label, given = f"{self.job.experiment.benchmark}: {self.task.name}: {name}", entry.arguments(settings, 0)
+        for number, part in enumerate(self.parts):
+            family = fingerprint(part.fingerprint, entry.target, given, local_models(given), view)
+            for fold, seed in product(part.validation.folds, seeds):
+                key = fingerprint(family, fold, seed if entry.seeded else None)
+                work = partial(Plan._fit, name=name, part=number, fold=fold, seed=seed)
+                units.setdefault(key, Unit(key, label, self, work, family, stays_here=asks_an_llm(given)))
+                yield Fit(key=key, fold=fold, apart=part.slice)
+
+    def _fit(self, name: str, part: int, fold: int, seed: int) -> Outcome:
+        validation = self.parts[part].validation
+        train, test = validation.split(fold)
+        try:
+            with self._naming_errors():
+                try:
+                    method = self.make(name, seed)
+                    model, held_out = method.model, validation.score(method.fit(train), train, test)
+                    return Outcome(model=model, measures=[validation.measure(each.scored) for each in held_out])
+                except NotAvailable as error:
+                    return Outcome(not_run=str(error), lasts=False)
+        except Exception as error:
+            return Outcome(failure=self.job.as_failure(error), lasts=False)
 
     def _decisions(self, part: _Part, measures: dict[str, dict[str, Measures]]) -> Iterator[DecisionResult]:
         scored = part.validation.scored

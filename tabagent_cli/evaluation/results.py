@@ -19,6 +19,7 @@ from tabagent_cli.reading import validate
 SCORES = "scores.jsonl"
 REPORTS = (
     *("cells.csv", "comparisons.csv", "scorecard.csv", "report.md", "report.tex", "report.html"),
+    *("check.xml", "check.md"),
     # The prefixes leave a user's own files in these two folders alone.
     *(f"tables/{prefix}-*.{suffix}" for prefix in ("v[12]", "study") for suffix in ("md", "tex", "csv")),
     *(f"figures/{prefix}-*.{suffix}" for prefix in ("v[12]", "study", "benchmarks") for suffix in ("png", "pdf")),
@@ -95,6 +96,13 @@ class Measurement(BaseModel):
     ci_high: float | None = None
     reason: str = ""
     """Why there is no value, or else why it cannot be compared with the paper's."""
+    data_sha256: str = ""
+
+
+class UnitCounts(BaseModel):
+    total: int
+    cached: int
+    """Their times are those measured when they were computed, and are no part of this run's."""
 
 
 class Results(BaseModel):
@@ -107,6 +115,7 @@ class Results(BaseModel):
     seconds: float
     failures: list[str] = []
     """A message for each benchmark that failed or gave no result."""
+    units: UnitCounts | None = None
 
 
 def write_results(results: Results, reports: Mapping[str, bytes], folder: Path) -> None:
@@ -115,7 +124,10 @@ def write_results(results: Results, reports: Mapping[str, bytes], folder: Path) 
         for task in results.tasks
         for decision in task.decisions
     )
-    details = results.model_dump(mode="json", exclude={"tasks": {"__all__": {"decisions"}}})
+    # Results from before these two keys existed are written again as they were.
+    unchecked = {number: {"data_sha256"} for number, row in enumerate(results.measurements) if not row.data_sha256}
+    left_out: dict[str, Any] = {"tasks": {"__all__": {"decisions"}}, "measurements": unchecked}
+    details = results.model_dump(mode="json", exclude=left_out if results.units else left_out | {"units": True})
     RESULTS_FORMAT.write(folder, {SCORES: lines, **reports}, details)
 
 

@@ -66,19 +66,21 @@ class CrossValidation:
     def measures(self, held_out: Iterable[HeldOut]) -> dict[str, Measures]:
         measures: dict[str, list[Measures]] = defaultdict(list)
         for decision, scored, _ in held_out:
-            measures[decision.id].append(self._measure(scored))
-        return {name: _averaged(per_seed) for name, per_seed in measures.items()}
+            measures[decision.id].append(self.measure(scored))
+        return {name: averaged(per_seed) for name, per_seed in measures.items()}
 
     def oracle(self) -> dict[str, Measures]:
         no_penalty = np.zeros(len(self.decision_set.ids))
         perfect = {each.id: self._scored(each, self._spread(each, each.labels), no_penalty) for each in self.scored}
-        return {name: _averaged([self._measure(scored)]) for name, scored in perfect.items()}
+        return {name: averaged([self.measure(scored)]) for name, scored in perfect.items()}
 
     def splits(self) -> Iterator[tuple[DecisionSet, list[Decision]]]:
-        for fold in self.folds:
-            train = (decision for decision in self.decision_set.decisions if self.fold_of.get(decision.group) != fold)
-            test = [decision for decision in self.scored if self.fold_of[decision.group] == fold]
-            yield self.decision_set.with_decisions(train), test
+        return map(self.split, self.folds)
+
+    def split(self, fold: int) -> tuple[DecisionSet, list[Decision]]:
+        train = (decision for decision in self.decision_set.decisions if self.fold_of.get(decision.group) != fold)
+        test = [decision for decision in self.scored if self.fold_of[decision.group] == fold]
+        return self.decision_set.with_decisions(train), test
 
     def _scores(self, method: Method, test: list[Decision]) -> Iterator[np.ndarray]:
         step = max(1, PAIRS_AT_ONCE // len(self.decision_set.ids))
@@ -92,7 +94,7 @@ class CrossValidation:
         costs = None if decision.costs is None else self._spread(decision, decision.costs)
         return Scored(scores - penalty[columns], self._spread(decision, decision.labels), columns, costs)
 
-    def _measure(self, scored: Scored) -> Measures:
+    def measure(self, scored: Scored) -> Measures:
         return {name: metric.measure(scored) for name, metric in self.metrics.items()}
 
     def _spread(self, decision: Decision, by_id: Mapping[str, float]) -> Floats:
@@ -115,7 +117,7 @@ class CrossValidation:
         return self.cost_weight * np.array([means.get(arm, typical) for arm in train.ids])
 
 
-def _averaged(per_seed: list[Measures]) -> Measures:
+def averaged(per_seed: Sequence[Measures]) -> Measures:
     def mean(amounts: list[float]) -> float:
         return float(f"{fmean(amounts):.{STORED_DIGITS}g}")
 

@@ -102,7 +102,7 @@ def summarise(task: TaskResult) -> Summary:
 
 
 def measured_cell(measurement: Measurement) -> Cell:
-    cell = Cell(**measurement.model_dump(exclude={"study"}), protocol=STUDY + measurement.study)
+    cell = Cell(**measurement.model_dump(exclude={"study", "data_sha256"}), protocol=STUDY + measurement.study)
     published = paper_cell(cell.key, sources_of(measurement.study))
     cell.paper_value = published.value if published else None
     if cell.value is not None:

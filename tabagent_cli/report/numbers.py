@@ -30,3 +30,7 @@ def written(cell: Cell) -> str:
 
 def as_published(metric: str, value: float) -> str:
     return number(metric, value) if _YES_OR_NO.fullmatch(metric) else f"{value:g}"
+
+
+def is_out_of_100(metric: str) -> bool:
+    return not any(pattern.fullmatch(metric) for pattern in (_YES_OR_NO, _COUNTS, _ANY_SIZE))

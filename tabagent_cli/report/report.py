@@ -1,7 +1,7 @@
 """Everything that is made from a set of results."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -42,14 +42,14 @@ class Report:
         of_studies = [table for name, table in self._laid_out.items() if self._grids[name].layout.study]
         self._studies = Chapter("Studies", of_studies, list(self._not_run_in_studies()))
 
-    def save(self, folder: Path, every_figure: bool = False) -> None:
+    def save(self, folder: Path, every_figure: bool = False, further: Mapping[str, str] | None = None) -> None:
         """Drawing takes seconds, so unless asked only studies get their figures."""
         drawn = {
             name: picture
             for name, grid in self._grids.items()
             if grid.layout.chart and (every_figure or grid.layout.study) and (picture := figure(grid))
         }
-        files = {name: text.encode() for name, text in self._texts(drawn)}
+        files = {name: text.encode() for name, text in (*self._texts(drawn), *(further or {}).items())}
         for name, picture in drawn.items():
             files |= {f"figures/{name}.png": picture.png, f"figures/{name}.pdf": picture.pdf}
         write_results(self.results, files, folder)

@@ -53,6 +53,7 @@ class Cost(SetStudy):
     requests: int = Field(default=40, ge=1)
     """How many to time in each fold, at most."""
 
+    is_timed = True
     differs_from_paper = "timed from request to ranking on other hardware, where the paper times one pass of the head"
 
     def measure(self, subject: Subject) -> Findings:
@@ -82,7 +83,6 @@ class Cost(SetStudy):
             yield subject.row(WHOLE, run, "on_pareto_front", not any(other.beats(point) for _, other in points))
 
     def _timed(self, subject: Subject, name: str) -> _Timed:
-        subject.report(name)
         timed = _Timed([], [], [])
         for (train, test), seed in product(subject.validation.splits(), subject.choices.seeds):
             shared_encoder.cache_clear()  # Or a request would arrive already embedded, from an earlier fold.

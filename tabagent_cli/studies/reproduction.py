@@ -1,6 +1,5 @@
 """What `tabagent reproduce` runs: benchmarks, then studies on their data."""
 
-import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
@@ -17,11 +16,13 @@ from tabagent_cli.evaluation.config import (
     known_methods,
     shipped_configs,
 )
-from tabagent_cli.evaluation.experiment import run_jobs, versions
+from tabagent_cli.evaluation.draft import StudyDraft
+from tabagent_cli.evaluation.experiment import Work, work_of
 from tabagent_cli.evaluation.jobs import Job, benchmark_jobs, describe_failure, own_set_job
 from tabagent_cli.evaluation.methods import ORACLE
 from tabagent_cli.evaluation.plan import Plan
-from tabagent_cli.evaluation.results import Measurement, Results, TaskResult
+from tabagent_cli.evaluation.results import Measurement, TaskResult
+from tabagent_cli.evaluation.units import Outcome, Unit, asks_an_llm, fingerprint, local_models
 from tabagent_cli.reading import with_overrides
 from tabagent_cli.studies.study import SetStudy, Study, read_study
 from tabagent_cli.studies.subject import WHOLE, SetChoice, Subject
@@ -42,7 +43,7 @@ class Request:
         return benchmark_jobs(self.name, self.overrides, self.methods, self.decisions, report, **switches)
 
 
-def run_request(request: Request, report: Report) -> Results:
+def work_of_request(request: Request, report: Report) -> Work:
     studies = _studies(request)
     if studies and request.name != ALL:
         ((path, study),) = studies.items()
@@ -50,10 +51,10 @@ def run_request(request: Request, report: Report) -> Results:
         jobs = []
     else:
         jobs = request.jobs(report)
-    run = _StudyRun(request, jobs, run_jobs(jobs, report), report)
+    layout = _StudyLayout(request, jobs, report)
     for path, study in studies.items():
-        run.add(study, path)
-    return run.results
+        layout.add(study, path)
+    return layout.work
 
 
 def _studies(request: Request) -> dict[Path, Study]:
@@ -91,54 +92,73 @@ def _everywhere(study: Study, key: str) -> Study:
     return study.model_copy(update={"sets": tuple(dict.fromkeys(sets))})
 
 
-class _StudyRun:
-    def __init__(self, request: Request, jobs: Sequence[Job], results: Results, report: Report) -> None:
-        self._request, self.results, self._report = request, results, report
+@dataclass(frozen=True)
+class _OnOneSet:
+    """A study of one set is one unit, because most studies look into their fitted methods."""
+
+    study: SetStudy
+    choice: SetChoice
+    path: Path
+    one_of_many: bool
+
+    def unit(self, plan: Plan) -> Unit:
+        study, job = self.study, plan.job
+        config = study.model_dump(exclude={"sets"}), self.choice, job.experiment.model_dump(exclude={"data"})
+        task = job.benchmark.edition, plan.task.name, plan.task.protocol, plan.task.differs_from_paper
+        key = fingerprint(plan.parts[0].fingerprint, config, local_models(plan.choices), task)
+        label = f"{study.study}: {job.experiment.benchmark}"
+        return Unit(key, label, plan, self.measured, stays_here=study.is_timed or asks_an_llm(config))
+
+    def measured(self, plan: Plan) -> Outcome:
+        subject = Subject(self.study.study, self.choice, plan, self.study.differs_from_paper)
+        try:
+            outcome = _found(self.study.measure(subject))
+        except Exception as error:
+            return self.not_measured(error, plan.job)
+        outcome.lasts = subject.lasts and not self.study.is_timed
+        return outcome
+
+    def not_measured(self, error: Exception, job: Job | None) -> Outcome:
+        source, reason, failure = self.choice.source, str(error), ""
+        if not isinstance(error, NotAvailable):
+            if not self.one_of_many:
+                raise TabAgentError(f"{self.path}: {source}: {error}") if isinstance(error, TabAgentError) else error
+            reason, failure = f"failed: {describe_failure(error)}", f"{source}: {describe_failure(error)}"
+        where = {"benchmark": Path(source).stem, "edition": job.benchmark.edition if job else "no"}
+        blank = {"decision": self.choice.decision or "", "slice": WHOLE, "method": "", "metric": ""}
+        row = Measurement.model_validate({"study": self.study.study, "reason": reason, **where, **blank})
+        return Outcome(measurements=[row], failure=failure, lasts=False)
+
+
+def _found(findings: Iterable[TaskResult | Measurement]) -> Outcome:
+    found = list(findings)
+    tasks = [each for each in found if isinstance(each, TaskResult)]
+    return Outcome(tasks=tasks, measurements=[each for each in found if isinstance(each, Measurement)])
+
+
+class _StudyLayout:
+    def __init__(self, request: Request, jobs: Sequence[Job], report: Report) -> None:
+        self._request, self.work, self._report = request, work_of(jobs), report
         self._jobs = {job.place.stem: job for job in jobs}
 
     def add(self, study: Study, path: Path) -> None:
-        clock, results = time.perf_counter(), self.results
-        results.configs.append(study.model_dump(mode="json"))
-        self._store(study.standalone())
+        self.work.draft.configs.append(study.model_dump(mode="json"))
+        is_all = self._request.name == ALL
+        draft = StudyDraft(study=study.study, parts=[_found(study.standalone())], needs_a_result=False)
         if isinstance(study, SetStudy):
-            for choice in study.sets:
-                self._add_set(study, choice, path)
-        has_result = any(task.methods_run for task in results.tasks) or any(
-            row.value is not None for row in results.measurements
-        )
-        if isinstance(study, SetStudy) and self._request.name != ALL and not has_result:
-            results.failures.append(f"{study.study}: no result at all; the cells say why each was not run")
-        seconds = time.perf_counter() - clock
-        results.notes.append(f"{study.study}: the study took {seconds:.0f} s.")
-        results.seconds, results.versions = round(results.seconds + seconds, 2), versions()
+            draft.parts += [self._part(_OnOneSet(study, choice, path, is_all)) for choice in study.sets]
+            draft.needs_a_result = not is_all
+        self.work.draft.studies.append(draft)
 
-    def _add_set(self, study: SetStudy, choice: SetChoice, path: Path) -> None:
+    def _part(self, part: _OnOneSet) -> str | Outcome:
         job = None
         try:
-            job = self._job(choice.source)
-            self._store(study.measure(self._subject(study, choice, job)))
-            return
-        except NotAvailable as error:
-            reason = str(error)
+            job = self._job(part.choice.source)
+            unit = part.unit(self._plan(part.study, part.choice, job))
         except Exception as error:
-            if self._request.name != ALL:
-                if isinstance(error, TabAgentError):
-                    raise TabAgentError(f"{path}: {choice.source}: {error}") from None
-                raise
-            reason = f"failed: {describe_failure(error)}"
-            self.results.failures.append(f"{study.study}: {choice.source}: {describe_failure(error)}")
-        where = {"benchmark": Path(choice.source).stem, "edition": job.benchmark.edition if job else "no"}
-        blank = {"decision": choice.decision or "", "slice": WHOLE, "method": "", "metric": ""}
-        self._store([Measurement.model_validate({"study": study.study, "reason": reason, **where, **blank})])
-
-    def _store(self, findings: Iterable[TaskResult | Measurement]) -> None:
-        for finding in list(findings):
-            if isinstance(finding, Measurement):
-                self.results.measurements.append(finding)
-            elif any(task.key == finding.key for task in self.results.tasks):
-                raise TabAgentError(f"sets: {finding.name} is listed twice")
-            else:
-                self.results.tasks.append(finding)
+            return part.not_measured(error, job)
+        self.work.units[unit.key] = unit
+        return unit.key
 
     def _job(self, source: str) -> Job:
         if source not in self._jobs:
@@ -150,12 +170,11 @@ class _StudyRun:
                 raise TabAgentError("a source is one benchmark or one folder")
             else:
                 (job,) = replace(self._request, name=source).jobs(self._report)
-            self.results.notes += [f"{job.experiment.benchmark}: {note}" for note in job.benchmark.notes]
-            self.results.configs.append(job.experiment.model_dump(mode="json"))
+            self.work.describe(job)
             self._jobs[source] = job
         return self._jobs[source]
 
-    def _subject(self, study: SetStudy, choice: SetChoice, job: Job) -> Subject:
+    def _plan(self, study: SetStudy, choice: SetChoice, job: Job) -> Plan:
         task = replace(_task(choice, job), apart={})
         kind = job.experiment.choices(task.name, job.benchmark.edition, task.protocol).kind or task.decisions.kind
         if kind not in study.kinds:
@@ -166,11 +185,7 @@ class _StudyRun:
         if study.metrics:
             own["metrics"] = study.metrics
         experiment = reduce(Experiment.everywhere, own, job.experiment.model_copy(update=own))
-        label = f"{study.study}: {experiment.benchmark}"
-        plan = Plan(replace(job, experiment=experiment), task)
-        return Subject(
-            study.study, choice, plan, study.differs_from_paper, lambda step: self._report(f"{label}: {step}", 0, None)
-        )
+        return Plan(replace(job, experiment=experiment), task)
 
 
 def _task(choice: SetChoice, job: Job) -> Task:

@@ -54,6 +54,8 @@ class SetStudy(Study):
     kinds: ClassVar[tuple[Kind, ...]] = CHOSEN_IDS
     differs_from_paper: ClassVar[str] = ""
     """Why, even on the paper's data, the figures cannot be compared with the paper's."""
+    is_timed: ClassVar[bool] = False
+    """Such a study is never cached, and runs in the command's own process once the workers are idle."""
 
     def measure(self, subject: Subject) -> Findings:
         raise NotImplementedError

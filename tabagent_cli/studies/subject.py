@@ -54,13 +54,15 @@ class Trial:
 
 
 class Subject:
-    def __init__(self, study: str, choice: SetChoice, plan: Plan, differs: str, report: Callable[[str], None]) -> None:
-        self.study, self.choice, self.plan, self.report = study, choice, plan, report
+    def __init__(self, study: str, choice: SetChoice, plan: Plan, differs: str) -> None:
+        self.study, self.choice, self.plan = study, choice, plan
         self.reason = plan.task.differs_from_paper or differs
         self.methods, self.choices, self.experiment = plan.methods, plan.choices, plan.job.experiment
         self.validation = plan.parts[0].validation
         self.decisions = self.validation.scored
         self.groups = [decision.group for decision in self.decisions]
+        self.lasts = True
+        """False once a method was not run for a reason that may pass, such as a download that failed."""
 
     def maker(self, method: str) -> Maker:
         def make(seed: int) -> Method:
@@ -76,12 +78,15 @@ class Subject:
 
     def trial(self, name: str, make: Maker | None = None, over: Sequence[CrossValidation] = ()) -> Trial:
         """By default the registry's method of that name. `over` cross-validates parts of the set, each by itself."""
-        self.report(name)
         makers = [partial(make or self.maker(name), seed) for seed in self.choices.seeds]
         clock = time.perf_counter()
+        may_pass = self.experiment.neural
         try:
+            makers[0]()  # What cannot even be made is ruled out by the config or the installation.
+            may_pass = True
             held_out = [each for validation in over or [self.validation] for each in validation.held_out(makers)]
         except NotAvailable as error:
+            self.lasts &= not may_pass
             return Trial(MethodRun(name=name, not_run=str(error)))
         run = MethodRun(name=name, model=held_out[0].method.model, seconds=round(time.perf_counter() - clock, 2))
         return Trial(run, held_out, self.validation.measures(held_out))
@@ -127,6 +132,7 @@ class Subject:
             model=run.model,
             metric=metric,
             reason=run.not_run or run.caveat or self.reason,
+            data_sha256=self.plan.parts[0].checksum,
         )
         return row if value is None else with_value(row, value, self.experiment.bootstrap.interval)
 

@@ -37,7 +37,9 @@ def reproduce(tmp_path, monkeypatch, capsys):
 def study(tmp_path, monkeypatch, reproduce):
     """Run a study on these decisions. Each is its own group, and the folds alternate, unless it says otherwise."""
     # The figures are the report's to test, and slow to draw.
-    monkeypatch.setattr("tabagent_cli.cli.results.publish", lambda results, out, _: write_results(results, {}, out))
+    monkeypatch.setattr(
+        "tabagent_cli.cli.results.publish", lambda results, out, *_, **__: write_results(results, {}, out)
+    )
 
     def run(name, tools, decisions, *arguments, status=0, choice=None, **settings):
         folder = tmp_path / "set"

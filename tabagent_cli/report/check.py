@@ -1,0 +1,125 @@
+"""Has a cell drifted from the same cell of stored results? The answer as JUnit XML and as Markdown."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Literal
+from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+from tabagent_cli.evaluation.plan import NEURAL_IS_OFF
+from tabagent_cli.evaluation.results import Results
+from tabagent_cli.report.cells import STUDY, Cell, measured_cell, protocol_of, summarise
+from tabagent_cli.report.formats import markdown_table, one_line
+from tabagent_cli.report.numbers import is_out_of_100
+from tabagent_cli.report.tables import Table
+
+MAX_ROWS_SHOWN = 100
+NOTHING_COMPARED = "no cell could be compared"
+_TIMED = re.compile(r".*_s|cost_usd|on_pareto_front")
+
+Status = Literal["passed", "failed", "skipped"]
+
+
+@dataclass(frozen=True)
+class CheckedCell:
+    place: str
+    name: str
+    status: Status
+    reason: str = ""
+
+
+class Check:
+    def __init__(
+        self, results: Results, cells: Sequence[Cell], stored: Results, against: str, tolerance: float
+    ) -> None:
+        self.against, self.tolerance = against, tolerance
+        self._checksums, self._stored_checksums = _checksums(results), _checksums(stored)
+        tasks = [task for task in stored.tasks if (task.benchmark, protocol_of(task), task.name) in self._checksums]
+        before = [cell for task in tasks for cell in summarise(task).cells] + [*map(measured_cell, stored.measurements)]
+        self.cells = list(self._checked(cells, before))
+        self.counts = Counter(cell.status for cell in self.cells)
+        self.passed = bool(self.counts["passed"]) and not self.counts["failed"]
+
+    @property
+    def verdict(self) -> str:
+        passed, failed, skipped = (self.counts[status] for status in ("passed", "failed", "skipped"))
+        found = f"{failed} of {passed + failed} cells drifted" if passed + failed else NOTHING_COMPARED
+        return (
+            f"Check {'passed' if self.passed else 'failed'} against {self.against} with a tolerance of"
+            f" {self.tolerance:g}: {found}; {skipped} skipped."
+        )
+
+    def table(self) -> Table:
+        failed = [[cell.place, cell.name, cell.reason] for cell in self.cells if cell.status == "failed"]
+        skipped = Counter(cell.reason for cell in self.cells if cell.status == "skipped")
+        notes = [f"{len(failed) - MAX_ROWS_SHOWN} more are in check.xml."] * (len(failed) > MAX_ROWS_SHOWN)
+        notes += [f"Skipped {count}: {reason}." for reason, count in skipped.items()]
+        header = ["Decision", "Cell", "Drift"] * bool(failed)
+        return Table("Check", header, (), [failed[:MAX_ROWS_SHOWN]] * bool(failed), [*notes, self.verdict])
+
+    def files(self) -> dict[str, str]:
+        return {"check.xml": self._junit(), "check.md": markdown_table(self.table())}
+
+    def _checked(self, cells: Sequence[Cell], stored: Sequence[Cell]) -> Iterator[CheckedCell]:
+        before = {_name(cell): cell for cell in stored if cell.value is not None}
+        for cell in cells:
+            yield CheckedCell(*_name(cell), *self._judged(cell, before.pop(_name(cell), None)))
+        # What a method that ran here no longer gives. Other methods and metrics were not asked for.
+        asked = {(_place(cell), cell.method, cell.metric) for cell in cells if cell.value is not None}
+        for name, cell in before.items():
+            if (_place(cell), cell.method, cell.metric) in asked and not self._other_data(cell):
+                yield CheckedCell(*name, "failed", f"was {cell.value:.5g}, and is gone")
+
+    def _judged(self, cell: Cell, before: Cell | None) -> tuple[Status, str]:
+        if before is None or before.value is None:
+            return "skipped", "not run" if cell.value is None else "the stored results have no such value"
+        if cell.value is None and cell.reason == NEURAL_IS_OFF:
+            return "skipped", "not run"
+        if why := "a time, or what follows from one" if _TIMED.fullmatch(cell.metric) else self._other_data(cell):
+            return "skipped", why
+        if cell.value is None:
+            return "failed", f"was {before.value:.5g}, and now has no value: {cell.reason}"
+        allowed = self.tolerance * (1 if is_out_of_100(cell.metric) else abs(before.value) / 100)
+        if abs(drift := cell.value - before.value) <= allowed + 1e-9:
+            return "passed", ""
+        return "failed", f"was {before.value:.5g}, and is {cell.value:.5g} ({drift:+.3g})"
+
+    def _other_data(self, cell: Cell) -> str:
+        now, then = self._checksums.get(_place(cell)), self._stored_checksums.get(_place(cell))
+        if not then:
+            return "the stored results have no data checksum"
+        return f"{cell.benchmark}: {cell.decision} has another data checksum" if now and now != then else ""
+
+    def _junit(self) -> str:
+        unmet = [] if self.counts["passed"] + self.counts["failed"] else [NOTHING_COMPARED]
+        cells = [*self.cells, *(CheckedCell("check", "any cell", "failed", reason) for reason in unmet)]
+        root = Element("testsuites", _totals(cells), name="tabagent check")
+        for place, group in groupby(sorted(cells, key=lambda cell: cell.place), lambda cell: cell.place):
+            own = list(group)
+            suite = SubElement(root, "testsuite", _totals(own), name=one_line(place))
+            for cell in own:
+                case = SubElement(suite, "testcase", classname=one_line(place), name=one_line(cell.name))
+                if cell.status != "passed":
+                    SubElement(case, "failure" if cell.status == "failed" else "skipped", message=one_line(cell.reason))
+        indent(root)
+        return tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _totals(cells: Sequence[CheckedCell]) -> dict[str, str]:
+    counts = Counter(cell.status for cell in cells)
+    return {"tests": str(len(cells)), "failures": str(counts["failed"]), "skipped": str(counts["skipped"])}
+
+
+def _checksums(results: Results) -> dict[tuple[str, str, str], str]:
+    measured = {(row.benchmark, STUDY + row.study, row.decision): row.data_sha256 for row in results.measurements}
+    return measured | {(task.benchmark, protocol_of(task), task.name): task.data_sha256 for task in results.tasks}
+
+
+def _place(cell: Cell) -> tuple[str, str, str]:
+    return cell.benchmark, cell.protocol, cell.decision
+
+
+def _name(cell: Cell) -> tuple[str, str]:
+    return f"{cell.benchmark}: {cell.decision} ({cell.protocol})", f"{cell.slice}: {cell.method}: {cell.metric}"
