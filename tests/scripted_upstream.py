@@ -100,6 +100,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         route = self.path.partition("?")[0]
         api = next((api for api in _APIS if route.endswith(api)), None) if self.command == "POST" else None
+        if route.endswith("/conversations"):
+            return self.send(Reply(), {"id": f"conv_{next(self.server.numbers)}", "object": "conversation"})
         if api is None:
             return self.send(Reply(), {"method": self.command, "path": self.path, "bytes": len(raw)})
         request.refusal = _refusal(api, body)

@@ -1,6 +1,7 @@
 """Requests logged with their responses, from Chat Completions, Responses, Anthropic's Messages or Gemini.
 
 A conversation takes many such records. Each repeats the history, or names the response that it follows.
+A line that `tabagent proxy` recorded names the earlier lines that it repeats.
 """
 
 from collections import defaultdict
@@ -9,12 +10,13 @@ from typing import Any
 
 from tabagent_cli.traces.formats.message_list import tools_of, transcript_of
 from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, Transcript, request_in
-from tabagent_cli.traces.reader import Found, Piece, Source
+from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
 from tabagent_cli.traces.replies import answer_in, reply_in
 from tabagent_cli.traces.run import Event, Run, ToolCall, UserText
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import conversation_in, dig, first, number, parsed, usage_of
 
+RECORDING, RECORDING_VERSION = "tabagent_recording", 1
 ROLLOUT = "responses_create_params"
 _REQUESTS = (ROLLOUT, "request", "request_body", "kwargs", "body")
 _RESPONSES = ("response", "response_body", "completion")
@@ -23,6 +25,8 @@ _ANSWERS = ("choices", "candidates")
 
 
 def recognises(record: dict[str, Any]) -> bool:
+    if RECORDING in record:
+        return True
     if "choices" in record or "candidates" in record:
         if isinstance(answers := first(record, *_ANSWERS), list) and answers and reply_in(record):
             return True
@@ -43,6 +47,12 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Found]:
         yield _run_of(record)
         return
     request, response = _sides(record)
+    if RECORDING in record:
+        if record[RECORDING] != RECORDING_VERSION:
+            raise Malformed("a newer tabagent recorded it; upgrade to read it")
+        aliases = [response["id"]] if record["api"] == RESPONSES and response["id"] else ()
+        yield Piece(_assemble_recording, record["opening"], record, float(record["time"]), aliases)
+        return
     key = _previous(request, response)
     order = 0
     if not key:
@@ -50,6 +60,13 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Found]:
         key, order = f"{conversation_in(record)}/{hash(request_in(events))}", len(events)
     is_chainable = "output" in response and isinstance(response.get("id"), str)
     yield Piece(_assemble, key, record, order, [response["id"]] if is_chainable else ())
+
+
+def follows(body: dict[str, Any]) -> str | None:
+    """The id of the response or of the conversation that holds a request's history."""
+    conversation = body.get("conversation")
+    name = body.get("previous_response_id") or dig(conversation, "id") or conversation
+    return name if name and isinstance(name, str) else None
 
 
 def _sides(record: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -70,7 +87,7 @@ def _reply(record: dict[str, Any], response: dict[str, Any]) -> list[Any]:
 
 
 def _previous(request: dict[str, Any], response: dict[str, Any]) -> str | None:
-    return request.get("previous_response_id") or response.get("previous_response_id")
+    return follows(request) or follows(response)
 
 
 def _run_of(record: dict[str, Any]) -> Run:
@@ -88,7 +105,25 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
         _reply(record, response), usage_of(counts, seconds, first(record, "cost", "response_cost", "cost_usd"))
     )
     api = RESPONSES if "output" in response else ANTHROPIC if response.get("type") == "message" else ""
-    return transcript.run(record, tools_of(request) or response.get("tools"), api)
+    return transcript.run(
+        record, tools_of(request) or response.get("tools"), record["api"] if RECORDING in record else api
+    )
+
+
+def _assemble_recording(records: Iterator[Any]) -> list[Run]:
+    requests: dict[str, dict[str, Any]] = {}
+
+    def in_full(record: dict[str, Any]) -> dict[str, Any]:
+        request = requests[record["id"]] = record["request"]
+        for field, source in record["repeats"].items():
+            line, count = source if field == "messages" else (source, None)
+            if line not in requests:
+                raise Malformed("a line repeats another that is missing; keep each recorded file whole")
+            earlier = requests[line][field]
+            request[field] = earlier[:count] + request[field] if field == "messages" else earlier
+        return record
+
+    return _assemble(in_full(record) for record in records if record["id"] not in requests)
 
 
 def _assemble(records: Iterator[Any]) -> list[Run]:
@@ -117,6 +152,8 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
             run.succeeded = run.succeeded if step.succeeded is None else step.succeeded
         ending_in[states[-1]].append(run)
         after_response[response.get("id")] = run
+        if request.get("conversation") or response.get("conversation"):
+            after_response[previous] = run
     return runs
 
 

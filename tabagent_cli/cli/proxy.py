@@ -1,0 +1,44 @@
+"""`tabagent proxy`."""
+
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from tabagent_cli.cli.filter_options import filters_tools
+from tabagent_cli.cli.output import examples
+
+EXAMPLES = examples(
+    "proxy --upstream https://api.openai.com/v1 --record runs",
+    "proxy my-head --upstream https://api.openai.com/v1 --shadow",
+    "proxy my-head --upstream https://api.anthropic.com --always-include ask_user",
+)
+
+
+@filters_tools
+def proxy(
+    settings: Any,
+    upstream: Annotated[str, typer.Option(metavar="URL", help="The base URL that the agent has used so far.")],
+    head: Annotated[
+        Path | None, typer.Argument(metavar="[HEAD]", help="A saved head. Without one, the proxy only records.")
+    ] = None,
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Change nothing; /report says what would be hidden.")
+    ] = False,
+    record: Annotated[Path | None, typer.Option(metavar="FOLDER", help="Write masked runs for `extract`.")] = None,
+    host: Annotated[str, typer.Option(help="Any address but loopback needs a token.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8787,
+    workers: Annotated[int, typer.Option(min=1, max=256, help="The number of processes.")] = 1,
+    token_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="The token that clients send as X-Tabagent-Token. Default: $TABAGENT_TOKEN."),
+    ] = None,
+) -> None:
+    """Relay an agent's calls to OpenAI or Anthropic with only the tools that it needs, or record them."""
+    from tabagent_cli.serving.listening import listen, read_token
+    from tabagent_cli.serving.proxy.settings import ProxySettings, start_worker
+
+    given = ProxySettings(upstream, head, record, shadow, settings, read_token(token_file))
+    given.check(port)
+    listen(partial(start_worker, given), host, port, workers, given.token, date_header=False)

@@ -1,0 +1,1 @@
+"""`tabagent proxy`: relay an agent's LLM calls, with fewer tools in each, and record them."""

@@ -1,0 +1,140 @@
+"""Write calls as masked JSON Lines, which `traces.formats.exchanges` reads.
+
+A line leaves out what an earlier line of the same file has, so a conversation takes room in step with its length.
+"""
+
+import os
+import secrets
+from collections import OrderedDict
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.masking import mask_start, mask_value
+from tabagent_cli.serving.proxy.calls import Call
+from tabagent_cli.serving.proxy.masked import alias, masked_messages
+from tabagent_cli.serving.proxy.replies import ReplyReader
+from tabagent_cli.serving.proxy.store import digest
+from tabagent_cli.traces.context import TEXT_LENGTH
+from tabagent_cli.traces.formats.exchanges import RECORDING, RECORDING_VERSION
+from tabagent_cli.traces.messages import request_in
+from tabagent_cli.traces.run import ToolCall
+from tabagent_cli.traces.values import as_text, first
+
+MAX_TEXT_LENGTH = 50_000
+MAX_REMEMBERED = 50_000
+
+
+class Recorder:
+    """For one thread. Each worker has a file of its own for each day."""
+
+    def __init__(self, folder: Path) -> None:
+        try:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise TabAgentError(f"--record {folder}: cannot make this folder: {error.strerror}") from None
+        if not os.access(folder, os.W_OK | os.X_OK):
+            raise TabAgentError(f"--record {folder}: there is no permission to write in this folder")
+        self._folder = folder
+        self._day, self._path, self._size, self._time = "", folder, 0, 0.0
+        self._written: OrderedDict[Any, tuple[str, int]] = OrderedDict()
+        """From a start of a conversation to a line that has it, and its number of messages."""
+
+    def record(self, call: Call, reply: ReplyReader, ended: float, seconds: float, outcome: dict[str, Any]) -> None:
+        self._turn_file()
+        self._time = max(self._time + 1e-6, ended)  # The reader goes by it, and a clock can be set back.
+        name, whole = secrets.token_hex(8), reply.whole or {}
+        opening = alias(call.follows or mask_start(request_in(call.events), TEXT_LENGTH) or "no request")
+        request, repeats, written = self._request(call, name, opening)
+        if call.follows:
+            request["conversation" if call.body.get("conversation") else "previous_response_id"] = opening
+        choice = (whole.get("choices") or [whole])[0]
+        response = {
+            "id": alias(whole.get("id")),
+            "messages": masked_messages(reply.events(), MAX_TEXT_LENGTH),
+            "stop_reason": first(choice, "finish_reason", "stop_reason", "status"),
+            "usage": whole.get("usage"),
+        }
+        line = {RECORDING: RECORDING_VERSION, "id": name, "api": call.api, "time": self._time, "opening": opening}
+        line |= {"repeats": repeats, "request": request, "response": response, "latency": round(seconds, 4)}
+        self._append(orjson.dumps(line | {"tabagent": outcome}, option=orjson.OPT_APPEND_NEWLINE))
+        self._written.update(written)
+        for key, entry in written.items():  # A call that names this response finds the tools and the prompt here.
+            if isinstance(key, tuple):
+                self._written[response["id"], key[1]] = entry
+        while len(self._written) > MAX_REMEMBERED:
+            self._written.popitem(last=False)
+
+    def _request(self, call: Call, name: str, opening: str | None) -> tuple[dict, dict, dict]:
+        """What is new in the request, the lines that have the rest, and what later lines can take from this one."""
+        request: dict[str, Any] = {"model": mask_start(as_text(call.body.get("model")), 200)}
+        repeats: dict[str, Any] = {}
+        written: dict[Any, tuple[str, int]] = {}
+        definitions = call.definitions or call.body.get("functions") or []
+        for field, value in (("system", call.system), ("tools", definitions)):
+            key = opening, digest([field, value])
+            if value and key in self._written:
+                repeats[field] = self._written[key][0]
+            elif value:
+                is_text = isinstance(value, str)
+                request[field] = mask_start(value, MAX_TEXT_LENGTH) if is_text else _masked_tools(value)
+            written[key] = name, 0
+
+        events, starts = call.events, [hash(opening)]
+        for event in events:
+            starts.append(hash((starts[-1], type(event), orjson.dumps(event))))
+        known = next((end for end in range(len(events), 0, -1) if starts[end] in self._written), 0)
+        while 0 < known < len(events) and isinstance(event := events[known], ToolCall) and event.parallel:
+            known -= 1  # Calls of one reply are one message.
+        count = 0
+        if known and starts[known] in self._written:
+            repeats["messages"] = _, count = self._written[starts[known]]
+        else:
+            known = 0
+        request["messages"] = masked_messages(events[known:], MAX_TEXT_LENGTH)
+        end = known
+        for number, message in enumerate(request["messages"], count + 1):
+            end += len(message.get("tool_calls") or [message])
+            written[starts[end]] = name, number
+        return request, repeats, written
+
+    def _turn_file(self) -> None:
+        """Begin a new file each day, and when ours was moved, removed or changed."""
+        day = f"{datetime.now(UTC):%Y-%m-%d}"
+        size = 0
+        with suppress(FileNotFoundError):
+            size = self._path.stat().st_size
+        if (day, size) != (self._day, self._size):
+            self._day, self._path, self._size = day, self._folder / f"{day}-{secrets.token_hex(4)}.jsonl", 0
+            self._written.clear()
+
+    def _append(self, line: bytes) -> None:
+        if not self._size:
+            self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        with open(self._path, "ab", 0, opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
+            if file.write(line) < len(line):
+                file.truncate(self._size)
+                raise OSError("the disk is full")
+        self._size += len(line)
+
+
+def _masked_tools(definitions: list[Any]) -> list[Any]:
+    """Functions only: a provider's tool, such as an MCP server, can hold credentials under any name."""
+    functions = (tool for tool in definitions if isinstance(tool, dict))
+    kinds = (None, "function", "custom")
+    return [_masked_tool(orjson.dumps(tool)) for tool in functions if tool.get("type") in kinds]
+
+
+@lru_cache(maxsize=2048)
+def _masked_tool(written: bytes) -> orjson.Fragment:
+    tool = orjson.loads(written)
+    masked = mask_value(tool)
+    for plain, hidden in ((tool, masked), (tool.get("function"), masked.get("function"))):
+        if isinstance(plain, dict) and "name" in plain:
+            hidden["name"] = plain["name"]
+    return orjson.Fragment(orjson.dumps(masked))

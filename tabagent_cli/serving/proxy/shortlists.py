@@ -1,0 +1,131 @@
+"""Ask the filter about a call, with what the request itself does not tell: its history, its head, its earlier list."""
+
+import threading
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from tabagent_cli.filtering import FilterSettings, Selection, ToolFilter
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN
+from tabagent_cli.places import cache_folder
+from tabagent_cli.serving.live_head import LiveHead
+from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, signature_in
+from tabagent_cli.serving.proxy.masked import masked_messages
+from tabagent_cli.serving.proxy.replies import ReplyReader
+from tabagent_cli.serving.proxy.store import Store
+from tabagent_cli.traces.context import TEXT_LENGTH
+from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, events_of, request_in
+from tabagent_cli.traces.run import Event, UserText
+
+LOCK_BYTES, CONVERSATION_BYTES = 128 * 2**20, 256 * 2**20
+KEPT_HEADS = 2
+
+
+@dataclass
+class Shortlist:
+    selection: Selection
+    head: str = ""
+    is_guess: bool = False
+    """The list is bound to a thinking block, and we do not know which list that was."""
+    history: list | None = None
+    """Of the Responses API: all messages so far, for a call that will only name this one."""
+
+
+def every_tool(call: Call, reason: str) -> Shortlist:
+    return Shortlist(Selection(list(range(len(call.tools))), reason))
+
+
+class Shortlister:
+    def __init__(self, head: Path, settings: FilterSettings, shadow: bool, shared: Path) -> None:
+        self.live, self._settings, self._shadow = LiveHead(head), settings, shadow
+        self._filters: dict[str, ToolFilter] = {}
+        self._swapping = threading.Lock()
+        self._conversations = Store(shared / "proxy" / "conversations.sqlite", CONVERSATION_BYTES, lasting=False)
+        # A conversation whose list is lost can never go on, so these outlast the process. They hold no text.
+        self._locks = Store(cache_folder() / "proxy" / "locks-1.sqlite", LOCK_BYTES, lasting=True)
+        self._current()
+
+    def choose(self, call: Call, client: Sequence[str]) -> Shortlist:
+        """`client` is the caller's credentials, which keep the conversations of different callers apart."""
+        if call.signature and not self._shadow:
+            hidden = self._locks.get(_lock_key(call, call.signature))
+            if hidden is not None:
+                return _as_before(call, hidden, "locked")
+        if call.follows:
+            return self._go_on(call, client)
+        shortlist = self._select(call, call.events, client)
+        if call.api == RESPONSES and (call.endpoint == CONVERSATIONS or _is_opening(call.events)):
+            shortlist.history = masked_messages(call.events, TEXT_LENGTH)
+        return shortlist
+
+    def remember(self, call: Call, shortlist: Shortlist, reply: ReplyReader, client: Sequence[str]) -> None:
+        """Call this before the client has the end of the reply, since its next call may reach another worker."""
+        hidden, whole = shortlist.selection.hidden, reply.whole or {}
+        if call.api == ANTHROPIC and (signature := signature_in(whole)):
+            self._locks.put(_lock_key(call, signature), [] if self._shadow else hidden)
+        elif call.api == RESPONSES and (call.follows or call.body.get("store") is not False):
+            state: dict = {"hidden": hidden}
+            if shortlist.history is not None:
+                state["history"] = shortlist.history + masked_messages(reply.events(), TEXT_LENGTH)
+            name = call.follows if call.body.get("conversation") else whole.get("id")
+            self._conversations.put([client, name], state)
+
+    def _go_on(self, call: Call, client: Sequence[str]) -> Shortlist:
+        state = self._conversations.get([client, call.follows])
+        if state and "history" in state:
+            history = state["history"] + masked_messages(call.events, TEXT_LENGTH)
+            return replace(self._select(call, events_of(history), client), history=history)
+        # With no history to go by, a list holds only until the user speaks again.
+        if state and state["hidden"] and not request_in(call.events):
+            return _as_before(call, state["hidden"], "reused")
+        shortlist = self._select(call, [], client)
+        if shortlist.selection.reason == "no_user_text":
+            shortlist.selection.reason = "no_history"
+        return shortlist
+
+    def _select(self, call: Call, events: Sequence[Event], client: Sequence[str]) -> Shortlist:
+        version, filters = self._current()
+        if call.tools and (request := request_in(events)):  # A conversation stays with the head that it began with.
+            key = [client, call.api, request[:TEXT_LENGTH]]
+            begun = self._conversations.get(key)
+            if begun in filters and not _is_opening(events):
+                version = begun
+            elif begun != version and (begun is None or _is_opening(events)):
+                self._conversations.put(key, version)
+        selection = filters[version].select(
+            call.tools,
+            events,
+            forced=call.forced,
+            locked=bool(call.signature),
+            grow=not call.thinks,
+            prompt_size=len(call.system),
+            tool_limit=None if call.api == ANTHROPIC else ...,
+        )
+        return Shortlist(selection, version, is_guess=bool(call.signature))
+
+    def _current(self) -> tuple[str, dict[str, ToolFilter]]:
+        head, version = self.live.current
+        with self._swapping:
+            if version not in self._filters:
+                earlier = list(self._filters.items())[1 - KEPT_HEADS :]
+                self._filters = dict(earlier) | {version: ToolFilter(head, self._settings)}
+            return version, self._filters
+
+
+def _is_opening(events: Sequence[Event]) -> bool:
+    return all(isinstance(event, UserText) for event in events)
+
+
+def _lock_key(call: Call, signature: str) -> list:
+    """Without the credentials: a signature is one conversation's own, and tokens are renewed in mid-conversation."""
+    return [signature, [tool.name for tool in call.tools if tool.name]]
+
+
+def _as_before(call: Call, hidden: Collection[str], reason: str) -> Shortlist:
+    hidden = set(hidden) - call.forced
+    kept = [place for place, tool in enumerate(call.tools) if tool.name not in hidden]
+    gone = [tool for tool in call.tools if tool.name in hidden] if kept else []
+    if not gone:
+        return every_tool(call, reason)
+    saved = sum(tool.size for tool in gone) // CHARACTERS_PER_TOKEN
+    return Shortlist(Selection(kept, reason, [tool.name for tool in gone if tool.name], saved_tokens=saved))
