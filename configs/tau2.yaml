@@ -20,10 +20,13 @@ decisions:
         # Only the paper's protocol tells the domain.
         - {name: in_domain, family: state, type: number, operator: listed, source: context.domain, against: domains}
         - {name: prior, family: dependency, type: number, operator: prior}
-    caveats:
-      tabagent-paper-synth: two rule paraphrases, where the paper picks among five ways to make four
     editions:
-      compact: {seeds: [20260720]}
+      paper:  # As in the paper, inner folds pick among five ways to make four variants, which takes 20 more fits.
+        synth: {kind: auto, variants: 4}
+      compact:
+        seeds: [20260720]
+        caveats:
+          tabagent-paper-synth: two rule paraphrases, to save time; the paper edition picks among five ways to make four
     protocols:
       paper:
         views:

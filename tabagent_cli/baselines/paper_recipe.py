@@ -18,7 +18,7 @@ from tabagent_cli.schema.operators_base import Columns, row_owners
 from tabagent_cli.schema.operators_match import CentredCosine, Jaccard
 from tabagent_cli.schema.paper_card import paper_card
 from tabagent_cli.schema.table import Catalog, Numbers, Table, TrainingTable
-from tabagent_cli.synth import source_id, synthesize
+from tabagent_cli.synth import source_id
 
 
 class CardColumns:
@@ -55,12 +55,11 @@ class CardColumns:
 
 
 class PaperRecipe:
-    """`encoder=None` is e5 where the embed extra is installed. `variants` paraphrases are added to each decision."""
+    """`encoder=None` is e5 where the embed extra is installed."""
 
-    def __init__(self, seed: int, encoder: str | None = None, variants: int = 0, card: Card | None = None) -> None:
+    def __init__(self, seed: int, encoder: str | None = None, card: Card | None = None) -> None:
         self.seed = seed
         self.encoder = encoder or (E5 if has_embed_extra() else STATIC)
-        self.variants = variants
         self._given_card = card
         self.keeps: Callable[[Feature], bool] = lambda feature: True
         """Which of the card's features to use. An ablation sets it before `fit`."""
@@ -75,8 +74,6 @@ class PaperRecipe:
         return self._given_card or paper_card(train)
 
     def fit(self, train: DecisionSet) -> Self:
-        if self.variants:
-            train = synthesize(train, self.variants)
         self.card = Card(features=tuple(filter(self.keeps, self.card_for(train).features)))
         if not self.card.features:
             raise NotAvailable("the card has no feature to learn from")
@@ -119,11 +116,11 @@ class PaperRecipe:
 
 
 def _with_source_contexts(train: DecisionSet) -> DecisionSet:
-    """Each synthetic decision with the context of its source, where that is in the training set too."""
+    """Each plain paraphrase with the context of its source. The features of other kinds are computed anew."""
     contexts = {decision.id: decision.context for decision in train.decisions}
     return train.with_decisions(
         decision.model_copy(update={"context": contexts[source]})
-        if (source := source_id(decision)) in contexts
+        if (source := source_id(decision)) in contexts and getattr(decision, "made_by", "rules") == "rules"
         else decision
         for decision in train.decisions
     )

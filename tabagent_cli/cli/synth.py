@@ -1,15 +1,26 @@
-"""`tabagent synth`: add paraphrased training decisions to a set."""
+"""`tabagent synth`: add synthetic training decisions to a set."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from tabagent_cli.cli.options import refuse_writing_into
+from tabagent_cli.cli.options import Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, say
+from tabagent_cli.errors import TabAgentError
 from tabagent_cli.places import DEFAULT_OUT
 
-EXAMPLES = examples("synth my-set --out my-larger-set", "synth my-set --variants 4 --json")
+if TYPE_CHECKING:
+    from tabagent_cli.llm.client import Quote
+    from tabagent_cli.synth.settings import Synthesis
+
+KINDS = "rules, recompute, swap, allocation, cold-start, name-dropout or llm"
+EXAMPLES = examples(
+    "synth my-set --out my-larger-set",
+    "synth my-set --using allocation --variants 4 --json",
+    "synth my-set --using llm --set llm.base_url=http://127.0.0.1:8000/v1 --set llm.model=NAME --dry-run",
+)
 
 
 def synth(
@@ -18,25 +29,63 @@ def synth(
         Path | None,
         typer.Option(metavar="SET2", help="The folder for the new set.", show_default=f"{DEFAULT_OUT}/SET-synth"),
     ] = None,
+    using: Annotated[str, typer.Option(metavar="KIND", help=f"The kind of synthesis: {KINDS}.")] = "rules",
     variants: Annotated[int, typer.Option(min=1, help="Paraphrases to make of each real decision.")] = 2,
+    overrides: Overrides = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="With llm: show what would be sent and its cost, and send nothing.")
+    ] = False,
     as_json: AsJson = False,
 ) -> None:
-    """Copy a decision set, adding marked paraphrases that train and are never scored."""
+    """Copy a decision set, adding marked decisions that train and are never scored."""
     from tabagent_cli.decisions import read_set, write_set
-    from tabagent_cli.synth import synthesize
+    from tabagent_cli.decisions.storage import SET_FORMAT
+    from tabagent_cli.synth.kinds import with_synthesis
+    from tabagent_cli.synth.llm import LlmSynthesis
 
+    settings = synthesis_settings({"kind": using, "variants": variants}, overrides or ())
     given = read_set(folder)
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-synth"
     refuse_writing_into(folder, out)
-    larger = synthesize(given, variants)
+    SET_FORMAT.check_writable(out)
+    writer = LlmSynthesis(given, settings.synth.rows, settings.llm) if settings.synth.kind == "llm" else None
+    if dry_run:
+        if not writer:
+            raise TabAgentError("--dry-run shows what an LLM would be sent, so it needs --using llm")
+        _show(writer.quotes(), settings.llm.spend_cap, as_json)
+        return
+    larger = writer.run() if writer else with_synthesis(given, settings.synth, settings.llm)
     write_set(larger, out)
 
     total = len(larger.decisions)
     synthetic = sum(decision.synthetic for decision in larger.decisions)
     added = total - len(given.decisions)
     if as_json:
+        counts = {"decisions": total, "real": total - synthetic, "synthetic": synthetic, "added": added}
         print_json(
-            {"out": str(out), "decisions": total, "real": total - synthetic, "synthetic": synthetic, "added": added}
+            {"out": str(out), **counts, **({"faults": writer.faults, "failed": writer.failed} if writer else {})}
         )
-    else:
-        say(f"Wrote {out}: {total - synthetic} real decisions and {synthetic} synthetic ones, {added} of them new.")
+        return
+    say(f"Wrote {out}: {total - synthetic} real decisions and {synthetic} synthetic ones, {added} of them new.")
+    if writer:
+        faults = ", ".join(f"{count} {check}" for check, count in writer.faults.items()) or "none"
+        say(f"Faults: {faults}. {len(writer.failed)} of {len(given.ids)} candidates got no rows.")
+
+
+def synthesis_settings(given: dict[str, Any], overrides: Sequence[str]) -> "Synthesis":
+    from tabagent_cli.reading import validate, with_overrides
+    from tabagent_cli.synth.settings import Synthesis
+
+    return with_overrides(validate(Synthesis, {"synth": given}, ""), overrides)
+
+
+def _show(quotes: "list[Quote]", cap: float, as_json: bool) -> None:
+    dollars, cached = sum(quote.dollars for quote in quotes if not quote.cached), sum(quote.cached for quote in quotes)
+    if as_json:
+        print_json({"requests": [quote.request for quote in quotes], "cached": cached, "dollars": round(dollars, 4)})
+        return
+    say("\n\n".join(dict.fromkeys(message["content"] for quote in quotes for message in quote.request["messages"])))
+    say(
+        f"\nNothing was sent. These {len(quotes)} requests ({cached} cached) cost about ${dollars:.2f} if each reply is"
+        f" as long as it may be. Those that fail are repeated, up to the spend cap of ${cap:g}."
+    )

@@ -5,12 +5,14 @@ import typer
 
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say
+from tabagent_cli.cli.synth import KINDS, synthesis_settings
 from tabagent_cli.places import DEFAULT_OUT
 
 EXAMPLES = examples(
     "train my-set --out my-head",
     "train onboarded/set --card onboarded/card.yaml --out my-head",
     "train my-set --set coverage=0.99 --set risk=0.05",
+    "train my-set --synth auto",
     "train my-set --kind single-class --set learner=lightgbm",
 )
 
@@ -22,6 +24,9 @@ def train(
     card: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The features, as in the card.yaml that `onboard` writes.")
     ] = None,
+    synth: Annotated[
+        str, typer.Option(metavar="KIND", help=f"Also train on synthetic decisions: {KINDS}; auto picks by validation.")
+    ] = "none",
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
@@ -32,22 +37,32 @@ def train(
     from tabagent_cli.head.storage import HEAD_FORMAT
     from tabagent_cli.reading import with_overrides
 
-    settings = with_overrides(HeadSettings(), overrides or ())
+    of_synthesis = [each for each in overrides or () if each.strip().startswith(("synth.", "llm."))]
+    synthesis = synthesis_settings({"kind": synth}, of_synthesis)
+    settings = with_overrides(HeadSettings(), [each for each in overrides or () if each not in of_synthesis])
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-head"
     refuse_writing_into(folder, out)
     HEAD_FORMAT.check_writable(out)
     with progress_bar() as progress:
         progress("Training", 0, None)
-        head = tabagent_cli.train(folder, kind, card, **settings.model_dump())
+        if synthesis.synth.kind == "none":
+            head, used = tabagent_cli.train(folder, kind, card, **settings.model_dump()), "none"
+        else:
+            from tabagent_cli.evaluation.synthesis import train_with_synthesis
+
+            head, used = train_with_synthesis(folder, kind, card, synthesis, settings)
         head.save(out)
 
     parts, quality = head.parts, head.parts.quality
     if as_json:
         counts = {"decisions": len(parts.examples), "candidates": len(parts.candidates)}
-        print_json({"out": str(out), "kind": parts.kind, **counts, "held_out": quality})
+        print_json({"out": str(out), "kind": parts.kind, **counts, "synthesis": used, "held_out": quality})
         return
     sizes = f"{len(parts.examples)} decisions over {len(parts.candidates)} candidates"
     say(f"Wrote {out}: a {parts.kind} head from {sizes}.")
+    if synthesis.synth.kind != "none":
+        found = "none, as validation showed no gain" if used == "none" else f"{used}; only real decisions are scored"
+        say(f"Synthesis: {found}.")
     unit = "group" if quality["groups"] >= MIN_GROUPS else "decision"
     say(
         f"With each {unit} held out, its first choice is right in {quality['first_choice_right']:.0%} of decisions,"

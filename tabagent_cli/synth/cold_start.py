@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from tabagent_cli.decisions import Candidate, DecisionSet
 from tabagent_cli.schema.words import id_words
-from tabagent_cli.synth.marks import extended, from_description
+from tabagent_cli.synth.marks import extended, from_description, refuse_policy
 
 MAX_SENTENCES = 2
 MAX_ARGUMENTS = 8
@@ -15,6 +15,7 @@ _SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
 
 def cold_start(decision_set: DecisionSet) -> DecisionSet:
     """For every candidate, and not just the rare: which are rare depends on labels that may later be held out."""
+    refuse_policy(decision_set)
     drafts = (
         from_description(candidate.id, "cold-start", context=request, chosen=[candidate.id])
         for candidate in decision_set.candidates

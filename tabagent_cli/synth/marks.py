@@ -5,7 +5,8 @@ from itertools import count
 from operator import attrgetter
 from typing import Any
 
-from tabagent_cli.decisions import Decision, DecisionSet
+from tabagent_cli.decisions import Decision, DecisionSet, Kind
+from tabagent_cli.errors import NotAvailable
 from tabagent_cli.schema.fields import as_text
 
 DESCRIBED = "~described:"
@@ -31,6 +32,11 @@ def source_id(decision: Decision) -> str | None:
 
 def real_of(decision_set: DecisionSet) -> list[Decision]:
     return [decision for decision in decision_set.decisions if not decision.synthetic]
+
+
+def refuse_policy(decision_set: DecisionSet) -> None:
+    if decision_set.kind is Kind.POLICY:
+        raise NotAvailable("a policy's rewards must be observed, so its decisions can be reworded but not made up")
 
 
 def extended(decision_set: DecisionSet, drafts: Iterable[Decision]) -> DecisionSet:

@@ -11,6 +11,8 @@ from tabagent_cli.baselines.remembering_encoder import RememberingEncoder
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.encoders import STATIC, StaticEncoder
 from tabagent_cli.errors import TabAgentError
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.synthesis import RecipeWithSynthesis
 from tabagent_cli.synth import synthesize
 
 TOPICS = {"bill": "invoice", "door": "badge", "wifi": "network"}
@@ -20,7 +22,7 @@ METHODS = {
     "popularity": Popularity,
     "bm25": Bm25,
     "recipe": lambda: PaperRecipe(0, STATIC),
-    "recipe-synth": lambda: PaperRecipe(0, STATIC, variants=2),
+    "recipe-synth": lambda: RecipeWithSynthesis(MethodSettings(), 0, STATIC),
 }
 
 
@@ -142,7 +144,7 @@ def test_a_variant_differs_from_its_source_in_text_features_only(kind, copied, m
     monkeypatch.setattr(boosting.RewardTrees, "fit", lambda _, features, labels: matrices.append(features.toarray()))
     train = help_desk(kind)
     PaperRecipe(0, STATIC).fit(train)
-    PaperRecipe(0, STATIC, variants=2).fit(train)
+    RecipeWithSynthesis(MethodSettings(), 0, STATIC).fit(train)
     PaperRecipe(0, STATIC).fit(synthesize(train))
     real, inside_fit, beforehand = matrices
 

@@ -1,0 +1,24 @@
+"""Each kind of synthesis, by its name."""
+
+from tabagent_cli.decisions import DecisionSet
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.llm.settings import LlmSettings
+from tabagent_cli.synth.cold_start import cold_start
+from tabagent_cli.synth.llm import LlmSynthesis
+from tabagent_cli.synth.settings import SynthSettings
+from tabagent_cli.synth.variants import drop_names, synthesize
+
+
+def with_synthesis(decision_set: DecisionSet, settings: SynthSettings, llm: LlmSettings) -> DecisionSet:
+    match settings.kind:
+        case "none":
+            return decision_set
+        case "auto":
+            raise TabAgentError("auto picks by validation, so it belongs to training: use tabagent train --synth auto")
+        case "llm":
+            return LlmSynthesis(decision_set, settings.rows, llm).run()
+        case "cold-start":
+            return cold_start(decision_set)
+        case "name-dropout":
+            return drop_names(decision_set)
+    return synthesize(decision_set, settings.variants, settings.kind)
