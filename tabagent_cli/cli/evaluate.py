@@ -25,6 +25,7 @@ def evaluate(
         list[str] | None, typer.Option("--metric", help="Report this metric; repeat for more. Default: by kind.")
     ] = None,
     cost_weight: Annotated[float, typer.Option(help="For a policy: the reward that one unit of cost is worth.")] = 0.0,
+    card: Annotated[Path | None, typer.Option(metavar="FILE", help="The features that `tabagent` reads.")] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
     jobs: batch.Jobs = 1,
@@ -43,7 +44,7 @@ def evaluate(
     from tabagent_cli.reading import validate
 
     def lay_out(_: object) -> Work:
-        return work_of([own_set_job(folder, settings, overrides or (), methods or ())])
+        return work_of([own_set_job(folder, settings, overrides or (), methods or (), card)])
 
     given = {"kind": kind_named(kind), "metrics": metrics or (), "cost_weight": cost_weight}
     settings, name = validate(DecisionSettings, given, "option"), folder.resolve().name

@@ -1,5 +1,8 @@
 """What a discovery gives: a card, and why each proposed feature is in it or not."""
 
+from typing import Literal
+
+from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.reading import Settings
 from tabagent_cli.schema.card import Card, Feature
 
@@ -19,5 +22,15 @@ class Proposal(Settings):
 
 
 class Discovery(Settings):
+    version: Literal[1] = 1
     card: Card
     proposals: tuple[Proposal, ...]
+    by: str = "measurement"
+    """Or the name of the LLM."""
+    notes: tuple[str, ...] = ()
+
+    def proposal_named(self, name: str) -> Proposal:
+        by_name = {proposal.feature.name: proposal for proposal in self.proposals}
+        if name not in by_name:
+            raise TabAgentError(f"no feature named {name!r} was proposed{suggestion(name, by_name)}")
+        return by_name[name]

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from random import Random
 from typing import Any
 
 from tabagent_cli.decisions import DecisionSet
@@ -12,7 +13,7 @@ from tabagent_cli.schema.table import Catalog, real_decisions, state_record
 
 MAX_DECISIONS = 1000
 MAX_DEPTH = 8
-_READ_NO_SOURCE = {"prior", "prior-rank", "co-usage", "mean-cost"}
+READ_NO_SOURCE = {"prior", "prior-rank", "co-usage", "precedence", "times-used", "mean-cost"}
 
 
 class Guard:
@@ -21,7 +22,8 @@ class Guard:
     def __init__(self, train: DecisionSet) -> None:
         self.train = train
         real = real_decisions(train.decisions)
-        decisions = real[:: 1 + len(real) // MAX_DECISIONS]
+        # Every nth decision could miss a field altogether, where the runs have as many steps each.
+        self.decisions = decisions = Random(0).sample(real, min(len(real), MAX_DECISIONS))
         self._evidence = Evidence(train, decisions)
         self._records = [state_record(decision.query) for decision in decisions]
         self._candidates = Catalog(train.candidates).records
@@ -32,7 +34,7 @@ class Guard:
         }
 
     def refusal(self, feature: Feature) -> str | None:
-        if feature.operator in _READ_NO_SOURCE:
+        if feature.operator in READ_NO_SOURCE:
             return None
         try:
             if swept := _swept(feature.read_against, self._candidates, self._attributes):
@@ -47,8 +49,8 @@ class Guard:
         return why and f"its value {why}"
 
     def cleaned(self, record: dict[str, Any]) -> dict[str, Any]:
-        """A decision's record without the leaking fields."""
-        for path in self.leaks:
+        """A decision's or a candidate's record without the leaking fields."""
+        for path in (*self.leaks, *self._attributes):
             record = _without(record, path)
         return record
 

@@ -10,6 +10,12 @@ from tabagent_cli.decisions import read_set
 from tabagent_cli.decisions.storage import DECISIONS
 from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.evaluation.config import ALL, DecisionSettings, Experiment, config_paths, read_experiment
+from tabagent_cli.schema.card_files import read_card
+
+GIVEN_CARD = (
+    "tabagent read the given card in every fold. If that card was discovered on this set, the score is optimistic;"
+    " --method tabagent-discovered discovers one inside each fold."
+)
 
 
 @dataclass(frozen=True)
@@ -53,12 +59,19 @@ def benchmark_jobs(
 
 
 def own_set_job(
-    folder: Path, settings: DecisionSettings, overrides: Sequence[str] = (), methods: Sequence[str] = ()
+    folder: Path,
+    settings: DecisionSettings,
+    overrides: Sequence[str] = (),
+    methods: Sequence[str] = (),
+    card: Path | None = None,
 ) -> Job:
     experiment = Experiment(benchmark=folder.resolve().name, **settings.given).overridden(overrides)
     decision_set = read_set(folder, experiment.kind)
     task = Task(decision_set.kind.value, decision_set, differs_from_paper="your own data")
-    return Job(experiment.with_methods(methods), Benchmark("own", [task]), folder / DECISIONS)
+    if card:
+        experiment = experiment.model_copy(update={"card": read_card(card, decision_set)})
+    benchmark = Benchmark("own", [task], notes=[GIVEN_CARD] if card else [])
+    return Job(experiment.with_methods(methods), benchmark, folder / DECISIONS)
 
 
 def _loaded(experiment: Experiment, path: Path, one_of_many: bool, report: Report) -> Job:

@@ -17,6 +17,8 @@ from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.llm.settings import LlmSettings
 from tabagent_cli.reading import Settings
 from tabagent_cli.schema.card import Card
+from tabagent_cli.schema.settings import DiscoverySettings
+from tabagent_cli.synth.settings import SynthSettings
 
 ORACLE = "oracle"
 """A bound and not a method: the runner ranks by the held-out labels themselves."""
@@ -28,6 +30,10 @@ class MethodSettings(Settings):
     """The keys of a config that methods read."""
 
     head: HeadSettings = HeadSettings()
+    card: Card | None = None
+    """What `tabagent` reads in every fold. By default, each field that varies."""
+    discovery: DiscoverySettings = DiscoverySettings()
+    synth: SynthSettings = SynthSettings()
     paper_card: Card | None = None
     """The card of the paper's recipe, where the paper gives one."""
     dsr: DsrSettings = DsrSettings()
@@ -54,18 +60,21 @@ def _seeded(target: str, cost: Cost, arguments: Callable[[MethodSettings, int], 
     return Entry(target, cost, arguments, seeded=True)
 
 
-def _recipe(variants: int) -> Entry:
-    return _seeded("baselines.paper_recipe:PaperRecipe", "trees", lambda s, seed: (seed, None, variants, s.paper_card))
-
-
 def _tuned_dsr(masked: bool, synth: bool) -> Entry:
     return _seeded("baselines.dsr_tuned:TunedDsr", "neural", lambda s, seed: (s.dsr, seed, masked, synth))
 
 
 METHODS = {
-    "tabagent": _seeded("head.method:HeadMethod", "cheap", lambda s, seed: (s.head.model_copy(update={"seed": seed}),)),
-    "tabagent-paper": _recipe(variants=0),
-    "tabagent-paper-synth": _recipe(variants=2),
+    "tabagent": _seeded(
+        "head.method:HeadMethod", "cheap", lambda s, seed: (s.head.model_copy(update={"seed": seed}), s.card)
+    ),
+    "tabagent-discovered": _seeded("discovery.method:MeasuredCard", "trees", lambda s, seed: (s, seed)),
+    "tabagent-llm-card": _seeded("discovery.llm.method:LlmCard", "neural", lambda s, seed: (s, seed)),
+    "tabagent-synth": _seeded("evaluation.synthesis:HeadWithSynthesis", "trees", lambda s, seed: (s, seed)),
+    "tabagent-paper": _seeded(
+        "baselines.paper_recipe:PaperRecipe", "trees", lambda s, seed: (seed, None, s.paper_card)
+    ),
+    "tabagent-paper-synth": _seeded("evaluation.synthesis:RecipeWithSynthesis", "trees", lambda s, seed: (s, seed)),
     "bm25": Entry("baselines.bm25:Bm25", "cheap"),
     "popularity": Entry("baselines.popularity:Popularity", "cheap"),
     "best-fixed": Entry("baselines.popularity:Popularity", "cheap"),

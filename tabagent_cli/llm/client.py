@@ -25,7 +25,7 @@ Request = dict[str, Any]
 
 _TOKENS_PRICED = 1_000_000
 _MAX_QUOTED = 300
-_BYTES_PER_TOKEN = 4
+BYTES_PER_TOKEN = 4
 STRUCTURED_ATTEMPTS = 3
 STRUCTURED_TOKENS = 1024
 
@@ -48,7 +48,7 @@ class LlmClient:
                 "needs an OpenAI-compatible endpoint: add --set llm.base_url=URL --set llm.model=NAME,"
                 " and for a key --set llm.api_key_variable=VARIABLE"
             )
-        self._settings = settings
+        self.model, self._settings = settings.model, settings
         self._budget = budget
         self._cache = ReplyCache(cache_folder() / "llm")
 
@@ -86,7 +86,7 @@ class LlmClient:
     def quote(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Quote:
         """What `structured` would send first."""
         request = self._structured_request(form, conversation, tokens)
-        dollars = self._price(len(orjson.dumps(request)) // _BYTES_PER_TOKEN, request[self._settings.limit_parameter])
+        dollars = self._price(len(orjson.dumps(request)) // BYTES_PER_TOKEN, request[self._settings.limit_parameter])
         return Quote(request, self._cache.get(self._name(request)) is not None, dollars)
 
     def _structured_request(self, form: type[Model], conversation: Conversation, tokens: int) -> Request:

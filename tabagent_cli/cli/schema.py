@@ -1,0 +1,167 @@
+"""`tabagent schema`: discover a card, and show, check and compare cards."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
+from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
+from tabagent_cli.places import DEFAULT_OUT
+
+if TYPE_CHECKING:
+    from tabagent_cli.discovery.llm.pipeline import DryRun
+    from tabagent_cli.llm.settings import LlmSettings
+
+app = typer.Typer(help="Discover a card of features, and show, check or compare cards.", no_args_is_help=True)
+
+SetFolder = Annotated[Path, typer.Argument(metavar="SET", help="A decision set.")]
+CardPath = Annotated[Path, typer.Argument(metavar="CARD", help="A card, or a folder of `discover` or `onboard`.")]
+_NO_ENDPOINT = {"base_url": "http://endpoint.invalid", "model": "MODEL"}
+
+
+@app.command(
+    epilog=examples(
+        "schema discover my-set --out my-card",
+        "schema discover my-set --llm --dry-run",
+        "schema discover my-set --llm --set llm.base_url=http://127.0.0.1:8000/v1 --set llm.model=NAME",
+    )
+)
+def discover(
+    folder: SetFolder,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help=f"Default: {DEFAULT_OUT}/SET-card.")] = None,
+    kind: KindName = None,
+    llm: Annotated[bool, typer.Option("--llm", help="Send masked samples to the LLM that --set llm.* names.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what --llm would send and cost.")] = False,
+    overrides: Overrides = None,
+    as_json: AsJson = False,
+) -> None:
+    """Find the features that a head should read. By default this measures them, offline."""
+    from tabagent_cli.decisions import read_set
+    from tabagent_cli.decisions.decision_set import kind_named
+    from tabagent_cli.discovery import measured, storage
+    from tabagent_cli.discovery.llm import pipeline
+    from tabagent_cli.discovery.settings import DiscoverSettings
+    from tabagent_cli.llm.budget import RUN_BUDGET
+    from tabagent_cli.llm.client import LlmClient
+    from tabagent_cli.reading import with_overrides
+    from tabagent_cli.report.cards import discovery_tables
+    from tabagent_cli.report.terminal import print_tables
+
+    settings = with_overrides(DiscoverSettings(), overrides or ())
+    if settings.llm != DiscoverSettings().llm and not (llm or dry_run):
+        fail("--set llm.* has no effect without --llm")
+    train, points, seed = read_set(folder, kind_named(kind)), settings.discovery.points, settings.head.seed
+    if dry_run:
+        unset = {key: value for key, value in _NO_ENDPOINT.items() if getattr(settings.llm, key) is None}
+        client = LlmClient(settings.llm.model_copy(update=unset))
+        _say_dry_run(pipeline.dry_run(train, client, points, seed), settings.llm, as_json)
+        return
+    out = out or DEFAULT_OUT / f"{folder.resolve().name}-card"
+    refuse_writing_into(folder, out)
+    storage.DISCOVERY_FORMAT.check_writable(out)
+    with progress_bar() as progress:
+        progress("Discovering", 0, None)
+        if llm:
+            found = pipeline.discover_with_llm(train, LlmClient(settings.llm), points, seed, progress)
+        else:
+            found = measured.discover(train, settings.discovery, settings.head)
+    storage.DISCOVERY_FORMAT.write(out, storage.discovery_files(found))
+    if as_json:
+        print_json({"out": str(out), "dollars": RUN_BUDGET.spent, **found.model_dump()})
+        return
+    print_tables(discovery_tables(found)[:1], found.notes)
+    spent = f" The LLM cost ${RUN_BUDGET.spent:.4f}." if llm else ""
+    say(f"Wrote {storage.CARD} and {storage.VERDICTS} in {out}.{spent} For the verdicts: tabagent schema show {out}")
+
+
+@app.command(epilog=examples("schema show my-card", "schema show onboarded --feature last_user"))
+def show(
+    path: CardPath,
+    feature: Annotated[str | None, typer.Option(metavar="NAME", help="Every verdict on this feature.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Show a card, and for a folder, why each proposed feature was kept or left out."""
+    from tabagent_cli.discovery.storage import stored_card, stored_discovery
+    from tabagent_cli.report import cards
+    from tabagent_cli.report.terminal import print_tables
+
+    card, found = stored_card(path), stored_discovery(path)
+    if feature is not None:
+        if found is None:
+            fail(f"{path}: has no verdicts; name a folder that `schema discover` or `onboard` wrote")
+        proposal = found.proposal_named(feature)
+        if as_json:
+            print_json(proposal.model_dump())
+        else:
+            print_tables([cards.verdict_table(proposal)], [])
+    elif as_json:
+        print_json({**(found.model_dump() if found else {}), "card": card.model_dump()})
+    elif found is None:
+        print_tables([cards.card_table(card)], [])
+    elif found.card == card:
+        print_tables(cards.discovery_tables(found), found.notes)
+    else:
+        print_tables([cards.card_table(card)], ["The card was edited after discovery; --feature still shows verdicts."])
+
+
+@app.command(epilog=examples("schema check my-card my-set", "schema check card.yaml next-months-set --json"))
+def check(path: CardPath, folder: SetFolder, kind: KindName = None, as_json: AsJson = False) -> None:
+    """Try each feature of a card on a set. The exit status is 2 if one fails, or reads a leak."""
+    from tabagent_cli.decisions import read_set
+    from tabagent_cli.decisions.decision_set import kind_named
+    from tabagent_cli.discovery.checks import Checker, card_problems
+    from tabagent_cli.discovery.storage import card_file, stored_card
+    from tabagent_cli.report.cards import check_table
+    from tabagent_cli.report.terminal import print_tables
+
+    card, checker = stored_card(path), Checker(read_set(folder, kind_named(kind)))
+    checks = [checker.check(feature) for feature in card.features]
+    problems = [f"{card_file(path)}: {problem}" for problem in card_problems(card, checks)]
+    if as_json:
+        features = [{"name": each.name, **asdict(checked)} for each, checked in zip(card.features, checks, strict=True)]
+        print_json({"features": features, "problems": problems})
+    else:
+        print_tables([check_table(card, checks)], [])
+    if problems:
+        fail("\n".join(problems))
+
+
+@app.command(epilog=examples("schema compare measured-card llm-card", "schema compare a.yaml b.yaml c.yaml --json"))
+def compare(
+    paths: Annotated[list[Path], typer.Argument(metavar="CARD CARD...", help="Cards, or their folders.")],
+    as_json: AsJson = False,
+) -> None:
+    """Show which features two or more cards share, by what they compute and not by their names."""
+    from tabagent_cli.discovery.compare import aligned
+    from tabagent_cli.discovery.storage import stored_card
+    from tabagent_cli.report.cards import comparison_table
+    from tabagent_cli.report.terminal import print_tables
+
+    if len(paths) < 2:
+        fail("compare needs at least two cards")
+    names, rows = list(map(str, paths)), aligned(list(map(stored_card, paths)))
+    if as_json:
+        features = [[each and each.model_dump() for each in row] for row in rows]
+        print_json({"cards": names, "shared": sum(map(all, rows)), "features": features})
+    else:
+        print_tables([comparison_table(names, rows)], [])
+
+
+def _say_dry_run(run: "DryRun", llm: "LlmSettings", as_json: bool) -> None:
+    if as_json:
+        print_json({**run._asdict(), "first_stage": [quote._asdict() for quote in run.first_stage]})
+        return
+    say(run.first_stage[0].request["messages"][0]["content"])
+    for number, quote in enumerate(run.first_stage, 1):
+        shown = json.dumps(json.loads(quote.request["messages"][1]["content"]), ensure_ascii=False)
+        say(f"\nRequest {number}{' (cached)' * quote.cached}: {shown}")
+    uncached = sum(quote.dollars for quote in run.first_stage if not quote.cached)
+    say(
+        f"\nNothing was sent. The {len(run.first_stage)} requests above are the analyzer's, and cost up to about"
+        f" ${uncached:.2f}. Later stages send the same decisions, and the LLM's replies.\n"
+        f"All stages: {run.requests} requests and up to about ${run.dollars:.2f} before any repair, at"
+        f" ${llm.input_price:g} and ${llm.output_price:g} a million tokens in and out. The cap: ${llm.spend_cap:g}."
+    )

@@ -1,0 +1,75 @@
+"""Try a feature on a set: whether it runs, how often it finds a value, and whether it leaks."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tabagent_cli.decisions import DecisionSet
+from tabagent_cli.discovery.guard import READ_NO_SOURCE, Guard
+from tabagent_cli.encoders import STATIC, encoder_named
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.head.computed import MAX_TEXT_FIELDS
+from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.card_files import check_card
+from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.operators import operator_for
+from tabagent_cli.schema.table import TrainingTable
+
+MAX_ROWS = 200_000
+UNREAD = f"a head reads only the first {MAX_TEXT_FIELDS} texts"
+
+
+@dataclass(frozen=True)
+class Checked:
+    fault: str | None = None
+    refusal: str | None = None
+    coverage: float = 0.0
+    """The share of decisions, or in the schema family of candidates, in which the source finds a value."""
+    varies: bool = False
+
+
+class Checker:
+    """A source is read from every decision, since one failure stops training. Its operator runs on a sample."""
+
+    def __init__(self, train: DecisionSet) -> None:
+        self.train, self.guard = train, Guard(train)
+        self._whole = TrainingTable.of(train)
+        self._sample = TrainingTable.of(train.with_decisions(self.guard.decisions[: 2 + MAX_ROWS // len(train.ids)]))
+        self._encoder = encoder_named(STATIC)
+
+    def check(self, feature: Feature) -> Checked:
+        try:
+            check_card(Card(features=(feature,)), self.train)
+            operator = operator_for(feature, self._encoder)
+            read = [True] if feature.operator in READ_NO_SOURCE else operator.read(self._whole)
+            if feature.operator == feature.type:
+                varies = len(set(map(as_text, read))) > 1
+            else:
+                operator.fit(self._sample)
+                values = operator.compute(self._sample).values
+                varies = bool(values.min() < values.max())
+        except TabAgentError as error:
+            return Checked(fault=str(error).removeprefix("card ").removeprefix(f"feature {feature.name!r}: "))
+        coverage = sum(value not in (None, "", [], {}) for value in read) / len(read)
+        if not coverage:
+            return Checked(fault=f"{feature.source!r} finds nothing")
+        if feature.operator == "number" and not any(isinstance(value, int | float) for value in read):
+            return Checked(fault=f"{feature.source!r} never gives a number")
+        return Checked(refusal=self.guard.refusal(feature), coverage=coverage, varies=varies)
+
+
+def is_text_field(feature: Feature) -> bool:
+    return feature.operator == "text" and feature.family != "schema"
+
+
+def card_problems(card: Card, checks: Sequence[Checked]) -> Iterator[str]:
+    names: set[str] = set()
+    texts = 0
+    for number, (feature, checked) in enumerate(zip(card.features, checks, strict=True)):
+        texts += is_text_field(feature)
+        twice = "the name is used twice" if feature.name in names else None
+        unread = UNREAD if texts > MAX_TEXT_FIELDS and is_text_field(feature) else None
+        for problem in filter(None, (twice, checked.fault, checked.refusal, unread)):
+            yield f"features.{number} ({feature.name}): {problem}"
+        names.add(feature.name)
+    if not texts:
+        yield "the card needs a text feature, such as context.request"

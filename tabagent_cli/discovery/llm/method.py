@@ -1,0 +1,24 @@
+"""Our head with a card that an LLM discovers inside each training fold."""
+
+from typing import Self
+
+from tabagent_cli.decisions import DecisionSet
+from tabagent_cli.discovery.llm.pipeline import discover_with_llm
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.head.method import HeadMethod
+from tabagent_cli.llm.client import LlmClient
+
+
+class LlmCard(HeadMethod):
+    def __init__(self, settings: MethodSettings, seed: int) -> None:
+        super().__init__(settings.head.model_copy(update={"seed": seed}))
+        self._client, self._points = LlmClient(settings.llm), settings.discovery.points
+
+    @property
+    def model(self) -> str:
+        return f"{super().model}, card by {self._client.model}"
+
+    def fit(self, train: DecisionSet) -> Self:
+        # The sample ignores the head's seed, so that further seeds are answered from the cache.
+        self.card = discover_with_llm(train, self._client, self._points).card
+        return super().fit(train)
