@@ -11,6 +11,8 @@ from tabagent_cli.traces.values import as_text
 CHARACTERS_PER_TOKEN = 4
 TOOL_TOKENS, PROMPT_TOKENS, REPLY_TOKENS = 150, 2000, 50
 """For a tool's definition, a system prompt and a reply whose size is not known."""
+SHARED_WINDOW = 20
+"""With a shared cache, the start of a prompt stays cached for this many conversations."""
 
 
 class Prices(Protocol):
@@ -56,16 +58,22 @@ def tool_tokens(tool: Tool) -> float:
     return tool.size / CHARACTERS_PER_TOKEN or TOOL_TOKENS
 
 
-def tokens_of(event: Event) -> float:
-    match event:
-        case UserText():
-            text = event.text
-        case ToolResult():
-            text = text_of(event.content)
-        case ToolCall():
-            text = event.name + as_text(event.arguments)
-        case ModelStep():
-            text = as_text(event.output)
-        case _:
-            text = ""
-    return len(text) / CHARACTERS_PER_TOKEN
+def expected_saving(prices: Prices, hidden: float, start: float, calls: float, recurrence: float = 0) -> float:
+    """Of hiding these tokens from a conversation whose prompt then starts with `start` tokens of tools and system text.
+
+    A cold cache and a shared one count as equally likely. A shared one holds the full list, and this one if it recurs.
+    """
+    cached = start * (1 - (1 - recurrence) ** SHARED_WINDOW)
+    shared = bill(prices, hidden + start, hidden + start) - bill(prices, start, cached)
+    return (bill(prices, hidden, 0) + shared) / 2 + (calls - 1) * bill(prices, hidden, hidden)
+
+
+def text_in(event: Event) -> str:
+    """What an event adds to the prompt."""
+    if isinstance(event, ToolResult):
+        return text_of(event.content)
+    if isinstance(event, ToolCall):
+        return event.name + as_text(event.arguments)
+    if isinstance(event, ModelStep):
+        return as_text(event.output)
+    return event.text if isinstance(event, UserText) else ""

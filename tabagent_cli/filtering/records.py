@@ -17,12 +17,12 @@ class Selection:
     """Positions among the offered tools, in their order."""
     reason: str
     """`trimmed`, `grown` or `limit` if tools are hidden. Otherwise why not: `few_tools`, `no_user_text`,
-    `unfamiliar`, `all_needed`, `no_saving`, `timeout` or `error`."""
+    `unfamiliar`, `low_confidence`, `all_needed`, `no_saving`, `timeout` or `error`."""
     hidden: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     """Offered, but not in the head's catalog."""
     scores: dict[str, float] = field(default_factory=dict)
-    """For each known tool, the highest probability that it has had in this conversation."""
+    """For each known tool, the highest probability that it had when the list was chosen or grew."""
     saved_tokens: int = 0
     """The estimated size of the hidden definitions."""
     saving: float = 0.0

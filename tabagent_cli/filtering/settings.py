@@ -9,14 +9,16 @@ from tabagent_cli.reading import Settings
 
 class FilterSettings(Settings):
     max_tools: int | None = Field(None, ge=1)
-    """The most that the head may choose at once. Without it, the head's coverage decides."""
+    """The most that the head may choose at once. Without it, the head's calibration decides."""
     always_include: tuple[str, ...] = ()
-    aliases: dict[str, str] = {}
+    aliases: dict[str, str] = Field(default_factory=dict)
     """From the name that a tool is offered under to the name that the head was trained on."""
     tool_limit: int | None = Field(128, ge=1)
     policy: Literal["grow", "frozen", "rerank", "all"] = "grow"
     time_budget: float | None = Field(0.25, gt=0)
     """Seconds for catching up with a conversation that this process has not seen."""
+    weigh_cost: bool = True
+    """Whether to leave a request alone where trimming is expected to cost more than it saves."""
     input_price: float = Field(2.5, gt=0, le=1e9)
     """USD per million tokens, like the next two. Only their ratios change what is sent."""
     cached_price: float = Field(0.25, ge=0)

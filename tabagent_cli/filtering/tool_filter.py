@@ -1,19 +1,39 @@
 """Choose which of the offered tools an LLM call gets."""
 
 import logging
+import math
 import os
+import threading
+import time
+from collections import OrderedDict
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from pathlib import Path
 from types import EllipsisType
+from typing import NamedTuple
 
+from tabagent_cli.decisions import Kind
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, bill, expected_saving, text_in
+from tabagent_cli.filtering.policy import Policy, Shortlist
 from tabagent_cli.filtering.records import Selection, Tool
 from tabagent_cli.filtering.settings import FilterSettings
+from tabagent_cli.filtering.toolkits import Toolkits
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.storage import load_head
-from tabagent_cli.traces.context import next_tool_query
-from tabagent_cli.traces.run import Event, ToolCall, UserText
+from tabagent_cli.traces.run import Event, ModelStep, ToolCall, UserText
+
+REMEMBERED_CALLS = 2048
 
 logger = logging.getLogger(__name__)
+
+
+class _Call(NamedTuple):
+    end: int
+    """The number of events before it."""
+    key: int
+    """A hash of all that its list depends on."""
+    characters: int
 
 
 class ToolFilter:
@@ -22,7 +42,13 @@ class ToolFilter:
     def __init__(self, head: Head | str | os.PathLike, settings: FilterSettings = FilterSettings()) -> None:  # noqa: B008
         self.head = head if isinstance(head, Head) else load_head(Path(head))
         self.settings = settings
-        self._known = frozenset(self.head.parts.candidates)
+        if self.head.parts.kind is Kind.POLICY:
+            raise TabAgentError("a policy head weighs rewards, and cannot say which tools a conversation needs")
+        self._toolkits = Toolkits(self.head.parts)
+        self._policy = lru_cache(maxsize=64)(lambda *offer: Policy(self.head, self._toolkits, settings, *offer))
+        # Keyed by the conversation's whole content, so an entry serves only one who would compute the same.
+        self._lists: OrderedDict[int, Shortlist] = OrderedDict()
+        self._lock = threading.Lock()
 
     def select(
         self,
@@ -44,33 +70,79 @@ class ToolFilter:
         that has thinking enabled, and `locked=True` once its history holds a thinking block. Either gives exactly the
         list of the conversation's first call, however long that takes.
         """
-        limit = self.settings.tool_limit if tool_limit is ... else tool_limit
-        aliases = self.settings.aliases
-        trained = {tool.name: aliases.get(tool.name, tool.name) for tool in tools if tool.name is not None}
-        unknown = [name for name, known in trained.items() if known not in self._known]
-        first = {*forced, *self.settings.always_include}
-        if grow and not locked:
-            first.update(event.name for event in events if isinstance(event, ToolCall))
-        hidden: set[str] = set()
-        scores: dict[str, float] = {}
-        reason = "few_tools"
-        opening = [event for event in events if isinstance(event, UserText)][:1]
+        offer = tuple(tools), self.settings.tool_limit if tool_limit is ... else tool_limit
+        policy, prompt = self._policy(*offer), prompt_size / CHARACTERS_PER_TOKEN
+        before, history = None, 0.0
         try:
-            if not opening:
-                reason = "no_user_text"
-            elif len(tools) > (self.settings.max_tools or 1) and len(unknown) < len(trained):
-                offer = sorted(self._known.intersection(trained.values()))
-                answer = self.head.decide(next_tool_query(opening).context, (), offer, self.settings.max_tools)
-                scores = dict(zip(answer.ids, answer.probabilities, strict=True))
-                if not answer.unfamiliar:
-                    hidden = {name for name, known in trained.items() if known not in scores} - first - {*unknown}
-                reason = "unfamiliar" if answer.unfamiliar else "trimmed" if hidden else "all_needed"
+            calls = _calls(events, hash((offer, prompt_size)), only_first=locked or not grow)
+            if self.settings.policy == "rerank" and grow and not locked:
+                calls = calls[-1:]
+            before, shortlist = self._follow(policy, events, calls, prompt)
+            if len(calls) > 1:
+                history = calls[-2].characters / CHARACTERS_PER_TOKEN
+            elif calls[0].end < len(events):
+                before = shortlist
         except Exception as error:
             logger.warning("Sending every tool, because scoring failed with %s", type(error).__name__)
-            reason = "error"
-        kept = [place for place, tool in enumerate(tools) if tool.name not in hidden]
-        if limit and len(kept) > limit:
-            kept, reason = sorted(sorted(kept, key=lambda place: tools[place].name not in first)[:limit]), "limit"
-        gone = [tools[place] for place in sorted(set(range(len(tools))) - set(kept))]
-        names = [tool.name for tool in gone if tool.name is not None]
-        return Selection(kept, reason, names, unknown, scores, sum(tool.size for tool in gone) // 4)
+            shortlist = Shortlist(
+                "timeout" if isinstance(error, TimeoutError) else "error", called=policy.called(events)
+            )
+        kept, is_cut = policy.kept(shortlist, forced)
+        gone = sorted(set(range(len(tools))).difference(kept))
+        hidden = sum(policy.sizes[place] for place in gone)
+        start = sum(policy.sizes) - hidden + prompt
+        if before is None:
+            saving = expected_saving(self.settings, hidden, start, 1)
+        elif before[:2] == shortlist[:2] and not forced:
+            saving = bill(self.settings, hidden, hidden)
+        else:
+            cached = start + history if policy.kept(before)[0] == kept else 0
+            saving = bill(self.settings, *[hidden + start + history] * 2) - bill(self.settings, start + history, cached)
+        names = zip(tools, policy.names, strict=True)
+        return Selection(
+            kept,
+            "limit" if is_cut else "all_needed" if shortlist.hides and not gone else shortlist.reason,
+            hidden=[name for place in gone if (name := tools[place].name) is not None],
+            unknown=list(policy.unknown),
+            scores={
+                tool.name: shortlist.scores[name] for tool, name in names if tool.name and name in shortlist.scores
+            },
+            saved_tokens=round(hidden),
+            saving=saving if gone or (before and before.hides) else 0.0,
+        )
+
+    def _follow(
+        self, policy: Policy, events: Sequence[Event], calls: Sequence[_Call], prompt_tokens: float
+    ) -> tuple[Shortlist | None, Shortlist]:
+        """The lists of the last two calls, from the latest call before the last that is remembered."""
+        with self._lock:
+            done = next((at for at in reversed(range(len(calls) - 1)) if calls[at].key in self._lists), 0)
+            shortlist = self._lists.get(calls[done].key)
+        before, shortlist = None, shortlist or policy.first(events[: calls[0].end], prompt_tokens)
+        deadline = time.monotonic() + (self.settings.time_budget or math.inf)
+        while done + 1 < len(calls) and (before is None or time.monotonic() < deadline):
+            before, shortlist = shortlist, policy.next(shortlist, events[: calls[done + 1].end], calls[done].end)
+            done += 1
+        with self._lock:  # Also after a timeout, so that the next call goes on from here.
+            self._lists[calls[done].key] = shortlist
+            self._lists.move_to_end(calls[done].key)
+            if len(self._lists) > REMEMBERED_CALLS:
+                self._lists.popitem(last=False)
+        if done + 1 < len(calls):
+            raise TimeoutError
+        return before, shortlist
+
+
+def _calls(events: Sequence[Event], key: int, only_first: bool) -> list[_Call]:
+    """The LLM calls so far, and the one to come. What the agent says before the user does is taken as scripted."""
+    calls, characters, has_begun = [], 0, False
+    for place, event in enumerate(events):
+        if (isinstance(event, ToolCall) and not event.parallel) or (has_begun and isinstance(event, ModelStep)):
+            calls.append(_Call(place, key, characters))
+            if only_first:
+                return calls
+        has_begun = has_begun or isinstance(event, UserText)
+        text = text_in(event)
+        characters += len(text)
+        key = hash((key, type(event), text, getattr(event, "name", ""), getattr(event, "is_error", False)))
+    return [*calls, _Call(len(events), key, characters)]

@@ -1,0 +1,155 @@
+"""How a conversation's list of tools is chosen, and when it changes."""
+
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from tabagent_cli.decisions import Query
+from tabagent_cli.filtering.cost import bill, expected_saving, tool_tokens
+from tabagent_cli.filtering.records import Tool
+from tabagent_cli.filtering.settings import FilterSettings
+from tabagent_cli.filtering.toolkits import Outlook, Toolkits
+from tabagent_cli.head.head import Answer, Head
+from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.traces.run import Event, ToolCall, UserText
+
+CLEAR = 0.5
+"""A later turn clearly needs a tool that is more likely than not."""
+GREETING_WORDS, GREETING_BYTES = 2, 24
+
+
+class Shortlist(NamedTuple):
+    """Tools are named as in training."""
+
+    reason: str
+    chosen: frozenset[str] = frozenset()
+    called: frozenset[str] = frozenset()
+    scores: Mapping[str, float] = {}
+
+    @property
+    def hides(self) -> bool:
+        return self.reason in ("trimmed", "grown")
+
+
+class Policy:
+    """For one list of offered tools."""
+
+    def __init__(
+        self, head: Head, toolkits: Toolkits, settings: FilterSettings, tools: Sequence[Tool], limit: int | None
+    ) -> None:
+        self._head, self._toolkits, self._settings, self._limit = head, toolkits, settings, limit
+        catalog = set(head.parts.candidates)
+        self.names = [tool.name and self._trained_name(tool.name) for tool in tools]
+        self.sizes = list(map(tool_tokens, tools))
+        self.unknown = [
+            tool.name for tool, name in zip(tools, self.names, strict=True) if tool.name and name not in catalog
+        ]
+        self._known = catalog.intersection(self.names)
+        self._offer = sorted(self._known)
+        self._pinned = set(map(self._trained_name, settings.always_include))
+        self._is_over_limit = bool(limit and len(tools) > limit)
+
+    def kept(self, shortlist: Shortlist, forced: Iterable[str] = ()) -> tuple[list[int], bool]:
+        """The positions of the tools to send, and whether the limit cut them."""
+        forced = set(map(self._trained_name, forced))
+        ranks = (forced, self._pinned, shortlist.called, {None}, shortlist.chosen)
+        hidden = self._known.difference(*ranks) if shortlist.hides else ()
+        kept = [place for place, name in enumerate(self.names) if name not in hidden]
+        if not self._limit or len(kept) <= self._limit:
+            return kept, False
+        rank_of = {name: rank for rank, names in reversed(list(enumerate(ranks))) for name in names}
+
+        def priority(place: int) -> tuple[int, float]:
+            name = self.names[place]
+            return rank_of.get(name, len(ranks)), -shortlist.scores.get(name or "", 1)
+
+        return sorted(sorted(kept, key=priority)[: self._limit]), True
+
+    def first(self, events: Sequence[Event], prompt_tokens: float) -> Shortlist:
+        """The list for a call that follows no earlier list."""
+        settings, called = self._settings, self.called(events)
+        if settings.policy == "all":
+            return Shortlist("all_needed", called=called)
+        if not self._known or len(self.names) <= (settings.max_tools or 1):
+            return Shortlist("few_tools", called=called)
+        if not _said(events):
+            return Shortlist("no_user_text", called=called)
+        (answer,) = self._ask([next_tool_query(events, self._head.parts.masked)])
+        scores = dict(zip(answer.ids, answer.probabilities, strict=True))
+        if answer.unfamiliar:
+            return Shortlist("unfamiliar", called=called, scores=scores)
+        chosen, novelty, recurrence = self._outlook(scores, called)
+        shortlist = Shortlist("trimmed", frozenset(chosen), called, scores)
+        kept = sum(self.sizes[place] for place in self.kept(shortlist)[0])
+        hidden = sum(self.sizes[place] for place in self.kept(shortlist._replace(reason=""))[0]) - kept
+        risk = 1 - self._head.parts.settings.coverage
+        if novelty > risk and not settings.max_tools:
+            return shortlist._replace(reason="low_confidence")
+        if not self._known.difference(chosen, called, self._pinned):
+            return shortlist._replace(reason="all_needed")
+        saving = expected_saving(settings, hidden, kept + prompt_tokens, self._toolkits.calls_per_run, recurrence)
+        second_call = bill(settings, hidden + kept + prompt_tokens, 0)
+        if saving <= risk * second_call and settings.weigh_cost and settings.policy != "rerank":
+            return shortlist._replace(reason="no_saving")
+        return shortlist
+
+    def next(self, shortlist: Shortlist, events: Sequence[Event], start: int) -> Shortlist:
+        """The list after the events from `start` on: one more reply, and what answered it."""
+        turn, settings = events[start:], self._settings
+        shortlist, earlier = shortlist._replace(called=shortlist.called | self.called(turn)), shortlist
+        if not (shortlist.hides or self._is_over_limit):
+            return shortlist
+        unsent = self._known.difference(self.names[place] for place in self.kept(earlier)[0])
+        wanted = [{name: 1.0} for name in sorted((shortlist.called - earlier.called) & unsent)]
+        for answer in self._ask(self._queries(events, turn)) if settings.policy == "grow" and unsent else ():
+            scores = dict(zip(answer.ids, answer.probabilities, strict=True))
+            needs = {} if answer.unfamiliar else self._outlook(scores, shortlist.called).needs
+            if needs and (not shortlist.chosen or any(need >= CLEAR and name in unsent for name, need in needs.items())):
+                wanted.append(scores)
+        for scores in wanted:
+            more = self._outlook(scores, shortlist.called).needs if settings.policy == "grow" else scores
+            best = {name: max(scores.get(name, 0), shortlist.scores.get(name, 0)) for name in self._offer}
+            reason = "grown" if shortlist.hides else shortlist.reason
+            shortlist = Shortlist(reason, shortlist.chosen.union(more), shortlist.called, best)
+        return shortlist
+
+    def _queries(self, events: Sequence[Event], turn: Sequence[Event]) -> Iterator[Query]:
+        parts = self._head.parts
+        said = _said(turn)
+        if said:  # The opening request and the history outweigh a new topic, so it is also read by itself.
+            yield next_tool_query(said, parts.masked)
+        # What follows a tool's result is in that tool's kit, unless the kit was cut short.
+        if parts.knowledge.state_space.with_history and (said or self._settings.max_tools):
+            yield next_tool_query(events, parts.masked)
+
+    def _outlook(self, scores: Mapping[str, float], called: Collection[str]) -> Outlook:
+        settings, least = self._settings, self._head.parts.judge.min_shortlisted
+        floor = min(least, max(scores.values()))
+        likely = {name: chance for name, chance in scores.items() if chance >= floor}
+        outlook = Outlook(likely) if settings.policy == "rerank" else self._toolkits.outlook(likely, least)
+        names = {*outlook.needs, *(name for name, chance in likely.items() if chance >= CLEAR)}
+        needs = {name: max(outlook.needs.get(name, 0), scores.get(name, 0)) for name in names & self._known}
+        free = sorted(needs.keys() - self._pinned - {*called}, key=lambda name: (-needs[name], name))
+        return outlook._replace(needs={name: needs[name] for name in free[: settings.max_tools]})
+
+    def _ask(self, queries: Iterable[Query]) -> list[Answer]:
+        whole = {"candidates": self._offer, "k": len(self._offer)}
+        return self._head.decide_many(
+            {"context": query.context, "history": list(map(self._trained_name, query.history)), **whole}
+            for query in queries
+        )
+
+    def called(self, events: Sequence[Event]) -> frozenset[str]:
+        return frozenset(self._trained_name(event.name) for event in events if isinstance(event, ToolCall))
+
+    def _trained_name(self, name: str) -> str:
+        return self._settings.aliases.get(name, name)
+
+
+def _said(events: Sequence[Event]) -> list[UserText]:
+    return [event for event in events if isinstance(event, UserText) and not _is_greeting(event.text)]
+
+
+def _is_greeting(text: str) -> bool:
+    """Or a "do it". Bytes, because some scripts put a whole request in a few characters and no spaces."""
+    text = text.strip()[: GREETING_BYTES + 1]
+    return len(text.encode(errors="replace")) <= GREETING_BYTES and len(text.split()) <= GREETING_WORDS
