@@ -31,10 +31,8 @@ def serve(
     ] = False,
 ) -> None:
     """Answer POST /v1/decide with a saved head."""
-    from tabagent_cli.serving.listening import listen, read_token, require_serve_extra
-
-    require_serve_extra()
-    from tabagent_cli.serving.service import Options, make_app
+    from tabagent_cli.serving.listening import listen, read_token
+    from tabagent_cli.serving.starting import Options, make_app
 
     token = read_token(token_file)
     options = Options(budget_ms / 1000, max_body_mb * 2**20, max_batch, log_requests)

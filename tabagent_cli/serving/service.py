@@ -1,10 +1,6 @@
 """The app behind `tabagent serve`."""
 
-import gc
-import sys
-from dataclasses import dataclass
 from importlib.metadata import version
-from pathlib import Path
 from time import monotonic
 from typing import Any
 
@@ -13,15 +9,16 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import Counter, Histogram
 from starlette.exceptions import HTTPException
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.serving import metrics, openapi
 from tabagent_cli.serving.bodies import parse, read_batch, read_body, read_question, status_of
 from tabagent_cli.serving.deciding import Decider
-from tabagent_cli.serving.guard import Guard, refusal
+from tabagent_cli.serving.guard import refusal
 from tabagent_cli.serving.live_head import LiveHead
 from tabagent_cli.serving.logs import describe, log
+from tabagent_cli.serving.starting import Options
 
 SINGLE, BATCH = "/v1/decide", "/v1/decide/batch"
 OPEN_PATHS = ("/healthz", "/readyz", "/docs", "/openapi.json")
@@ -31,22 +28,6 @@ _DECISIONS = Counter("tabagent_decisions", "Decisions, answered or deferred for 
 _OUTCOMES = {reason: _DECISIONS.labels(reason or "answered") for reason in (None, "unsure", "unfamiliar", "timeout")}
 _DURATIONS = Histogram("tabagent_request_seconds", "From a body to its reply.", ["path"], buckets=metrics.SECONDS)
 _DURATION_OF = {path: _DURATIONS.labels(path) for path in (SINGLE, BATCH)}
-
-
-@dataclass(frozen=True)
-class Options:
-    budget_seconds: float
-    max_body_bytes: int
-    max_batch: int
-    log_requests: bool
-
-
-def make_app(folder: Path, token: str | None, options: Options) -> ASGIApp:
-    """Call it once, in a worker."""
-    # The loop gives up the GIL at every call into numpy, and would wait 5 ms each time for a busy thread to return it.
-    sys.setswitchinterval(1e-4)
-    gc.freeze()  # A full collection would otherwise walk every imported module, while requests wait.
-    return Guard(Service(LiveHead(folder), options), token, open_paths=OPEN_PATHS)
 
 
 class Service:

@@ -1,0 +1,252 @@
+import asyncio
+import codecs
+import http.client
+import json
+import re
+import threading
+from dataclasses import asdict
+
+import httpx
+import jsonschema
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tabagent_cli
+from tabagent_cli.serving.drift import WINDOW
+from tabagent_cli.serving.live_head import LiveHead
+from tabagent_cli.serving.service import Service
+from tabagent_cli.serving.starting import Options
+from tests.running_service import PATIENCE, running
+from tests.set_files import TOOLS, travel_decisions, write_folder
+
+SINGLE, BATCH = "/v1/decide", "/v1/decide/batch"
+TRANSLATE = {"id": "t17", "description": "Translate a document into another language."}
+REQUESTS = [
+    {"context": "will it rain in Oslo"},
+    {"context": {"request": "fly me to Lima", "tier": 2}, "history": ["sign_in", "unknown"], "k": 50},
+    {"context": "find a bed in Perth", "candidates": ["find_food", "book_hotel"], "k": 1},
+    {"context": "translate this document into French", "candidates": [*TOOLS, TRANSLATE, "play_music"], "k": 2},
+    {"context": "forecast for Kyoto " * 1000, "history": None, "candidates": None, "k": None},
+]
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    root = tmp_path_factory.mktemp("service")
+    tabagent_cli.train(write_folder(root / "set", travel_decisions())).save(root / "head")
+    return root / "head"
+
+
+@pytest.fixture(scope="module")
+def service(folder):
+    with running(folder, "--workers", "1", "--log-requests") as started:
+        yield started
+
+
+def test_it_answers_as_the_library_does_singly_and_in_a_batch(service, folder):
+    head = tabagent_cli.load(folder)
+    batch = service.client.post(BATCH, json={"requests": REQUESTS}).json()["answers"]
+    for request, batched in zip(REQUESTS, batch, strict=True):
+        expected = head.decide(**request)
+        for reply in (service.decide(**request), batched):
+            assert (reply["ids"], reply["defer"]) == (expected.ids, expected.defer)
+            assert reply["probabilities"] == pytest.approx(expected.probabilities, abs=1e-4)
+    assert (batch[0]["ids"], batch[0]["reason"]) == (["get_weather"], None)
+    assert (batch[3]["ids"][0], batch[3]["reason"]) == ("t17", "unfamiliar")
+    assert service.client.post(BATCH, json={"requests": []}).json() == {"answers": []}
+
+
+def test_it_explains_on_request_and_describes_its_head(service, folder):
+    reply = service.decide(context="I need a room in Oslo", explain=True)
+    assert reply["explanation"] == asdict(tabagent_cli.load(folder).explain("I need a room in Oslo"))
+    about = service.client.get("/v1/head").json()
+    assert (about["kind"], about["candidates"], about["quality"]["decisions"]) == ("ranking", sorted(TOOLS), 120)
+    assert about["head"] == reply["head"] == service.client.get("/readyz").json()["head"]
+
+
+def test_a_body_saved_on_windows_or_sent_in_chunks_gives_the_same_answer(service):
+    body = json.dumps(REQUESTS[0], indent=1).replace("\n", "\r\n").encode()
+    for content in (codecs.BOM_UTF8 + body, iter([body[:9], body[9:]])):
+        assert service.client.post(SINGLE, content=content).json() == service.decide(**REQUESTS[0])
+
+
+def nested(levels):
+    return b'{"context": {"a": ' + b"[" * (levels - 2) + b"]" * (levels - 2) + b"}}"
+
+
+REFUSALS = [
+    (SINGLE, b'{"context": ', 400, "line 1, column 13: not valid UTF-8 JSON"),
+    (SINGLE, b'{"context": "\xff"}', 400, "not valid UTF-8 JSON"),
+    (SINGLE, b"[]", 422, "expected an object"),
+    (SINGLE, {}, 422, "context: is missing"),
+    (SINGLE, {"context": "x", "candidate": []}, 422, "did you mean 'candidates'"),
+    (SINGLE, {"context": "x", "k": True}, 422, "k: expected a whole number"),
+    (SINGLE, {"context": "x", "explain": "yes"}, 422, "explain: expected true or false"),
+    (SINGLE, {"x" * 9999: 1}, 422, "unknown key of more than 64 characters"),
+    (SINGLE, {"context": "x", "candidates": list(map(str, range(2001)))}, 413, "limit of 2,000"),
+    (SINGLE, nested(65), 422, "limit of 64 levels"),
+    (SINGLE, nested(200_000), 400, "depth"),
+    (SINGLE, iter([b" " * 2**20] * 3), 413, "--max-body-mb"),
+    (BATCH, {"context": "x"}, 422, 'expected {"requests"'),
+    (BATCH, {"requests": ["x"] * 257}, 413, "--max-batch"),
+    (BATCH, {"requests": ["x", {"context": "x", "k": 0}]}, 422, "requests.1: k: expected"),
+    ("/v1/decid", {}, 404, "/docs"),
+    ("/metrics", {}, 405, "/docs"),
+]
+
+
+@pytest.mark.parametrize(("path", "body", "status", "message"), REFUSALS, ids=range(len(REFUSALS)))
+def test_a_bad_request_is_told_why(service, path, body, status, message):
+    response = service.client.post(path, content=json.dumps(body) if isinstance(body, dict) else body)
+    assert response.status_code == status
+    assert message in response.json()["error"]["message"]
+
+
+def test_a_request_at_a_limit_is_answered(service):
+    assert service.client.post(SINGLE, content=nested(64)).status_code == 200
+    assert service.client.post(SINGLE, content=b'{"context": "[{"}'.ljust(2 * 2**20)).status_code == 200
+    assert len(service.client.post(BATCH, json={"requests": ["[{"] * 256}).json()["answers"]) == 256
+
+
+def test_a_body_declared_too_large_is_refused_before_it_is_sent(service):
+    connection = http.client.HTTPConnection("127.0.0.1", service.client.base_url.port, timeout=PATIENCE)
+    connection.request("POST", SINGLE, headers={"Content-Length": 2**40})
+    assert connection.getresponse().status == 413
+    connection.close()
+
+
+TEXTS = st.text(st.characters(), max_size=12) | st.sampled_from([*TOOLS, "fly me to Lima"])
+VALUES = st.recursive(
+    TEXTS | st.none() | st.booleans() | st.integers() | st.floats(),
+    lambda inner: (
+        st.lists(inner, max_size=3) | st.dictionaries(st.sampled_from(["request", "id", "description"]), inner)
+    ),
+    max_leaves=5,
+)
+BODIES = st.fixed_dictionaries(
+    {"context": TEXTS | VALUES},
+    optional={
+        "history": st.lists(TEXTS) | VALUES,
+        "candidates": st.lists(TEXTS | st.fixed_dictionaries({"id": TEXTS, "description": VALUES})) | VALUES,
+        "k": st.integers(1) | VALUES,
+        "explain": st.booleans(),
+    },
+)
+
+
+@pytest.fixture(scope="module")
+def conforms(service):
+    document = service.client.get("/openapi.json").json()
+
+    def check(path, response):
+        described = document["paths"][path]["post"]["responses"][{2: "200", 4: "4XX"}[response.status_code // 100]]
+        schema = described["content"]["application/json"]["schema"] | {"components": document["components"]}
+        jsonschema.Draft202012Validator(schema).validate(response.json())
+
+    return check
+
+
+@settings(max_examples=200)
+@given(BODIES | VALUES, st.integers(0, 60), st.binary(max_size=2))
+def test_any_body_gets_an_answer_or_a_4xx_as_the_openapi_document_has_them(service, conforms, body, place, noise):
+    text = json.dumps(body).encode()
+    damaged = text[:place] + noise + text[place + 1 :]
+    for path, content in ((SINGLE, text), (SINGLE, damaged), (BATCH, b'{"requests": ["hi", %b]}' % text)):
+        conforms(path, service.client.post(path, content=content))
+
+
+def test_the_docs_page_has_every_call_and_field_and_loads_nothing(service):
+    page = service.client.get("/docs").text
+    assert all(word in page for word in (BATCH, "/readyz", "candidates", "probabilities", "timeout"))
+    assert not re.search("<script|<link|src=|https?:", page)
+
+
+def test_no_request_text_reaches_the_log_or_the_metrics(service):
+    private = 'hunter2"} 1\n'
+    before = service.metric("tabagent_decisions_total", outcome="unfamiliar"), len(service.events("request_answered"))
+    service.decide(context=private, history=[private], candidates=[private])
+    service.client.post(SINGLE, json={private: private})
+    service.client.post(SINGLE, content=private)
+    service.client.get("/hunter2?hunter2", headers={"Host": "localhost", "User-Agent": "hunter2"})
+    after = service.metric("tabagent_decisions_total", outcome="unfamiliar"), len(service.events("request_answered"))
+    assert after == (before[0] + 1, before[1] + 1)
+    assert "hunter2" not in service.log.read_text() + service.client.get("/metrics").text
+
+
+def test_drift_starts_with_strange_requests_and_ends_with_familiar_ones(service):
+    def send(request):
+        for _ in range(2):
+            service.client.post(BATCH, json={"requests": [request] * WINDOW}).raise_for_status()
+        signals = ("unfamiliar", "new_candidates", "new_history")
+        return [
+            service.metric("tabagent_drifting"),
+            *(service.metric("tabagent_recent_share", signal=s) for s in signals),
+        ]
+
+    assert send({"context": "prove that every field is a ring", "candidates": ["prove"], "history": ["?"]}) == [1] * 4
+    assert send({"context": "will it rain in Oslo", "history": ["sign_in"]}) == [0] * 4
+    assert len(service.events("drift_started")) == len(service.events("drift_ended")) > 0
+
+
+@pytest.mark.parametrize(
+    "headers", [{"Host": "rebound.example"}, {"Origin": "https://page.example"}, {"Sec-Fetch-Site": "cross-site"}]
+)
+def test_without_a_token_a_web_page_cannot_call_it(service, headers):
+    assert service.client.post(SINGLE, json=REQUESTS[0], headers=headers).status_code == 403
+
+
+def in_process(folder, decide, budget, scenario):
+    """No request makes the real head hang or fail on cue, so `decide` is put around the head's own."""
+    live = LiveHead(folder)
+    live.close()
+    live.head.decide = lambda own=live.head.decide, **arguments: decide(own, arguments)
+    transport = httpx.ASGITransport(Service(live, Options(budget, 2**20, 9, False)))
+    return asyncio.run(scenario(httpx.AsyncClient(transport=transport, base_url="http://localhost")))
+
+
+LONG = "fly me to Lima " * 1000
+
+
+def test_a_slow_request_holds_up_no_other(folder):
+    begun, released = threading.Event(), threading.Event()
+
+    def decide(own, arguments):
+        if arguments["context"] == LONG:
+            begun.set()
+            assert released.wait(PATIENCE)
+        return own(**arguments)
+
+    async def scenario(client):
+        slow = asyncio.create_task(client.post(SINGLE, json={"context": LONG}))
+        await asyncio.to_thread(begun.wait)
+        others = [await client.post(SINGLE, json=request) for request in REQUESTS] + [await client.get("/healthz")]
+        assert ({response.status_code for response in others}, slow.done()) == ({200}, False)
+        released.set()
+        assert "book_flight" in (await slow).json()["ids"]
+
+    in_process(folder, decide, PATIENCE, scenario)
+
+
+def test_an_overrun_defers_without_waiting_for_the_head_and_hides_no_candidate(folder):
+    released = threading.Event()
+
+    async def scenario(client):
+        offer = ["new", "find_food", "sign_in"]
+        bodies = {"context": LONG}, {"context": LONG, "candidates": offer, "k": 2}
+        return [(await client.post(SINGLE, json=body)).json() for body in bodies]
+
+    whole, best = in_process(folder, lambda own, given: released.wait(PATIENCE) and own(**given), 0.01, scenario)
+    released.set()
+    assert (whole["defer"], whole["reason"], sorted(whole["ids"])) == (True, "timeout", sorted(TOOLS))
+    assert (best["ids"], best["probabilities"]) == (["sign_in", "find_food"], pytest.approx([0.4, 0.2], abs=0.02))
+
+
+def test_a_failure_of_the_head_is_a_500_that_logs_no_request_text(folder, capfd):
+    def scenario(client):
+        return client.post(SINGLE, json={"context": "hunter2"})
+
+    assert in_process(folder, lambda own, given: {}[given["context"]], PATIENCE, scenario).status_code == 500
+    log = capfd.readouterr().err
+    assert "KeyError" in log
+    assert "hunter2" not in log
