@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel
+from pydantic import BaseModel, field_validator
 
 from tabagent_cli.decisions import Decision
 from tabagent_cli.errors import NotAvailable
@@ -26,6 +26,11 @@ class Row(BaseModel):
     history: list[str] = []
     chosen: list[str]
 
+    @field_validator("context")
+    @classmethod
+    def _can_be_stored(cls, context: dict[str, Any]) -> dict[str, Any]:
+        return Decision(id="row", group="row", context=context, chosen=()).context
+
 
 _MEASURES: dict[str, Callable[[Row | Decision], int]] = {
     "words in the request": lambda row: len(as_text(row.context.get("request")).split()),
@@ -42,7 +47,7 @@ class Checks:
             from datasketch import MinHash, MinHashLSH
         except ImportError:
             raise NotAvailable("an LLM needs the llm extra: in the checkout, run pip install '.[llm]'") from None
-        self._real = real
+        self._usual = _usual(real)
         self._keys = {"request", *(key for decision in real for key in decision.context)}
         self._values = {
             feature: [feature.read({"context": decision.context}) for decision in real]
@@ -95,10 +100,9 @@ class Checks:
         return list(kept.values()), faults
 
     def misalignments(self, rows: Sequence[Row], target: str) -> Iterator[str]:
-        peers = self.choosers[target] if len(self.choosers[target]) >= MIN_PEERS else self._real
-        for name, measure in _MEASURES.items():
-            low, high = np.quantile(list(map(measure, peers)), USUAL, method="nearest")
-            if not low <= (typical := median(map(measure, rows))) <= high:
+        peers = self.choosers[target]
+        for name, (low, high) in (_usual(peers) if len(peers) >= MIN_PEERS else self._usual).items():
+            if not low <= (typical := median(map(_MEASURES[name], rows))) <= high:
                 yield f"alignment: the typical row has {typical:g} {name}, and real ones have {low} to {high}"
 
     def remember(self, rows: Sequence[Row] | Sequence[Decision]) -> None:
@@ -123,6 +127,10 @@ class Checks:
         for name in row.chosen:
             if missing := self._needs.get(name, set()) - {*row.history, *row.chosen}:
                 yield f"dependency: real runs never choose {name} without {min(missing)}"
+
+
+def _usual(real: Sequence[Decision]) -> dict[str, np.ndarray]:
+    return {name: np.quantile(list(map(of, real)), USUAL, method="nearest") for name, of in _MEASURES.items()}
 
 
 def _shape(value: Any, declared: str) -> str:

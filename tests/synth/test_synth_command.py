@@ -33,3 +33,17 @@ def test_it_never_writes_over_its_input(tabagent, tmp_path, small):
 
 def test_a_missing_set_is_one_message(tabagent):
     assert "nowhere: no such folder" in tabagent("synth", "nowhere", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--using", "magic"], "synth.kind: Input should be"),
+        (["--using", "auto"], "use tabagent train --synth auto"),
+        (["--using", "llm"], "needs an OpenAI-compatible endpoint"),
+        (["--dry-run"], "needs --using llm"),
+    ],
+)
+def test_a_wrong_option_is_one_message_and_writes_nothing(tabagent, tmp_path, small, options, message):
+    assert message in tabagent("synth", "small", "--out", "more", *options, status=2).stderr
+    assert not (tmp_path / "more").exists()
