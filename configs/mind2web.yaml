@@ -50,7 +50,8 @@ decisions:
         - {name: area, family: schema, type: number, operator: number, source: area}
         - {name: attribute_text, family: schema, type: text, operator: text, source: attribute_text}
     caveats:
-      tabagent-paper-synth: its variants come from the training folds, where the paper's come from 592 further tasks too
+      tabagent-paper-synth: one model with variants from the training folds, where the paper has one for each web domain,
+        with variants from 592 further tasks too
     protocols:
       paper:
         views:
