@@ -181,8 +181,8 @@ def _objects(value):
 
 
 def _signature(body):
-    tools = [{key: value for key, value in tool.items() if key != "cache_control"} for tool in body.get("tools", [])]
-    return hashlib.sha256(json.dumps(tools).encode()).hexdigest()
+    tools = [tool | {"cache_control": None} if isinstance(tool, dict) else tool for tool in body.get("tools") or []]
+    return hashlib.sha256(json.dumps(tools, sort_keys=True).encode()).hexdigest()
 
 
 def _refusal(api, body):
@@ -296,6 +296,7 @@ def _messages(reply, body, number):
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(json.dumps(given))]
         blocks.append((block, {"input": {}}, deltas))
     usage = {"input_tokens": USAGE["input"] - USAGE["cached"], "cache_read_input_tokens": USAGE["cached"]}
+    usage["cache_creation_input_tokens"] = 0
     started = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": body.get("model"), "content": []}
     stop = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}
     events = [{"type": "message_start", "message": {**started, "usage": {**usage, "output_tokens": 1}}}]

@@ -15,6 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from tabagent_cli.filtering import Selection
 from tabagent_cli.serving import metrics
 from tabagent_cli.serving.guard import Guard, refusal
 from tabagent_cli.serving.listening import shared_folder
@@ -210,7 +211,9 @@ def _log_failure(event: str, error: Exception) -> None:
     log(event, errno=getattr(error, "errno", None), **describe(error))
 
 
-def _log_call(api: str, status: int | None, seconds: float, outcome: dict, selection: Any, missed: list[str]) -> None:
+def _log_call(
+    api: str, status: int | None, seconds: float, outcome: dict, selection: Selection, missed: list[str]
+) -> None:
     lists = {"hidden": selection.hidden, "unknown": selection.unknown, "missed": missed}
     names = {key: [name[:MAX_NAME_LENGTH] for name in names[:MAX_LOGGED_NAMES]] for key, names in lists.items()}
     best = sorted(selection.scores.items(), key=lambda score: -score[1])[:10]

@@ -43,16 +43,21 @@ class Recorder:
         self._folder = folder
         self._day, self._path, self._size, self._time = "", folder, 0, 0.0
         self._written: OrderedDict[Any, tuple[str, int]] = OrderedDict()
-        """From a start of a conversation to a line that has it, and its number of messages."""
+        """From tools, a prompt or a start of a conversation to a line that has it, and its number of messages; and
+        from a response to its `opening`. The reader sees only lines of one `opening` together."""
 
     def record(self, call: Call, reply: ReplyReader, ended: float, seconds: float, outcome: dict[str, Any]) -> None:
         self._turn_file()
         self._time = max(self._time + 1e-6, ended)  # The reader goes by it, and a clock can be set back.
         name, whole = secrets.token_hex(8), reply.whole or {}
-        opening = alias(call.follows or mask_start(request_in(call.events), TEXT_LENGTH) or "no request")
+        follows = alias(call.follows)
+        if follows:
+            opening, _ = self._written.get(follows, (follows, 0))
+        else:
+            opening = digest(["opens with", mask_start(request_in(call.events), TEXT_LENGTH)])[:8].hex()
         request, repeats, written = self._request(call, name, opening)
-        if call.follows:
-            request["conversation" if call.body.get("conversation") else "previous_response_id"] = opening
+        if follows:
+            request["conversation" if call.body.get("conversation") else "previous_response_id"] = follows
         choice = (whole.get("choices") or [whole])[0]
         response = {
             "id": alias(whole.get("id")),
@@ -63,14 +68,11 @@ class Recorder:
         line = {RECORDING: RECORDING_VERSION, "id": name, "api": call.api, "time": self._time, "opening": opening}
         line |= {"repeats": repeats, "request": request, "response": response, "latency": round(seconds, 4)}
         self._append(orjson.dumps(line | {"tabagent": outcome}, option=orjson.OPT_APPEND_NEWLINE))
-        self._written.update(written)
-        for key, entry in written.items():  # A call that names this response finds the tools and the prompt here.
-            if isinstance(key, tuple):
-                self._written[response["id"], key[1]] = entry
+        self._written.update(written | {response["id"]: (opening, 0)})
         while len(self._written) > MAX_REMEMBERED:
             self._written.popitem(last=False)
 
-    def _request(self, call: Call, name: str, opening: str | None) -> tuple[dict, dict, dict]:
+    def _request(self, call: Call, name: str, opening: str) -> tuple[dict, dict, dict]:
         """What is new in the request, the lines that have the rest, and what later lines can take from this one."""
         request: dict[str, Any] = {"model": mask_start(as_text(call.body.get("model")), 200)}
         repeats: dict[str, Any] = {}
@@ -83,7 +85,7 @@ class Recorder:
             elif value:
                 is_text = isinstance(value, str)
                 request[field] = mask_start(value, MAX_TEXT_LENGTH) if is_text else _masked_tools(value)
-            written[key] = name, 0
+                written[key] = name, 0
 
         events, starts = call.events, [hash(opening)]
         for event in events:

@@ -5,10 +5,12 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tabagent_cli.errors import TabAgentError
 from tabagent_cli.filtering import FilterSettings, Selection, ToolFilter
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN
 from tabagent_cli.places import cache_folder
 from tabagent_cli.serving.live_head import LiveHead
+from tabagent_cli.serving.logs import log
 from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, signature_in
 from tabagent_cli.serving.proxy.masked import masked_messages
 from tabagent_cli.serving.proxy.replies import ReplyReader
@@ -39,7 +41,7 @@ class Shortlister:
     def __init__(self, head: Path, settings: FilterSettings, shadow: bool, shared: Path) -> None:
         self.live, self._settings, self._shadow = LiveHead(head), settings, shadow
         self._filters: dict[str, ToolFilter] = {}
-        self._swapping = threading.Lock()
+        self._seen, self._swapping = "", threading.Lock()
         self._conversations = Store(shared / "proxy" / "conversations.sqlite", CONVERSATION_BYTES, lasting=False)
         # A conversation whose list is lost can never go on, so these outlast the process. They hold no text.
         self._locks = Store(cache_folder() / "proxy" / "locks-1.sqlite", LOCK_BYTES, lasting=True)
@@ -104,12 +106,19 @@ class Shortlister:
         return Shortlist(selection, version, is_guess=bool(call.signature))
 
     def _current(self) -> tuple[str, dict[str, ToolFilter]]:
+        """The newest version that can filter, and the filters of the last few."""
         head, version = self.live.current
         with self._swapping:
-            if version not in self._filters:
-                earlier = list(self._filters.items())[1 - KEPT_HEADS :]
-                self._filters = dict(earlier) | {version: ToolFilter(head, self._settings)}
-            return version, self._filters
+            if version != self._seen:
+                self._seen = version
+                earlier = [entry for entry in self._filters.items() if entry[0] != version][1 - KEPT_HEADS :]
+                try:
+                    self._filters = dict(earlier) | {version: ToolFilter(head, self._settings)}
+                except TabAgentError as error:
+                    if not earlier:
+                        raise
+                    log("head_refused", reason=str(error))
+            return next(reversed(self._filters)), self._filters
 
 
 def _is_opening(events: Sequence[Event]) -> bool:

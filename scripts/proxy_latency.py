@@ -1,0 +1,196 @@
+"""Time made-up conversations straight to a bare upstream on loopback, and through `tabagent proxy`, call by call.
+
+Then swap the head and kill a worker. Exits with 1 if the upstream gets a body that neither head's filter would give,
+or if a request fails without a kill.
+"""
+
+import argparse
+import asyncio
+import itertools
+import multiprocessing
+import os
+import re
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Callable, Iterator
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+import numpy as np
+import orjson
+import psutil
+import uvloop
+
+import tabagent_cli
+from tabagent_cli.benchmarks.help_desk_logs import log_lines
+from tabagent_cli.extraction import extract
+from tabagent_cli.filtering import Tool, ToolFilter
+from tabagent_cli.traces.messages import events_of
+
+RECOVERY_SECONDS = 60
+REPLY = b'{"id":"%d","choices":[{"message":{"role":"assistant","content":"Done."},"finish_reason":"stop"}]}'
+SIZES = {"Small": (0, 1, 0), "Large": (100, 15, 1500)}
+"""Tools that the head does not know, repeats of the run's calls, and characters added to each result."""
+
+
+def run_upstream(listener: socket.socket) -> None:
+    """It answers with the checksum of what it got."""
+
+    async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        try:
+            while headers := await reader.readuntil(b"\r\n\r\n"):
+                body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", headers)[1]))
+                reply = REPLY % zlib.crc32(body)
+                writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(reply), reply))
+        except (EOFError, OSError):
+            writer.close()
+
+    async def serve() -> None:
+        await (await asyncio.start_server(answer, sock=listener, limit=2**22)).serve_forever()
+
+    uvloop.run(serve())
+
+
+def requests_of(runs: list[dict], size: str) -> Iterator[dict]:
+    """Each call of each conversation in turn. No opening comes twice, so no cache knows one."""
+    unknown, repeats, padding = SIZES[size]
+    schema = {
+        "type": "object",
+        "properties": {f"field_{n}": {"type": "string", "description": "x" * 60} for n in range(5)},
+    }
+    functions = [tool["function"] for tool in runs[0]["tools"]]
+    functions += [{"name": f"other_{n}"} for n in range(min(unknown, 128 - len(functions)))]
+    tools = [{"type": "function", "function": function | {"parameters": schema}} for function in functions]
+    for run in itertools.cycle(runs):
+        opening, *steps = run["messages"]
+        messages = [opening | {"content": f"{opening['content']} ({time.time_ns() % 10**6})"}]
+        yield {"model": "m", "messages": messages, "tools": tools}
+        for step in steps * repeats:
+            if step["role"] == "tool":
+                messages = [*messages, step | {"content": f"{step['content']} {'lorem ipsum ' * (padding // 12)}"}]
+                yield {"model": "m", "messages": messages, "tools": tools}
+            else:
+                messages = [*messages, step]
+
+
+def timed(connection: HTTPConnection, body: bytes) -> tuple[float, int]:
+    start = time.perf_counter()
+    connection.request("POST", "/v1/chat/completions", body)
+    reply = connection.getresponse().read()
+    return 1000 * (time.perf_counter() - start), int(orjson.loads(reply)["id"])
+
+
+class Bench:
+    def __init__(self, folder: Path, upstream: int, options: argparse.Namespace, *arguments: str | Path) -> None:
+        self._log, self._options, self.faults = folder / "log", options, 0
+        self._filters = [ToolFilter(folder / name) for name in ("first", "second")]
+        self._filters[0].head.save(folder / "live")
+        command = [sys.executable, "-m", "tabagent_cli", "proxy", folder / "live", "--port", "0", *arguments]
+        command += ["--upstream", f"http://127.0.0.1:{upstream}", "--workers", str(options.workers)]
+        with self._log.open("w") as log:
+            environment = os.environ | {"TABAGENT_CACHE": str(folder / "cache")}
+            self.process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
+        if not (line := self.process.stdout.readline()):
+            sys.exit(self._log.read_text())
+        self._direct, self._proxied = (
+            HTTPConnection("127.0.0.1", int(port)) for port in (upstream, line.split(":")[2])
+        )
+
+    def pids_of(self, event: str) -> list[int]:
+        return list(map(int, re.findall(rf'"{event}","pid":(\d+)', self._log.read_text())))
+
+    def workers(self) -> list[psutil.Process]:
+        return [child for child in self.process.children() if child.pid in self.pids_of("worker_started")]
+
+    def kill_the_worker_in_use(self) -> None:
+        psutil.Process(self.pids_of("call")[-1]).kill()
+
+    def phase(
+        self, name: str, requests: Iterator[dict], event: Callable | None = None, until: Callable = lambda: True
+    ) -> None:
+        """`event` happens halfway, and the phase goes on `until` the proxy has recovered."""
+        rows, answers, failed, count = [], [], 0, self._options.calls
+        cpu = {worker.pid: sum(worker.cpu_times()[:2]) for worker in self.workers()}
+        deadline = time.monotonic() + RECOVERY_SECONDS
+        for number, request in enumerate(requests):
+            if number == count // 2 and event:
+                event()
+            if number >= count and number % 50 == 0 and ((recovered := until()) or time.monotonic() > deadline):
+                break
+            body = orjson.dumps(request)
+            direct, _ = timed(self._direct, body)
+            time.sleep(self._options.pause)
+            try:
+                proxied, checksum = timed(self._proxied, body)
+            except (OSError, HTTPException):
+                failed += 1
+                self._proxied.close()
+                continue
+            time.sleep(self._options.pause)
+            rows.append((len(body) / 1000, direct, proxied, proxied - direct))
+            answers.append((request, checksum))
+        spent = sum(sum(worker.cpu_times()[:2]) - cpu.get(worker.pid, 0) for worker in self.workers())
+        wrong = sum(all(checksum != expected(each, request) for each in self._filters) for request, checksum in answers)
+        trimmed = np.mean([checksum != zlib.crc32(orjson.dumps(request)) for request, checksum in answers])
+        self.faults += wrong + (not recovered) + (failed > (event == self.kill_the_worker_in_use))
+        size, direct, proxied, added = np.median(rows, axis=0)
+        memory = " + ".join(str(worker.memory_info().rss >> 20) for worker in self.workers())
+        cells = [f"{size:.0f}", f"{trimmed:.0%}", *(f"{each:.2f}" for each in (direct, proxied, added))]
+        cells += [f"{np.percentile(rows, 99, axis=0)[3]:.2f}", "" if event else f"{1000 * spent / len(rows):.2f}"]
+        print(f"| {name} | {' | '.join(cells)} | {wrong} | {failed} | {memory} |", flush=True)
+
+
+def expected(tool_filter: ToolFilter, request: dict) -> int:
+    tools = [Tool(tool["function"]["name"], len(orjson.dumps(tool))) for tool in request["tools"]]
+    kept = tool_filter.select(tools, events_of(request["messages"])).kept
+    return zlib.crc32(orjson.dumps(request | {"tools": [request["tools"][place] for place in kept]}))
+
+
+def measure(folder: Path, upstream: int, options: argparse.Namespace) -> int:
+    lines = log_lines()
+    for name, part in (("first", lines[::2]), ("second", lines[::4])):
+        (folder / "log.jsonl").write_bytes(b"".join(part))
+        extract([folder / "log.jsonl"], folder / "set")
+        tabagent_cli.train(folder / "set").save(folder / name)
+    runs, second = list(map(orjson.loads, lines[1::2])), tabagent_cli.load(folder / "second")
+    columns = (
+        "Body, kB | Trimmed | Direct, ms | Proxied | Added, p50 | Added, p99 | Proxy CPU | Wrong | Failed | Workers, MB"
+    )
+    print(f"Made-up conversations.\n\n| Phase | {columns} |\n| --- |" + " ---: |" * 10)
+    faults = 0
+    for suffix, arguments in (("", ()), (", recording", ("--record", folder / "runs"))):
+        bench = Bench(folder, upstream, options, *arguments)
+        try:
+            for size in SIZES:
+                bench.phase(size + suffix, requests_of(runs, size))
+            if arguments:
+                small = requests_of(runs, "Small")
+                swapped = lambda: len(bench.pids_of("head_swapped")) == options.workers  # noqa: B023, E731
+                replaced = lambda: len(bench.pids_of("worker_started")) > options.workers  # noqa: B023, E731
+                bench.phase("Head swapped", small, lambda: second.save(folder / "live"), swapped)
+                bench.phase("Worker killed", small, bench.kill_the_worker_in_use, replaced)
+                for name in ("Small again", "Small, last"):
+                    bench.phase(name, small)
+        finally:
+            bench.process.terminate()
+            faults += bench.faults + abs(bench.process.wait())
+    return faults
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=2000, help="In each phase.")
+    parser.add_argument("--pause", type=float, default=0.002, help="Seconds between two calls.")
+    parser.add_argument("--workers", type=int, default=2)
+    options = parser.parse_args()
+    with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as folder:
+        multiprocessing.get_context("fork").Process(target=run_upstream, args=[listener], daemon=True).start()
+        sys.exit(bool(measure(Path(folder), listener.getsockname()[1], options)))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,143 @@
+"""A real proxy process, and a made-up travel agent that talks to it through the providers' own clients."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from http.client import HTTPConnection
+from types import SimpleNamespace
+
+from anthropic import Anthropic
+from openai import OpenAI
+
+from tests.set_files import CITIES, TOOLS
+
+KEY = "the-callers-own-credential"
+APIS = CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+NAMES = [name for name in TOOLS if name != "sign_in"]
+TASKS = [(f"{words} {city}", name) for city in CITIES for name in NAMES for words in TOOLS[name][1]]
+RAIN = "will it rain in Oslo"
+
+
+def tools_for(api, names=NAMES):
+    """Long definitions, so that hiding them pays."""
+    schema = {"type": "object", "properties": {"city": {"type": "string", "description": "A city's name. " * 150}}}
+    named = [{"name": name, "description": TOOLS.get(name, ["Something else."])[0]} for name in names]
+    if api == MESSAGES:
+        return [tool | {"input_schema": schema} for tool in named]
+    functions = [tool | {"parameters": schema} for tool in named]
+    return [{"type": "function", **({"function": tool} if api == CHAT else tool)} for tool in functions]
+
+
+def body_for(api, text=RAIN, **more):
+    messages = {"input" if api == RESPONSES else "messages": [{"role": "user", "content": text}]}
+    return {"model": "m", **messages, "tools": tools_for(api), **more}
+
+
+class RunningProxy:
+    def __init__(self, process, url, log):
+        self.process, self.url, self._log = process, url, log
+        self.openai = OpenAI(base_url=url + "/v1", api_key=KEY, max_retries=0)
+        self.anthropic = Anthropic(base_url=url, api_key=KEY, max_retries=0)
+
+    def connect(self):
+        return HTTPConnection(self.url.removeprefix("http://"), timeout=60)
+
+    def send(self, path, body=None, headers=(), method=None):
+        """Sends exactly this, and follows no redirect."""
+        connection = self.connect()
+        body = json.dumps(body).encode() if isinstance(body, dict) else body
+        try:
+            connection.request(method or ("GET" if body is None else "POST"), path, body, dict(headers))
+            reply = connection.getresponse()
+            return SimpleNamespace(status=reply.status, headers=reply.headers, body=reply.read())
+        finally:
+            connection.close()
+
+    def get(self, path):
+        return json.loads(self.send(path).body)
+
+    def log(self):
+        return self._log.read_text()
+
+
+@contextmanager
+def running_proxy(folder, upstream, *arguments, env=None, **popen):
+    log = folder / f"proxy-{time.time_ns()}.log"
+    command = [sys.executable, "-m", "tabagent_cli", "proxy", "--upstream", upstream, "--port", "0", *arguments]
+    env = {**os.environ, "TABAGENT_CACHE": str(folder / "cache"), **(env or {})}
+    with (
+        log.open("w") as errors,
+        subprocess.Popen(
+            map(str, command), env=env, stdout=subprocess.PIPE, stderr=errors, text=True, **popen
+        ) as process,
+    ):
+        try:
+            line = process.stdout.readline()
+            assert line.startswith("Listening on "), log.read_text()
+            yield RunningProxy(process, line.split()[-1], log)
+        finally:
+            process.terminate()
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return result
+
+
+class Agent:
+    """One conversation. `chain` leaves the history with the provider: True, or the id of a conversation."""
+
+    def __init__(self, proxy, api, stream=False, chain=False, result="sunny", **more):
+        self.proxy, self.api, self.stream, self.chain, self.result = proxy, api, stream, chain, result
+        self.messages, self.more = [], {"model": "m", "tools": tools_for(api), **more}
+        if isinstance(chain, str):
+            self.more["conversation"] = chain
+
+    def say(self, text):
+        """Returns the tools that the model called before it answered."""
+        self.messages.append({"role": "user", "content": text})
+        step, called = {CHAT: self._chat, RESPONSES: self._responses, MESSAGES: self._anthropic}[self.api], []
+        while names := step():
+            called += names
+        return called
+
+    def _chat(self):
+        endpoint = self.proxy.openai.chat.completions
+        if self.stream:
+            with endpoint.stream(messages=self.messages, stream_options={"include_usage": True}, **self.more) as stream:
+                message = stream.get_final_completion().choices[0].message
+        else:
+            message = endpoint.create(messages=self.messages, **self.more).choices[0].message
+        self.messages.append(message.model_dump(exclude_none=True))
+        calls = message.tool_calls or []
+        self.messages += [{"role": "tool", "tool_call_id": call.id, "content": self.result} for call in calls]
+        return [call.function.name for call in calls]
+
+    def _responses(self):
+        reply = self.proxy.openai.responses.create(input=self.messages, stream=self.stream, **self.more)
+        reply = list(reply)[-1].response if self.stream else reply
+        self.messages = [] if self.chain else self.messages + [item.to_dict() for item in reply.output]
+        if self.chain is True:
+            self.more["previous_response_id"] = reply.id
+        calls = [item for item in reply.output if item.type == "function_call"]
+        self.messages += [{"type": "function_call_output", "call_id": c.call_id, "output": self.result} for c in calls]
+        return [call.name for call in calls]
+
+    def _anthropic(self):
+        endpoint = self.proxy.anthropic.messages
+        if self.stream:
+            with endpoint.stream(messages=self.messages, max_tokens=99, **self.more) as stream:
+                blocks = stream.get_final_message().content
+        else:
+            blocks = endpoint.create(messages=self.messages, max_tokens=99, **self.more).content
+        self.messages.append({"role": "assistant", "content": [block.to_dict() for block in blocks]})
+        if calls := [block for block in blocks if block.type == "tool_use"]:
+            results = [{"type": "tool_result", "tool_use_id": call.id, "content": self.result} for call in calls]
+            self.messages.append({"role": "user", "content": results})
+        return [call.name for call in calls]

@@ -1,0 +1,172 @@
+import json
+import random
+import resource
+import stat
+
+import psutil
+import pytest
+
+from tabagent_cli.decisions import read_set
+from tabagent_cli.errors import TabAgentError
+from tabagent_cli.serving.proxy.replies import ReplyReader
+from tabagent_cli.traces.logs import Logs
+from tabagent_cli.traces.messages import events_of
+from tabagent_cli.traces.run import ToolCall, UserText
+from tests.proxied import (
+    APIS,
+    CHAT,
+    KEY,
+    MESSAGES,
+    NAMES,
+    RAIN,
+    RESPONSES,
+    TASKS,
+    Agent,
+    body_for,
+    eventually,
+    running_proxy,
+    tools_for,
+)
+from tests.scripted_upstream import USAGE, Reply, calls
+
+FORMATS = dict(zip(APIS, ["openai-chat", "openai-responses", "anthropic"], strict=True))
+
+
+def recorded(proxy, opening, lines=1):
+    """The lines of the shared proxy's conversation that opens so, once there are that many."""
+
+    def found():
+        whole = [line for file in proxy.runs.iterdir() for line in file.read_text().split("\n")[:-1]]
+        keys = {json.loads(line)["opening"] for line in whole if opening in line}
+        ours = [line for line in whole if any(key in line for key in keys)]
+        return len(ours) >= lines and ours
+
+    return eventually(found)
+
+
+def test_the_loop_record_train_check_swap(tmp_path, upstream, tabagent):
+    runs = tmp_path / "runs"
+    with running_proxy(tmp_path, upstream.url, "--record", runs, "--workers", 2) as proxy:
+        for number, (text, tool) in enumerate(TASKS):
+            upstream.play([calls(tool, city="Oslo")])
+            headers = {"Connection": "close"}  # So that a conversation is spread over the workers.
+            Agent(proxy, APIS[number % 3], number % 4 == 0, number % 2 == 0, extra_headers=headers).say(text)
+            assert [request.tools for request in upstream.requests] == [NAMES] * 2
+    assert {stat.S_IMODE(path.stat().st_mode) for path in runs.iterdir()} == {0o600}
+    assert stat.S_IMODE(runs.stat().st_mode) == 0o700
+
+    summary = json.loads(tabagent("extract", runs, "--out", "set", "--json").stdout)
+    assert (summary["runs"], summary["skipped"]) == (len(TASKS), {})
+    assert summary["formats"] == dict.fromkeys(FORMATS.values(), len(TASKS) // 3)
+    decisions = read_set(tmp_path / "set").decisions
+    assert sorted((decision.context["request"], *decision.chosen) for decision in decisions) == sorted(TASKS)
+    tabagent("train", "set", "--out", "head")
+
+    with running_proxy(tmp_path, upstream.url, tmp_path / "head", "--shadow") as proxy:
+        upstream.play([calls("get_weather"), "Sunny.", calls("find_food")])
+        body = json.dumps(body_for(CHAT), indent=1).encode()
+        hidden = int(proxy.send(CHAT, body).headers["X-Tabagent-Hidden"])
+        proxy.send(MESSAGES, body_for(MESSAGES))
+        proxy.send(RESPONSES, body_for(RESPONSES, stream=True))
+        report = proxy.get("/report")
+    assert upstream.requests[0].raw == body
+    assert [request.tools for request in upstream.requests] == [NAMES] * 3
+    assert report["tools"] == {"offered": 3 * len(NAMES), "hidden": 3 * hidden, "unknown": 0}
+    assert (report["miss_rate"], report["missed_tools"], report["reasons"]) == (0.5, {"find_food": 1}, {"trimmed": 3})
+    assert report["saved_tokens"] > 3 * hidden * 500
+
+    with running_proxy(tmp_path, upstream.url, tmp_path / "head") as proxy:
+        for text, tool in TASKS[:15:3]:
+            Agent(proxy, CHAT).say(text)
+            assert tool in upstream.requests[-1].tools
+            assert len(upstream.requests[-1].tools) < len(NAMES)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("api", "chain"), [*((api, False) for api in APIS), (RESPONSES, True), (RESPONSES, "conversation")]
+)
+def test_a_recorded_conversation_is_one_run(proxy, upstream, api, chain, stream):
+    opening = f"{RAIN} {api} {chain} {stream}"
+    both = Reply(calls=[("book_flight", {"city": "Lima"}), ("book_hotel", {})], gzipped=True)
+    upstream.play([calls("get_weather", city="Oslo"), "Sunny.", both, "Booked."])
+    agent = Agent(proxy, api, stream, proxy.openai.conversations.create().id if chain == "conversation" else chain)
+    agent.say(opening)
+    agent.say("fly me to Lima")
+    agent.say(f"Goodbye, {opening}")
+    recorded(proxy, f"Goodbye, {opening}")
+    (run,) = [run for run in Logs([proxy.runs]).read() if run.request == opening]
+    made = [event for event in run.events if isinstance(event, ToolCall)]
+    assert [(call.name, call.arguments, call.parallel) for call in made] == [
+        ("get_weather", {"city": "Oslo"}, False),
+        ("book_flight", {"city": "Lima"}, False),
+        ("book_hotel", {}, True),
+    ]
+    assert (len(run.events), run.format, [tool.id for tool in run.catalog]) == (12, FORMATS[api], NAMES)
+    assert (made[0].usage.cached_tokens, made[0].usage.input_tokens) == (USAGE["cached"], USAGE["input"])
+
+
+def test_no_secret_is_written_anywhere(proxy, upstream):
+    secrets = ["ann@example.com", "hunter2222", "sk-proj-" + "aB3" * 12, "opensesame", "mcp-credential", KEY]
+    upstream.play([calls("get_weather", password=secrets[1]), f"Use {secrets[2]}"])
+    tools = [*tools_for(RESPONSES), {"type": "mcp", "server_label": "x", "headers": {"X-Mine": secrets[4]}}]
+    tools[0]["description"] += f" Ask {secrets[0]}."
+    more = {"tools": tools, "instructions": f"The key is {secrets[2]}", "user": secrets[3]}
+    Agent(proxy, RESPONSES, result=json.dumps({"token": secrets[3]}), **more).say(f"Tell {secrets[0]} if it rains")
+    recorded(proxy, "Tell [EMAIL] if it rains", 2)
+    shared = [path.path for worker in psutil.Process(proxy.process.pid).children() for path in worker.open_files()]
+    files = [path for path in proxy.runs.parent.rglob("*") if path.is_file()]
+    for path in files + [proxy.runs / path for path in shared if "sqlite" in path]:
+        assert not [secret for secret in secrets if secret.encode() in path.read_bytes()], path
+
+
+def test_a_recording_grows_in_step_with_its_conversation(proxy, upstream, tmp_path):
+    upstream.play([calls("get_weather")] * 30)
+    agent = Agent(proxy, MESSAGES, result="A long report. " * 100, system="Be brief. " * 300)
+    agent.say("a long talk")
+    lines = recorded(proxy, "a long talk", 31)
+    assert max(map(len, lines[1:])) < 2 * len(agent.result)
+
+    (tmp_path / "whole").write_text("\n".join(lines))
+    (run,) = Logs([tmp_path / "whole"]).read()
+    assert (len(run.events), run.record["request"]["system"]) == (len(events_of(agent.messages)), "Be brief. " * 300)
+    (tmp_path / "end").write_text("\n".join(lines[1:]))
+    with pytest.raises(TabAgentError, match="keep each recorded file whole"):
+        list(Logs([tmp_path / "end"]).read())
+
+
+def test_a_full_disk_or_a_removed_file_loses_only_recordings(tmp_path, upstream):
+    def say(text, count, key):
+        agent.say(text)
+        eventually(lambda: proxy.get("/report")[key] == count)
+
+    with running_proxy(tmp_path, upstream.url, "--record", tmp_path / "runs") as proxy:
+        agent, worker = Agent(proxy, CHAT), json.loads(proxy.log().splitlines()[0])["pid"]
+        say("one", 1, "recorded")
+        (file,) = (tmp_path / "runs").iterdir()
+        _, most = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.prlimit(worker, resource.RLIMIT_FSIZE, (file.stat().st_size + 50, most))
+        say("two", 1, "not_recorded")
+        resource.prlimit(worker, resource.RLIMIT_FSIZE, (most, most))
+        say("three", 2, "recorded")
+        file.rename(tmp_path / "moved")
+        say("four", 3, "recorded")
+    for path, said in ((tmp_path / "moved", 3), (tmp_path / "runs", 4)):
+        (run,) = Logs([path]).read()
+        texts = [event.text for event in run.events if isinstance(event, UserText)]
+        assert (texts, len(run.catalog)) == (["one", "two", "three", "four"][:said], len(NAMES))
+    assert "recording_failed" in proxy.log()
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_stream_reads_the_same_wherever_it_is_split(proxy, upstream, api):
+    upstream.play([Reply("Så.", [("get_weather", {"city": "Tromsø"}), ("find_food", {})], thinking=True)])
+    raw, rng = proxy.send(api, body_for(api, stream=True)).body, random.Random(0)
+    for line_end in (b"\n", b"\r\n") * 10:
+        reader, rest = ReplyReader(FORMATS[api], "text/event-stream", ""), raw.replace(b"\n", line_end)
+        while rest:
+            size = rng.randint(1, 90)
+            reader.feed(rest[:size], size >= len(rest))
+            rest = rest[size:]
+        made = [(event.name, event.arguments or {}) for event in reader.events() if isinstance(event, ToolCall)]
+        assert made == [("get_weather", {"city": "Tromsø"}), ("find_food", {})]
