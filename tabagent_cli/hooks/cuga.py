@@ -15,7 +15,7 @@ except ImportError as error:
     raise MissingExtra(f"this hook needs CUGA 0.4.3 or later: run pip install cuga ({error})") from None
 
 HEAD_VARIABLE = "TABAGENT_HEAD"
-_DEFERS = ("no_user_text", "unfamiliar", "timeout", "error", "unknown_tools", "too_many")
+_DEFERS = ("no_user_text", "unfamiliar", "low_confidence", "timeout", "error", "unknown_tools", "too_many")
 
 
 class HeadShortlister(Hook):
@@ -28,6 +28,11 @@ class HeadShortlister(Hook):
         if not (head := head or os.environ.get(HEAD_VARIABLE)):
             raise TabAgentError(f"no head was given: set {HEAD_VARIABLE} to the folder of a saved head")
         super().__init__(head, **LOOKUP | {"tool_limit": None} | settings)
+        if self.filter.head.parts.knowledge.state_space.with_history:
+            raise TabAgentError(
+                "this head chooses from the calls made so far, which CUGA does not pass on;"
+                " train one on a set from `tabagent extract --decision task-tools`"
+            )
 
     def config(self) -> cuga.Shortlister:
         """For `CugaAgent(shortlister=...)`.

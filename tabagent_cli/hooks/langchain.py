@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import Any
+from typing import Any, get_args
 
 from tabagent_cli.filtering import Tool
 from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing
@@ -11,7 +11,7 @@ from tabagent_cli.traces.values import as_text, dig
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
-    from langchain_core.messages import BaseMessage
+    from langchain_core.messages import AIMessage
     from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
@@ -40,11 +40,13 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
         # Other middleware may pass on only the latest messages, which would change the list at every call.
         messages = request.state.get("messages") or request.messages
         thinking = request.model_settings.get("thinking") or getattr(request.model, "thinking", None)
+        # Hiding the tool that carries Anthropic's marker would switch off the caching of all tools.
+        marked = [tool.name for tool in tools if isinstance(tool, BaseTool) and _extra(tool, "cache_control")]
         selection = self.select(
             list(map(_tool, tools)),
             messages,
             reserved=_output_tools(request.response_format),
-            forced=_texts_in(request.tool_choice) + [name for name in map(_cache_marked, tools) if name],
+            forced=_texts_in(request.tool_choice) + marked,
             locked=any(map(_has_thinking, request.messages)),
             grow=dig(thinking, "type") in (None, "disabled"),
             prompt_size=len(request.system_prompt or ""),
@@ -53,7 +55,7 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
 
 
 def _tool(tool: BaseTool | dict[str, Any]) -> Tool:
-    if not isinstance(tool, BaseTool) or dig(tool.extras, "defer_loading"):
+    if not isinstance(tool, BaseTool) or _extra(tool, "defer_loading"):
         return Tool(None)
     try:
         definition = convert_to_openai_tool(tool)
@@ -62,9 +64,8 @@ def _tool(tool: BaseTool | dict[str, Any]) -> Tool:
         return Tool(None)
 
 
-def _cache_marked(tool: BaseTool | dict[str, Any]) -> str | None:
-    """Hiding the tool that carries Anthropic's marker would switch off the caching of all tools."""
-    return tool.name if isinstance(tool, BaseTool) and dig(tool.extras, "cache_control") else None
+def _extra(tool: BaseTool, key: str) -> Any:
+    return dig(getattr(tool, "extras", None), key)
 
 
 def _texts_in(choice: Any) -> list[str]:
@@ -74,8 +75,8 @@ def _texts_in(choice: Any) -> list[str]:
     return [choice] if isinstance(choice, str) else []
 
 
-def _has_thinking(message: BaseMessage) -> bool:
-    blocks = [] if isinstance(message.content, str) else message.content
+def _has_thinking(message: Any) -> bool:
+    blocks = message.content if isinstance(message, AIMessage) and isinstance(message.content, list) else []
     kinds = [block.get("type") for block in blocks if isinstance(block, dict)]
     if "reasoning" in kinds:  # LangChain's own name for such a block.
         return message.response_metadata.get("model_provider") == "anthropic"
@@ -86,4 +87,6 @@ def _output_tools(response_format: Any) -> int:
     """The most tools that LangChain appends for structured output."""
     if response_format is None or isinstance(response_format, ProviderStrategy):
         return 0
-    return len(response_format.schema_specs) if isinstance(response_format, ToolStrategy) else 1
+    if isinstance(response_format, ToolStrategy):
+        return len(response_format.schema_specs)
+    return len(get_args(getattr(response_format, "schema", response_format))) or 1

@@ -29,7 +29,7 @@ class Listed(BaseModel):
 
 class Shortlist(BaseModel):
     tools: list[Listed] = Field(description="Best first.")
-    hidden: list[str] = Field(description="The other tools. Name one in `include` to see it.")
+    hidden: dict[str, float | None] = Field(description="The other tools' scores. Name one in `include` to see it.")
     reason: str = Field(description="`trimmed` or `limit` if tools are hidden. Otherwise why none is.")
 
 
@@ -53,11 +53,13 @@ class ShortlistServer(Hook):
         """Find the tools that a request is likely to need, best first. It runs none of them."""
         calls = [{"role": "assistant", "tool_calls": [{"name": name}]} for name in history]
         selection = self.select(self._tools, [{"role": "user", "content": request}, *calls], forced=include)
+        scores = {name: round(score, 3) for name, score in selection.scores.items()}
         tools = [
-            Listed(name=name, score=selection.scores.get(name), **self._definitions.get(name, {}))
+            Listed(name=name, score=scores.get(name), **self._definitions.get(name, {}))
             for name in best_first(self._tools, selection)
         ]
-        return Shortlist(tools=tools, hidden=selection.hidden, reason=selection.reason)
+        hidden = {name: scores.get(name) for name in selection.hidden}
+        return Shortlist(tools=tools, hidden=hidden, reason=selection.reason)
 
 
 def _definitions(path: Path) -> dict[str, dict[str, Any]]:

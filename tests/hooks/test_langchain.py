@@ -1,0 +1,195 @@
+import asyncio
+
+import openai
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain.agents.structured_output import ToolStrategy
+from langchain_core.messages import AIMessage, ChatMessage
+from langchain_core.tools import StructuredTool
+from langchain_openai import ChatOpenAI
+from langchain_openai import custom_tool as custom
+from pydantic import BaseModel
+
+from tabagent_cli import TabAgentError
+from tabagent_cli.hooks.langchain import ToolFilterMiddleware
+from tests.hooks.shop import FOREIGN, INVOICE, NAMES, PARCEL, SCHEMA, STRANGERS, described
+from tests.scripted_upstream import Reply, calls
+
+
+def tool(name, **extras):
+    return StructuredTool(
+        name=name, description=described(name), args_schema=SCHEMA, func=lambda order: f"ran {name}", extras=extras
+    )
+
+
+TOOLS = list(map(tool, NAMES))
+
+
+def agent(*middleware, tools=TOOLS, responses=False, **more):
+    model = ChatOpenAI(model="scripted", max_retries=0, use_responses_api=responses)
+    return create_agent(model, tools, system_prompt="Be brief.", middleware=middleware, **more)
+
+
+def changing(**changes):
+    return wrap_model_call(lambda request, handler: handler(request.override(**changes)))
+
+
+def ask(agent, *messages):
+    return agent.invoke({"messages": list(messages)})["messages"]
+
+
+@pytest.mark.parametrize("responses", [False, True])
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_a_run_gets_one_shortlist_and_nothing_else_changes(head, upstream, responses, asynchronous):
+    hook = ToolFilterMiddleware(head, max_tools=2)
+    first_bodies = []
+    for middleware in ([], [hook]):
+        upstream.play([calls("track_parcel", order=7), "It is in Oslo."])
+        made, given = agent(*middleware, responses=responses), {"messages": [PARCEL]}
+        state = asyncio.run(made.ainvoke(given)) if asynchronous else made.invoke(given)
+        assert [message.text for message in state["messages"][-2:]] == ["ran track_parcel", "It is in Oslo."]
+        first_bodies.append(upstream.requests[0].body)
+
+    first, second = (request.tools for request in upstream.requests)
+    assert first == second
+    assert "track_parcel" in first
+    assert len(first) <= 2
+    whole, trimmed = first_bodies
+    assert trimmed == whole | {"tools": [whole["tools"][place] for place, name in enumerate(NAMES) if name in first]}
+    assert (hook.last.reason, hook.last.hidden) == ("trimmed", [name for name in NAMES if name not in first])
+    assert max(hook.last.scores, key=hook.last.scores.get) == "track_parcel"
+
+
+def test_the_stream_holds_only_the_models_text(head, upstream):
+    upstream.play(["It is in Oslo."])
+    chunks = agent(ToolFilterMiddleware(head)).stream({"messages": [PARCEL]}, stream_mode="messages")
+    assert "".join(chunk.text for chunk, _ in chunks) == "It is in Oslo."
+    assert len(upstream.requests[0].tools) < len(NAMES)
+
+
+def test_a_follow_up_keeps_the_tools_of_its_request_and_conversations_stay_apart(head, upstream):
+    made = agent(ToolFilterMiddleware(head, max_tools=1))
+    earlier = ask(made, ("user", [{"type": "text", "text": PARCEL}]))
+    ask(made, INVOICE)
+    ask(made, *earlier, "do it")
+    assert [request.tools for request in upstream.requests[:2]] == [["track_parcel"], ["send_invoice"]]
+    assert "track_parcel" in upstream.requests[2].tools
+
+
+def test_the_list_outlasts_middleware_that_sends_only_the_last_message(head, upstream):
+    made = agent(changing(messages=[{"role": "user", "content": "Go on."}]), ToolFilterMiddleware(head, max_tools=1))
+    ask(made, PARCEL)
+    assert upstream.requests[0].tools == ["track_parcel"]
+
+
+def test_a_hidden_tool_still_runs_and_is_offered_from_then_on(head, upstream):
+    upstream.play([calls("book_repair", order=7)])
+    assert ask(agent(ToolFilterMiddleware(head, max_tools=1)), PARCEL)[-2].text == "ran book_repair"
+    assert "book_repair" not in upstream.requests[0].tools
+    assert {"track_parcel", "book_repair"} <= set(upstream.requests[1].tools)
+
+
+def test_what_must_stay_stays(head, upstream):
+    @custom
+    def cancel_plan(text):
+        """Takes free text."""
+
+    special = [
+        tool("send_invoice", defer_loading=True),
+        tool("reset_password", cache_control={"type": "ephemeral"}),
+        cancel_plan,
+        tool("brand_new"),
+        {"type": "web_search"},
+    ]
+    tools = [*special, *map(tool, ["track_parcel", "book_repair", "change_address", "redeem_voucher"])]
+    hook = ToolFilterMiddleware(head, max_tools=1, always_include=["book_repair"])
+    ask(agent(hook, tools=tools, responses=True), PARCEL)
+    assert (hook.last.hidden, hook.last.unknown) == (["change_address", "redeem_voucher"], ["brand_new"])
+    assert len(upstream.requests[0].tools) == len(tools) - 2
+
+
+@pytest.mark.parametrize("choice", ["book_repair", {"type": "function", "function": {"name": "book_repair"}}])
+def test_a_tool_that_other_middleware_forces_stays(head, upstream, choice):
+    ask(agent(changing(tool_choice=choice), ToolFilterMiddleware(head, max_tools=1)), PARCEL)
+    assert upstream.requests[0].tools == ["track_parcel", "book_repair"]
+
+
+def test_prefixed_names_need_an_alias_and_their_lack_is_noticed_once(head, upstream, caplog):
+    tools = [tool(f"shop_{name}") for name in NAMES]
+    unaware = agent(ToolFilterMiddleware(head, max_tools=1), tools=tools)
+    aware = agent(
+        ToolFilterMiddleware(head, max_tools=1, aliases={f"shop_{name}": name for name in NAMES}), tools=tools
+    )
+    for made in (unaware, unaware, aware):
+        ask(made, PARCEL)
+    assert [len(request.tools) for request in upstream.requests] == [len(NAMES), len(NAMES), 1]
+    assert caplog.text.count("knows none of the offered tools") == 1
+
+
+def test_it_sends_every_tool_when_it_cannot_judge(head, upstream, break_scoring):
+    hook = ToolFilterMiddleware(head, max_tools=1)
+    made, reasons = agent(hook), []
+    picture = ("user", [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
+    for messages in ([FOREIGN], [picture], [PARCEL, ChatMessage("Hm.", role="critic")]):
+        ask(made, *messages)
+        reasons.append(hook.last.reason)
+    break_scoring()
+    ask(made, INVOICE)
+    assert [*reasons, hook.last.reason] == ["unfamiliar", "no_user_text", "error", "error"]
+    assert [request.tools for request in upstream.requests] == [NAMES] * 4
+
+
+def test_an_agent_without_tools_and_a_very_long_message_pass(head, upstream):
+    ask(agent(ToolFilterMiddleware(head), tools=[]), PARCEL)
+    ask(agent(ToolFilterMiddleware(head)), (PARCEL + " ") * 50_000)
+    assert "tools" not in upstream.requests[0].body
+    assert "track_parcel" in upstream.requests[1].tools
+
+
+def test_the_limit_leaves_room_for_structured_output(head, upstream):
+    class Verdict(BaseModel):
+        solved: bool
+
+    upstream.play([calls("Verdict", solved=True)])
+    hook = ToolFilterMiddleware(head, always_include=[STRANGERS[-1]])
+    ask(agent(hook, tools=list(map(tool, NAMES + STRANGERS)), response_format=ToolStrategy(Verdict)), "hello")
+    assert (len(upstream.requests[0].tools), hook.last.reason) == (128, "limit")
+    assert upstream.requests[0].tools[-2:] == [STRANGERS[-1], "Verdict"]
+
+
+@pytest.mark.parametrize(
+    ("block", "provider", "changes"),
+    [("thinking", None, False), ("reasoning", "anthropic", False), ("reasoning", "openai", True)],
+)
+def test_the_list_never_changes_after_a_thinking_block_of_anthropic(head, upstream, block, provider, changes):
+    made = agent(ToolFilterMiddleware(head, max_tools=1))
+    thought = AIMessage(
+        [{"type": block, block: "Hm."}],
+        tool_calls=[{"name": "book_repair", "args": {}, "id": "1"}],
+        response_metadata={"model_provider": provider},
+    )
+    ask(made, PARCEL)
+    ask(made, PARCEL, thought, {"role": "tool", "content": "ok", "tool_call_id": "1"}, INVOICE)
+    assert (upstream.requests[0].tools != upstream.requests[1].tools) == changes
+
+
+def test_an_error_of_the_provider_is_not_swallowed_or_retried(head, upstream):
+    upstream.play([Reply("Slow down.", status=429)])
+    with pytest.raises(openai.RateLimitError):
+        ask(agent(ToolFilterMiddleware(head)), PARCEL)
+    assert len(upstream.requests) == 1
+
+
+def test_two_can_share_an_agent_under_different_names(saved_head, upstream):
+    ask(agent(ToolFilterMiddleware(saved_head), ToolFilterMiddleware(saved_head, name="second")), PARCEL)
+    assert "track_parcel" in upstream.requests[0].tools
+
+
+def test_a_mistake_is_refused_at_the_start(head, tmp_path):
+    with pytest.raises(TabAgentError, match="did you mean 'max_tools'"):
+        ToolFilterMiddleware(head, max_tool=3)
+    with pytest.raises(TabAgentError, match="always_include: expected a list"):
+        ToolFilterMiddleware(head, always_include="track_parcel")
+    with pytest.raises(TabAgentError, match="no-head"):
+        ToolFilterMiddleware(tmp_path / "no-head")
