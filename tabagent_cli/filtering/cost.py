@@ -37,7 +37,7 @@ class Sent(NamedTuple):
     reply: float
 
 
-def bill(prices: Prices, prompt: float, cached: float, reply: float = 0) -> float:
+def call_bill(prices: Prices, prompt: float, cached: float, reply: float = 0) -> float:
     """In USD, for one call. `cached` is a part of `prompt`."""
     return ((prompt - cached) * prices.input_price + cached * prices.cached_price + reply * prices.output_price) / 1e6
 
@@ -49,7 +49,7 @@ def conversation_bill(prices: Prices, calls: Iterable[Sent], cached_tools: Hasha
     """
     total = 0.0
     for call in calls:
-        total += bill(prices, call.prompt, call.prompt - call.new if call.tools == cached_tools else 0, call.reply)
+        total += call_bill(prices, call.prompt, call.prompt - call.new if call.tools == cached_tools else 0, call.reply)
         cached_tools = call.tools
     return total
 
@@ -64,8 +64,8 @@ def expected_saving(prices: Prices, hidden: float, start: float, calls: float, r
     A cold cache and a shared one count as equally likely. A shared one holds the full list, and this one if it recurs.
     """
     cached = start * (1 - (1 - recurrence) ** SHARED_WINDOW)
-    shared = bill(prices, hidden + start, hidden + start) - bill(prices, start, cached)
-    return (bill(prices, hidden, 0) + shared) / 2 + (calls - 1) * bill(prices, hidden, hidden)
+    shared = call_bill(prices, hidden + start, hidden + start) - call_bill(prices, start, cached)
+    return (call_bill(prices, hidden, 0) + shared) / 2 + (calls - 1) * call_bill(prices, hidden, hidden)
 
 
 def text_in(event: Event) -> str:

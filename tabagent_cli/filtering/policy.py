@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tabagent_cli.decisions import Query
-from tabagent_cli.filtering.cost import bill, expected_saving, tool_tokens
+from tabagent_cli.filtering.cost import call_bill, expected_saving, tool_tokens
 from tabagent_cli.filtering.records import Tool
 from tabagent_cli.filtering.settings import FilterSettings
 from tabagent_cli.filtering.toolkits import Outlook, Toolkits
@@ -14,6 +14,8 @@ from tabagent_cli.traces.run import Event, ToolCall, UserText
 
 CLEAR = 0.5
 """A later turn clearly needs a tool that is more likely than not."""
+FEW_UNTRIED = 0.2
+"""Tools that no training run called are kept if they are at most this share: nothing says when they are needed."""
 GREETING_WORDS, GREETING_BYTES = 2, 24
 
 
@@ -45,6 +47,8 @@ class Policy:
         ]
         self._known = catalog.intersection(self.names)
         self._offer = sorted(self._known)
+        untried = self._known - toolkits.tools
+        self._untried = untried if len(untried) <= FEW_UNTRIED * len(tools) and settings.policy != "rerank" else set()
         self._pinned = set(map(self._trained_name, settings.always_include))
         self._is_over_limit = bool(limit and len(tools) > limit)
 
@@ -87,7 +91,7 @@ class Policy:
         if not self._known.difference(chosen, called, self._pinned):
             return shortlist._replace(reason="all_needed")
         saving = expected_saving(settings, hidden, kept + prompt_tokens, self._toolkits.calls_per_run, recurrence)
-        second_call = bill(settings, hidden + kept + prompt_tokens, 0)
+        second_call = call_bill(settings, hidden + kept + prompt_tokens, 0)
         if saving <= risk * second_call and settings.weigh_cost and settings.policy != "rerank":
             return shortlist._replace(reason="no_saving")
         return shortlist
@@ -103,7 +107,9 @@ class Policy:
         for answer in self._ask(self._queries(events, turn)) if settings.policy == "grow" and unsent else ():
             scores = dict(zip(answer.ids, answer.probabilities, strict=True))
             needs = {} if answer.unfamiliar else self._outlook(scores, shortlist.called).needs
-            if needs and (not shortlist.chosen or any(need >= CLEAR and name in unsent for name, need in needs.items())):
+            if needs and (
+                not shortlist.chosen or any(need >= CLEAR and name in unsent for name, need in needs.items())
+            ):
                 wanted.append(scores)
         for scores in wanted:
             more = self._outlook(scores, shortlist.called).needs if settings.policy == "grow" else scores
@@ -117,8 +123,8 @@ class Policy:
         said = _said(turn)
         if said:  # The opening request and the history outweigh a new topic, so it is also read by itself.
             yield next_tool_query(said, parts.masked)
-        # What follows a tool's result is in that tool's kit, unless the kit was cut short.
-        if parts.knowledge.state_space.with_history and (said or self._settings.max_tools):
+        # What follows from the calls so far is in their kits, unless those were cut short.
+        if parts.knowledge.state_space.with_history and self._settings.max_tools:
             yield next_tool_query(events, parts.masked)
 
     def _outlook(self, scores: Mapping[str, float], called: Collection[str]) -> Outlook:
@@ -126,7 +132,7 @@ class Policy:
         floor = min(least, max(scores.values()))
         likely = {name: chance for name, chance in scores.items() if chance >= floor}
         outlook = Outlook(likely) if settings.policy == "rerank" else self._toolkits.outlook(likely, least)
-        names = {*outlook.needs, *(name for name, chance in likely.items() if chance >= CLEAR)}
+        names = {*outlook.needs, *self._untried, *(name for name, chance in likely.items() if chance >= CLEAR)}
         needs = {name: max(outlook.needs.get(name, 0), scores.get(name, 0)) for name in names & self._known}
         free = sorted(needs.keys() - self._pinned - {*called}, key=lambda name: (-needs[name], name))
         return outlook._replace(needs={name: needs[name] for name in free[: settings.max_tools]})

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from tabagent_cli.decisions import Kind
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, bill, expected_saving, text_in
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill, expected_saving, text_in
 from tabagent_cli.filtering.policy import Policy, Shortlist
 from tabagent_cli.filtering.records import Selection, Tool
 from tabagent_cli.filtering.settings import FilterSettings
@@ -94,10 +94,12 @@ class ToolFilter:
         if before is None:
             saving = expected_saving(self.settings, hidden, start, 1)
         elif before[:2] == shortlist[:2] and not forced:
-            saving = bill(self.settings, hidden, hidden)
+            saving = call_bill(self.settings, hidden, hidden)
         else:
             cached = start + history if policy.kept(before)[0] == kept else 0
-            saving = bill(self.settings, *[hidden + start + history] * 2) - bill(self.settings, start + history, cached)
+            saving = call_bill(self.settings, *[hidden + start + history] * 2) - call_bill(
+                self.settings, start + history, cached
+            )
         names = zip(tools, policy.names, strict=True)
         return Selection(
             kept,

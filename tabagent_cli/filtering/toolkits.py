@@ -69,6 +69,7 @@ class Toolkits:
             kit.novelty = max(kit.novelty, anywhere)
             for tool in kit.uses:
                 self._holding[tool][number] = kit.opens_with(tool)
+        self.tools = frozenset(uses)
         self._kits, self._anywhere, self._runs = kits, anywhere, len(runs)
 
     def outlook(self, likely: Mapping[str, float], least: float) -> Outlook:

@@ -23,7 +23,3 @@ class Assumptions:
                 raise TabAgentError(f"--{name.replace('_', '-')}: expected a number from 0 to a billion, not {amount}")
         if self.cached_price > self.input_price:
             raise TabAgentError(f"--cached-price {self.cached_price:g} is above --input-price {self.input_price:g}")
-
-    def bill(self, prompt: float, cached: float, reply: float) -> float:
-        """In USD, for one call. `cached` is a part of `prompt`."""
-        return ((prompt - cached) * self.input_price + cached * self.cached_price + reply * self.output_price) / 1e6

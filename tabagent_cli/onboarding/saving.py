@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction import logged_usage
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, Sent, call_bill, conversation_bill
 from tabagent_cli.onboarding.assumptions import Assumptions
 from tabagent_cli.onboarding.measurement import Trial
 from tabagent_cli.traces import Usage
 
-CHARACTERS_PER_TOKEN = 4
 PER = 1000
 
 
@@ -62,7 +62,11 @@ def shortlist_saving(trials: Sequence[Trial], catalog: DecisionSet, assumed: Ass
     uncached = replace(assumed, cached_price=assumed.input_price)
 
     def bill(way: str, runs: list[list[_Call]], grows: bool = True) -> Bill:
-        costs = (sum(_replay(run, sizes, prices, grows) for run in runs) for prices in (assumed, uncached))
+        # Other runs keep the full list and the system prompt in the cache.
+        costs = (
+            sum(conversation_bill(prices, _sent(run, sizes, grows), run[0].offered) for run in runs)
+            for prices in (assumed, uncached)
+        )
         return Bill(way, *(PER * cost / calls for cost in costs))
 
     ways = [bill("a shortlist per run" if per_run else "a shortlist that only grows", runs)]
@@ -85,7 +89,7 @@ def replacement_saving(trials: Sequence[Trial], assumed: Assumptions) -> Saving:
         usage = _usage(trial)
         prompt = usage.input_tokens or assumed.prompt_tokens
         cached = max(0, prompt - assumed.turn_tokens) if usage.cached_tokens is None else usage.cached_tokens
-        return assumed.bill(prompt, min(cached, prompt) * caching, usage.output_tokens or assumed.reply_tokens)
+        return call_bill(assumed, prompt, min(cached, prompt) * caching, usage.output_tokens or assumed.reply_tokens)
 
     def bill(way: str, called: Sequence[Trial]) -> Bill:
         return Bill(
@@ -139,16 +143,10 @@ def _calls(
             earlier = rest
 
 
-def _replay(run: Sequence[_Call], sizes: dict[str, float], prices: Assumptions, grows: bool) -> float:
-    """Tools open the prompt, so the cache holds only while their list stays the same."""
-    total = 0.0
-    last_sent = run[0].offered  # Other runs keep the full list and the system prompt in the cache.
+def _sent(run: Sequence[_Call], sizes: dict[str, float], grows: bool) -> Iterator[Sent]:
     kept: frozenset[str] = frozenset()
     for call in run:
         shortlist = call.shortlist | (kept & call.offered)
         for sent in [shortlist] if call.needed in shortlist else [shortlist, call.offered]:
-            prompt = call.rest + sum(sizes[name] for name in sorted(sent))
-            total += prices.bill(prompt, prompt - call.new if sent == last_sent else 0, call.reply)
-            last_sent = sent
-        kept = last_sent if grows else frozenset()
-    return total
+            yield Sent(sent, call.rest + sum(sizes[name] for name in sorted(sent)), call.new, call.reply)
+        kept = sent if grows else frozenset()

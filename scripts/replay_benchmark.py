@@ -1,0 +1,167 @@
+"""Replay held-out conversations through the tool filter, and time it. Needs TABAGENT_MIRROR.
+
+python scripts/replay_benchmark.py figures > results/replay/figures.csv
+python scripts/replay_benchmark.py speed
+"""
+
+import csv
+import os
+import sys
+import tempfile
+import time
+import zlib
+from collections import defaultdict
+from pathlib import Path
+from random import Random
+
+import numpy as np
+import orjson
+
+from tabagent_cli.benchmarks.help_desk_logs import log_lines
+from tabagent_cli.benchmarks.tau2.choices import _common, domain_of
+from tabagent_cli.extraction import Options
+from tabagent_cli.filtering import FilterSettings, ToolFilter
+from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.training import train_head
+from tabagent_cli.replay.conversations import read_logged
+from tabagent_cli.replay.playback import Played, play
+from tabagent_cli.traces import ModelStep, ToolCall, ToolResult, UserText
+from tabagent_cli.traces.logs import Logs
+from tabagent_cli.traces.messages import events_of
+from tabagent_cli.traces.tau2 import Tau2Run
+from tabagent_cli.traces.values import as_text
+
+FOLDS, DEVELOPMENT_FOLDS = 5, 2
+MIRROR = Path(os.environ["TABAGENT_MIRROR"])
+TAU2, METATOOL = MIRROR / "sierra-research/tau2-bench/data/tau2", MIRROR / "HowieHwong/MetaTool/dataset"
+POLICIES = {
+    "airline": ["policy.md"],
+    "retail": ["policy.md"],
+    "telecom": ["main_policy.md", "tech_support_manual.md"],
+}
+
+
+def tau2_tools():
+    """The 38 definitions. Tools of the same name are one."""
+    splits = orjson.loads(next(TAU2.rglob("sft-v1-small.json")).read_bytes())["splits"]
+    return list({tool["function"]["name"]: tool for run in splits["train"] for tool in run["tools"]}.values())
+
+
+def chat(events):
+    messages = []
+    for event in events:
+        if isinstance(event, UserText):
+            messages.append({"role": "user", "content": event.text})
+        elif isinstance(event, ModelStep) and messages:  # The opening greeting is fixed, and no call of the LLM.
+            messages.append({"role": "assistant", "content": event.output})
+        elif isinstance(event, ToolResult):
+            messages.append({"role": "tool", "name": event.name, "content": event.content or ""})
+        elif isinstance(event, ToolCall):
+            if not event.parallel:
+                messages.append({"role": "assistant", "tool_calls": []})
+            messages[-1]["tool_calls"].append({"function": {"name": event.name, "arguments": as_text(event.arguments)}})
+    return messages
+
+
+def tau2_logs():
+    """The successful runs with a customer, as chat logs with their real system prompts, named by their true tasks."""
+    for run in Logs(list(MIRROR.glob("*/tau2-bench"))).read(None):
+        if isinstance(run, Tau2Run) and run.succeeded and run.task_id and not run.solo:
+            domain = domain_of(run)
+            system = "\n".join((TAU2 / "domains" / domain / name).read_text() for name in POLICIES[domain])
+            messages = [{"role": "system", "content": system}, *chat(run.events)]
+            yield {"task_id": _common(run)["group"], "messages": messages}
+
+
+def metatool_tools():
+    described = orjson.loads((METATOOL / "plugin_des.json").read_bytes())
+    parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
+    functions = ({"name": name, "description": text, "parameters": parameters} for name, text in described.items())
+    return [{"type": "function", "function": function} for function in functions]
+
+
+def metatool_logs():
+    with (METATOOL / "data/all_clean_data.csv").open(newline="", encoding="utf-8") as file:
+        for row in Random(0).sample(list(csv.DictReader(file)), 3000):
+            messages = chat([UserText(row["Query"]), ToolCall(row["Tool"], {})])
+            yield {"task_id": row["Query"].strip().casefold(), "messages": messages}
+
+
+def two_topics(runs):
+    """Made up: a run, and then one from another domain in the same conversation."""
+    random = Random(0)
+    for run in runs[:40]:
+        other = random.choice([each for each in runs if each["messages"][0] != run["messages"][0]])
+        end = max(at for at, message in enumerate(run["messages"]) if message["role"] != "user")
+        yield {"task_id": run["task_id"], "messages": run["messages"][: end + 1] + other["messages"][1:]}
+
+
+def read(runs, tools, decision):
+    with tempfile.TemporaryDirectory() as folder:
+        log, catalog = Path(folder, "runs.jsonl"), Path(folder, "tools.json")
+        log.write_bytes(b"\n".join(map(orjson.dumps, runs)))
+        catalog.write_bytes(orjson.dumps(tools))
+        return read_logged([log], Options(catalog if tools else None), decision, (), None)
+
+
+def cross_validated(data, runs, tools, decision):
+    """Yields each fold's results. A head meets only tasks that it was not trained on, in a shuffled order."""
+    runs = Random(0).sample(runs, len(runs))
+    for fold in range(FOLDS):
+        parts = defaultdict(list)
+        for run in runs:
+            parts[zlib.crc32(run["task_id"].encode()) % FOLDS == fold].append(run)
+        head = train_head(read(parts[False], tools, decision).decisions, HeadSettings())
+        tests = [(data, parts[True], ("grow", "rerank"))]
+        if data == "tau2":
+            tests.append(("tau2-two-topics-made-up", list(two_topics(parts[True])), ("grow", "frozen")))
+        for name, held_out, policies in tests:
+            conversations = read(held_out, tools, decision).conversations
+            for policy in policies:
+                yield name, policy, fold, play(head, FilterSettings(policy=policy), conversations)
+
+
+def figures():
+    tau2, out = list(tau2_logs()), csv.writer(sys.stdout, lineterminator="\n")
+    out.writerow(["data", "head", "policy", "folds", "conversations", "groups", "figure", "value", "ci_low", "ci_high"])
+    for data, runs, tools, decisions in [
+        ("tau2", tau2, tau2_tools(), ("next-tool", "task-tools")),
+        ("tau2+metatool", tau2, tau2_tools() + metatool_tools(), ("next-tool", "task-tools")),
+        ("help-desk-made-up", list(map(orjson.loads, log_lines())), None, ("next-tool",)),
+        ("metatool", list(metatool_logs()), metatool_tools(), ("task-tools",)),
+    ]:
+        for decision in decisions:
+            pooled = defaultdict(Played)
+            for name, policy, fold, played in cross_validated(data, runs, tools, decision):
+                for folds in ["all"] + ["unseen-in-development"] * (fold >= DEVELOPMENT_FOLDS):
+                    pooled[name, decision, policy, folds].groups += played.groups
+                    pooled[name, decision, policy, folds].counts += played.counts
+            for key, played in sorted(pooled.items()):
+                for name, figure in played.figures().items():
+                    out.writerow([*key, len(played.groups), len(set(played.groups)), name, *vars(figure).values()])
+            sys.stdout.flush()
+
+
+def speed():
+    """Each call reads its messages anew, as a proxy does."""
+    runs = Random(0).sample(list(tau2_logs()), 700)
+    logged = read(runs[:600], tau2_tools(), "next-tool")
+    tool_filter, tools = ToolFilter(train_head(logged.decisions, HeadSettings())), logged.conversations[0].tools
+    alike = [
+        message for run in runs[600:] if run["messages"][0] == runs[600]["messages"][0] for message in run["messages"]
+    ]
+    for name, chats, start in [
+        ("held-out conversations", [run["messages"] for run in runs[600:]], 0),
+        ("messages 300 to 400 of one", [alike[:400]], 300),
+    ]:
+        times = []
+        for messages in chats:
+            for end in (at for at, message in enumerate(messages) if message["role"] == "assistant"):
+                events, began = events_of(orjson.loads(orjson.dumps(messages[:end]))), time.perf_counter()
+                tool_filter.select(tools, events, prompt_size=len(messages[0]["content"]))
+                times += [1000 * (time.perf_counter() - began)] * (end >= start)
+        print("{}: median {:.2f} ms, p99 {:.2f} ms".format(name, *np.percentile(times, [50, 99])))
+
+
+if __name__ == "__main__":
+    {"figures": figures, "speed": speed}[sys.argv[1]]()

@@ -1,0 +1,48 @@
+"""`tabagent replay`: what the tool filter would have hidden and cost on logged conversations."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from tabagent_cli.cli import log_options as shared
+from tabagent_cli.cli.filter_options import filters_tools
+from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar
+
+if TYPE_CHECKING:
+    from tabagent_cli.extraction import Options
+    from tabagent_cli.filtering import FilterSettings
+
+EXAMPLES = examples(
+    "replay head/ recent.jsonl --compare",
+    "replay head/ logs/ --catalog tools.json --max-tools 10 --input-price 3 --cached-price 0.3 --json",
+)
+
+
+@shared.reads_logs
+@filters_tools
+def replay(
+    head: Annotated[Path, typer.Argument(metavar="HEAD", help="A head trained on next-tool or task-tools.")],
+    logs: shared.LogPaths,
+    options: "Options",
+    settings: "FilterSettings",
+    compare: Annotated[bool, typer.Option("--compare", help="Also show grow, frozen and rerank.")] = False,
+    as_json: AsJson = False,
+) -> None:
+    """Run logged conversations through the tool filter: how often it hides a needed tool, and what it costs."""
+    from tabagent_cli.head.storage import load_head
+    from tabagent_cli.replay import conversations, summary
+    from tabagent_cli.report.terminal import print_tables
+
+    loaded = load_head(head)
+    names = dict.fromkeys([settings.policy, *(("grow", "frozen", "rerank") if compare else ())])
+    with progress_bar() as progress:
+        decision = conversations.decision_of(loaded)
+        logged = conversations.read_logged(logs, options, decision, loaded.parts.candidates, progress)
+        found = summary.replay(loaded, logged, [settings.model_copy(update={"policy": n}) for n in names], progress)
+    if as_json:
+        print_json({**asdict(found), "read": asdict(logged.summary)})
+    else:
+        shared.say_what_was_read(logged.summary)
+        print_tables([found.table()], found.notes)

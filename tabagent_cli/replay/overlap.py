@@ -1,0 +1,46 @@
+"""Find the decisions that a head was trained on. It stores no text, but it recalls its own examples exactly."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from tabagent_cli.decisions import Decision
+from tabagent_cli.head.head import QUERIES_AT_ONCE, Head
+from tabagent_cli.head.requests import checked_query
+from tabagent_cli.head.space import Reader
+from tabagent_cli.head.sparse import Mask, chunks
+
+SAME = 0.999
+
+
+def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
+    """The groups with a run whose every decision has the very texts of a training decision.
+
+    A shared opening alone is not enough, and a reworded task is not found.
+    """
+    runs: dict[tuple[str, str], list[bool]] = defaultdict(list)
+    reader = Reader(head.parts.settings.encoder)
+    for rows in chunks(len(decisions), QUERIES_AT_ONCE):
+        some = [decisions[row] for row in rows]
+        for decision, is_recalled in zip(some, _recalled(head, reader, some).tolist(), strict=True):
+            runs[decision.group, decision.id.rpartition("/")[0] or decision.id].append(is_recalled)
+    return {group for (group, _), recalled in runs.items() if all(recalled)}
+
+
+def _recalled(head: Head, reader: Reader, decisions: Sequence[Decision]) -> Mask:
+    knowledge = head.parts.knowledge
+    queries = [checked_query(decision.context, decision.history, None, head.parts.masked) for decision in decisions]
+    fields = knowledge.encode(queries, reader)[0].split(len(knowledge.text_features))
+    shards = knowledge.memory.shards
+    homes = knowledge.memory.shard_of(fields) if len(shards) > 1 else np.zeros(len(queries), int)
+    recalled = np.zeros(len(queries), bool)
+    for home in set(homes.tolist()):
+        shard, rows = shards[home], (homes == home).nonzero()[0]
+        same = np.ones((len(rows), len(shard.decisions)), bool)
+        for index, field in zip(shard.texts, fields, strict=True):
+            similar = index.similarity(field.take(rows))[:, : len(shard.decisions)]
+            is_blank = ~similar.any(axis=1, keepdims=True) & (index is not shard.texts[0])
+            same &= (similar >= SAME) | is_blank
+        recalled[rows] = same.any(axis=1)
+    return recalled
