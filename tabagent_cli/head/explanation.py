@@ -7,7 +7,6 @@ import numpy as np
 
 from tabagent_cli.head.catalog import MATCHES
 from tabagent_cli.head.features import Knowledge
-from tabagent_cli.head.layout import layout_of
 from tabagent_cli.head.logistic import Linear
 from tabagent_cli.head.profiles import PROFILES
 from tabagent_cli.head.sparse import Floats, Mask, Vectors
@@ -37,13 +36,13 @@ def explain(
     models: Mapping[str, tuple[int, Linear]],
 ) -> Explanation:
     """`models` has, for each id to explain, its column in `features` and the weights that scored it."""
-    layout = layout_of(len(knowledge.text_features))
+    layout = knowledge.layout
     above_mean = features - features[:, offered].mean(axis=1, keepdims=True)
+    members = {
+        family: layout.named([*names, f"{family} value", f"{family} evidence"]) for family, names in FAMILIES.items()
+    }
     families = {
-        name: {
-            family: float((model.weights * above_mean[:, column])[layout.named(members)].sum())
-            for family, members in FAMILIES.items()
-        }
+        name: {family: float((model.weights * above_mean[:, column])[mask].sum()) for family, mask in members.items()}
         for name, (column, model) in models.items()
     }
     memory, texts = knowledge.memory, encoded[0].split(len(knowledge.text_features))

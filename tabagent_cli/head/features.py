@@ -7,15 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from tabagent_cli.decisions import Kind, Query
-from tabagent_cli.head.catalog import MATCHES, Catalog
-from tabagent_cli.head.layout import layout_of
+from tabagent_cli.head.catalog import Catalog
+from tabagent_cli.head.computed import Computed
+from tabagent_cli.head.layout import SCORES, Layout, layout_of
 from tabagent_cli.head.memory import Memory, Recollection
 from tabagent_cli.head.profiles import Profiles
 from tabagent_cli.head.space import Reader, TextSpace
 from tabagent_cli.head.sparse import Floats, Vectors, constant
-from tabagent_cli.head.state import Record, StateSpace, state_vectors
+from tabagent_cli.head.state import StateSpace, state_vectors
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.table import state_record
 
 _LEAST_VARIANCE, _ONE = constant(1e-4), constant(1)
 
@@ -30,15 +32,20 @@ class Evidence(NamedTuple):
     prior: Floats
     seen: Floats
     lookalikes: Floats
+    computed: Sequence[Floats] = ()
 
 
-def assemble(evidence: Evidence, histories: Sequence[Sequence[int]], shares: Floats, kind: Kind) -> Floats:
+def assemble(
+    evidence: Evidence, layout: Layout, histories: Sequence[Sequence[int]], shares: Floats, kind: Kind
+) -> Floats:
     """Queries by features by candidates, as `Layout` orders them."""
-    layout, recalled = layout_of(evidence.matches.shape[1] // len(MATCHES)), evidence.recalled
+    recalled = evidence.recalled
     features = np.zeros((len(shares), len(layout.names), shares.shape[1]), np.float32)
     features[:, : layout.match_count] = evidence.matches
     scores = recalled.ridge + evidence.prior, recalled.vote, evidence.prior, evidence.lookalikes, *evidence.profiles
     for place, score in enumerate(scores, layout.match_count):
+        features[:, place] = score
+    for place, score in enumerate(evidence.computed, layout.match_count + len(SCORES)):
         features[:, place] = score
 
     raw, standard = features[:, layout.raw], features[:, layout.standard]
@@ -66,11 +73,6 @@ def familiarity(requests: Vectors, centre: Floats, nearest: Floats) -> Floats:
     return nearest + requests.dense[:, : len(centre)].dot(centre)
 
 
-def as_record(query: Query) -> Record:
-    """What a card's expressions read."""
-    return {"context": query.context, "history": list(query.history)}
-
-
 @dataclass(slots=True)
 class Knowledge:
     """All that training learned about texts and candidates, short of how to weigh it."""
@@ -87,15 +89,22 @@ class Knowledge:
     seen: Floats
     lookalikes: Floats
     usual_offer: int
+    computed: Computed
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(len(self.text_features), self.computed.of_pairs)
 
     def encode(self, queries: Sequence[Query], reader: Reader) -> tuple[Vectors, Vectors | None]:
         """The queries' texts, stacked field after field, and their states."""
-        records = list(map(as_record, queries))
+        records = list(map(state_record, queries))
         texts = [as_text(feature.read(record)) for feature in self.text_features for record in records]
         stacked = self.space.vectors(reader.read(texts, "query"), self.centres.repeat(len(records), axis=0))
-        return stacked, state_vectors(list(map(self.state_space.state, records))) if self.state_space else None
+        if not self.state_space:
+            return stacked, None
+        return stacked, state_vectors(self.state_space.states(records, self.computed.states(queries)))
 
-    def evidence(self, stacked: Vectors, state: Vectors | None) -> Evidence:
+    def evidence(self, queries: Sequence[Query], stacked: Vectors, state: Vectors | None) -> Evidence:
         texts = stacked.split(len(self.text_features))
         recalled = self.memory.recall(texts, state, len(self.prior))
         return Evidence(
@@ -106,6 +115,7 @@ class Knowledge:
             self.prior,
             self.seen,
             self.lookalikes,
+            self.computed.pairs(queries),
         )
 
 
@@ -120,5 +130,8 @@ def with_newcomers(known: Evidence, matches: Floats) -> Evidence:
         known.recalled._replace(ridge=widened(known.recalled.ridge), vote=widened(known.recalled.vote)),
         known.familiarity,
         list(map(widened, known.profiles)),
-        *map(widened, (known.prior, known.seen, known.lookalikes)),
+        widened(known.prior),
+        widened(known.seen),
+        widened(known.lookalikes),
+        list(map(widened, known.computed)),
     )

@@ -86,6 +86,7 @@ class Head:
     def __init__(self, parts: Parts, reader: Reader | None = None) -> None:
         self.parts = parts
         self._reader = reader or Reader(parts.settings.encoder)
+        self._layout = parts.knowledge.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         self._catalog_of = lru_cache(maxsize=16)(self._index_newcomers)
         # An agent offers the same few lists again and again.
@@ -152,7 +153,7 @@ class Head:
     def rank(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Ranked:
         parts, (ids, column_of) = self.parts, self._columns_with(newcomers)
         texts, state = parts.knowledge.encode(queries, self._reader)
-        evidence = parts.knowledge.evidence(texts, state)
+        evidence = parts.knowledge.evidence(queries, texts, state)
         if newcomers:
             evidence = with_newcomers(evidence, self._catalog_of(newcomers).matches(texts))
 
@@ -160,7 +161,7 @@ class Head:
             [self._offer_of(query.candidates and tuple(query.candidates), newcomers) for query in queries]
         )
         histories = [[column_of[name] for name in query.history if name in column_of] for query in queries]
-        features = assemble(evidence, histories, offers.shares, parts.kind)
+        features = assemble(evidence, self._layout, histories, offers.shares, parts.kind)
         scores = parts.linear.logits(features)
         if parts.trees:
             scores += parts.trees.logits(features)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabagent_cli.head.layout import SCORES, Layout
+from tabagent_cli.head.layout import EITHER_SIGN, SCORES, Layout
 from tabagent_cli.head.logistic import Linear, fit_logistic
 from tabagent_cli.head.profiles import PROFILES
 from tabagent_cli.head.settings import Ingredient
@@ -25,9 +25,6 @@ _FEATURES_OF: dict[Ingredient, tuple[str, ...]] = {
     "lookalikes": ("lookalikes",),
     "seen": ("seen", "fresh", "unseen-match"),
 }
-_EITHER_SIGN = ("used", "used-last")
-"""Any other feature is evidence for a candidate, and must not turn against one: by a fluke in a small set, or
-because leaving a group out lowers the prior of exactly the candidates that it chose."""
 _MOST_FOR_FRESH = 2.0
 """If every candidate was chosen once, leaving a group out makes its own the only fresh ones, which is no signal."""
 _GUESS = 0.2
@@ -55,6 +52,7 @@ def sample_pairs(
     chances = offered.astype(np.float32)
     if offered.shape[1] > HARD_NEGATIVES + RANDOM_NEGATIVES:
         rough = layout.within(layout.standard) * np.where(layout.named(SCORES), np.float32(3), 1)
+        rough *= ~layout.named(layout.computed)
         promise = np.where(offered, rough @ features, -np.inf)
         hard = promise > np.partition(promise, -HARD_NEGATIVES - 1, axis=1)[:, -HARD_NEGATIVES - 1, None]
         easy = offered & ~hard & (labels == 0)
@@ -68,7 +66,7 @@ def fit_linear(pairs: Pairs, layout: Layout, used: Mask) -> Linear:
     """A logistic regression on the features that are `used`; the rest get no weight."""
     trusted = layout.within(layout.standard_request_matches)
     trusted |= layout.within(layout.standard) & layout.named(["ridge", "vote"])
-    low = np.where(layout.named(_EITHER_SIGN), -np.inf, _LEAST * trusted)
+    low = np.where(layout.named(EITHER_SIGN), -np.inf, _LEAST * trusted)
     high = np.where(layout.named(["fresh"]), _MOST_FOR_FRESH, np.inf)
     used = used & (trusted | (np.ptp(pairs.features, axis=1) > 0))
     fitted = fit_logistic(

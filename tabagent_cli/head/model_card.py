@@ -4,6 +4,7 @@ import re
 
 from tabagent_cli.decisions import Kind
 from tabagent_cli.errors import printable
+from tabagent_cli.head.computed import needs_operator
 from tabagent_cli.head.head import Parts
 from tabagent_cli.head.judgement import UNFAMILIAR_SHARE
 
@@ -22,7 +23,14 @@ def model_card(parts: Parts) -> str:
     quality, judge, settings = parts.quality, parts.judge, parts.settings
     unit = "group" if quality["groups"] >= MIN_GROUPS else "decision"
     knowledge = parts.knowledge
-    reads = [feature.source for feature in (*knowledge.text_features, *knowledge.state_space.features)]
+    reads = [
+        f"{feature.operator}: {feature.source}" if needs_operator(feature) else feature.source
+        for feature in (
+            *knowledge.text_features,
+            *knowledge.state_space.features,
+            *(operator.feature for operator in knowledge.computed.of_pairs),
+        )
+    ]
     aim = f"wrong first choices to {settings.risk * 100:g}% of those it answers"
     thresholds = [
         f"It always defers, because no level of confidence kept {aim}."

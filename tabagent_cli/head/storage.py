@@ -1,6 +1,6 @@
 """A saved head: JSON and arrays under a manifest of checksums. Loading one runs no code."""
 
-from dataclasses import fields, is_dataclass
+from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -12,10 +12,12 @@ from pydantic import BaseModel
 
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.folders import FolderFormat
+from tabagent_cli.head.computed import Computed
 from tabagent_cli.head.head import Head, Parts
+from tabagent_cli.head.model_card import model_card
 
-STRUCTURE, ARRAYS, TREES = "head.json", "arrays.safetensors", "trees.model"
-HEAD_FORMAT = FolderFormat("head", 1, (STRUCTURE, ARRAYS, TREES))
+STRUCTURE, ARRAYS, TREES, MODEL_CARD = "head.json", "arrays.safetensors", "trees.model", "model-card.md"
+HEAD_FORMAT = FolderFormat("head", 2, (STRUCTURE, ARRAYS, TREES, MODEL_CARD))
 
 
 def save_head(parts: Parts, folder: Path) -> None:
@@ -36,8 +38,11 @@ def save_head(parts: Parts, folder: Path) -> None:
             return {part.name: flatten(getattr(value, part.name), f"{path}.{part.name}") for part in fields(value)}
         if isinstance(value, list):
             return [flatten(item, f"{path}.{number}") for number, item in enumerate(value)]
+        if isinstance(value, dict):
+            return {key: flatten(item, f"{path}.{key}") for key, item in value.items()}
         return value
 
+    contents[MODEL_CARD] = model_card(parts).encode()
     contents[STRUCTURE] = orjson.dumps(flatten(parts, "head"), option=orjson.OPT_INDENT_2)
     contents[ARRAYS] = safetensors.numpy.save(arrays)
     HEAD_FORMAT.write(folder, contents, {"kind": parts.kind, "quality": parts.quality})
@@ -58,6 +63,8 @@ def load_head(folder: Path) -> Head:
             return HEAD_FORMAT.read_file(folder, manifest, TREES)
         if origin is list:
             return value if get_args(hint) == (str,) else [restore(get_args(hint)[0], item) for item in value]
+        if origin is dict:
+            return {key: restore(get_args(hint)[1], item) for key, item in value.items()}
         if is_dataclass(origin):
             return hint(**{name: restore(part, value[name]) for name, part in get_type_hints(hint).items()})
         return origin.model_validate(value) if issubclass(origin, BaseModel) else origin(value)
@@ -66,9 +73,15 @@ def load_head(folder: Path) -> Head:
     content = HEAD_FORMAT.read_file(folder, manifest, ARRAYS)
     try:
         arrays = safetensors.numpy.load(content)
-        parts = restore(Parts, orjson.loads(structure))
-    except TabAgentError:
-        raise
-    except (KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        parts = restore(Parts, _migrated(orjson.loads(structure)))
+    except TabAgentError as error:
+        raise (error if str(error).startswith(str(folder)) else TabAgentError(f"{folder}: {error}")) from None
+    except (AttributeError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise TabAgentError(f"{folder}: is damaged: its files do not describe a head ({error!r:.200})") from None
     return Head(parts)
+
+
+def _migrated(structure: dict[str, Any]) -> dict[str, Any]:
+    """Version 1 had no operators."""
+    structure["knowledge"].setdefault("computed", asdict(Computed()))
+    return structure

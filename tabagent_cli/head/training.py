@@ -1,8 +1,9 @@
 """Train a head: learn what there is to know, then how to weigh it, then how far to trust the result."""
 
 from collections.abc import Hashable, Sequence
-from functools import cache
-from typing import TypeVar
+from contextlib import AbstractContextManager
+from functools import cache, cached_property
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -10,11 +11,13 @@ from threadpoolctl import ThreadpoolController
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.head.catalog import MATCHES, Catalog, read_candidates
-from tabagent_cli.head.features import Evidence, Knowledge, as_record, assemble, familiarity
+from tabagent_cli.head.computed import Computed, Roles, needs_operator, roles_of
+from tabagent_cli.head.computed_training import OperatorTrainer
+from tabagent_cli.head.features import Evidence, Knowledge, assemble, familiarity
 from tabagent_cli.head.head import Head, Parts
 from tabagent_cli.head.judgement import HeldOut, Judge
-from tabagent_cli.head.layout import layout_of
-from tabagent_cli.head.learner import fit_linear, fit_policy, left_out, sample_pairs
+from tabagent_cli.head.layout import Layout, layout_of
+from tabagent_cli.head.learner import Pairs, fit_linear, fit_policy, left_out, sample_pairs
 from tabagent_cli.head.logistic import Linear
 from tabagent_cli.head.memory_training import Column, MemoryTrainer
 from tabagent_cli.head.offers import Offers
@@ -23,14 +26,14 @@ from tabagent_cli.head.profiles_training import fit_profiles
 from tabagent_cli.head.quality import measure_quality
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader, TextSpace
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Vectors, chunks
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Vectors, chunks
 from tabagent_cli.head.state import StateSpace, state_vectors
 from tabagent_cli.head.trees import fit_trees
-from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import as_text, context_features
+from tabagent_cli.schema.table import state_record
 
 MAX_CANDIDATES = 100_000
-MAX_TEXT_FIELDS = 6
 MAX_HELD_OUT = 5000
 MIN_HELD_OUT = 200
 HELD_OUT_PAIRS = 6_000_000
@@ -51,37 +54,24 @@ def train_head(train: DecisionSet, settings: HeadSettings, card: Card | None = N
 
 
 def _train(train: DecisionSet, settings: HeadSettings, card: Card | None) -> Head:
-    if len(train.ids) > MAX_CANDIDATES:
-        raise TabAgentError(f"{len(train.ids):,} candidates are more than the limit of {MAX_CANDIDATES:,}")
-    real = np.flatnonzero([not decision.synthetic for decision in train.decisions])
-    if not any(train.decisions[row].labels for row in real):
-        raise TabAgentError("there is nothing to learn from: no real decision has a chosen id or a reward")
-    card = card or default_card(train)
-    random = np.random.default_rng(settings.seed)
-    size = min(len(real), MAX_HELD_OUT, max(MIN_HELD_OUT, HELD_OUT_PAIRS // len(train.ids)))
-    sample = np.sort(random.choice(real, size, replace=False))
-    reader, outcomes = Reader(settings.encoder), Outcomes(train)
-    # On matrices of this size more threads mostly wait for each other, and they make the last digits vary.
-    with _thread_pools().limit(limits=1, user_api="blas"):
-        knowledge, evidence = _learn(train, card, settings, reader, outcomes, sample, random)
-        histories = [[train.column_of[name] for name in train.decisions[row].history] for row in sample]
-        offered, labels = outcomes.offered(sample), outcomes.labels[sample].toarray()
-        offers = Offers.of(offered, knowledge.usual_offer)
-        features = assemble(evidence, histories, offers.shares, train.kind)
-        layout = layout_of(len(knowledge.text_features))
-        unused = left_out(layout, settings.without)
-        features[:, unused] = 0
-
-        pairs = sample_pairs(features, layout, labels, offered, outcomes.weights[sample], random)
+    training, card = Training(train, settings), card or default_card(train)
+    outcomes, sample, roles = training.outcomes, training.sample, roles_of(card)
+    if "other-fields" in settings.without:
+        roles = Roles(roles.texts[:1], [], [])
+    with one_thread():
+        knowledge, evidence = training.learn(roles)
+        features, layout, used, pairs = training.weighable(evidence, roles, training.random)
+        labels, offers = training.labels, training.offers
 
         def earned(model: Linear) -> Floats:
-            return labels[np.arange(size), np.where(offered, model.logits(features), -np.inf).argmax(axis=1)]
+            best = np.where(offers.offered, model.logits(features), -np.inf).argmax(axis=1)
+            return labels[np.arange(len(sample)), best]
 
         if outcomes.is_policy:
-            linear = fit_policy(pairs, layout, ~unused, earned, outcomes.groups[sample])
+            linear = fit_policy(pairs, layout, used, earned, outcomes.groups[sample])
         else:
-            linear = fit_linear(pairs, layout, ~unused)
-        newcomer = fit_linear(pairs, layout, ~unused & layout.named(MATCHES))
+            linear = fit_linear(pairs, layout, used)
+        newcomer = fit_linear(pairs, layout, used & layout.named(MATCHES))
         trees, scores = None, linear.logits(features)
         if settings.learner != "linear":
             trees, corrections = fit_trees(
@@ -106,83 +96,124 @@ def _train(train: DecisionSet, settings: HeadSettings, card: Card | None) -> Hea
         judge=judge,
         quality=measure_quality(judge, held),
     )
-    return Head(parts, reader)
+    return Head(parts, training.reader)
 
 
 def default_card(train: DecisionSet) -> Card:
     """Every field of the context that varies."""
-    return Card(features=context_features([decision for decision in train.decisions if not decision.synthetic]))
+    return Card(features=context_features(train.decisions))
 
 
-def _learn(
-    train: DecisionSet,
-    card: Card,
-    settings: HeadSettings,
-    reader: Reader,
-    outcomes: Outcomes,
-    sample: Ints,
-    random: np.random.Generator,
-) -> tuple[Knowledge, Evidence]:
-    """What all of training knows, and what it knows of each sampled decision without that decision's group."""
-    without = settings.without
-    text_features, state_features = _split(card, "other-fields" in without)
-    records = [as_record(decision.query) for decision in train.decisions]
-    described, named = read_candidates(reader, train.candidates)
-
-    distinct = [_distinct([as_text(feature.read(record)) for record in records]) for feature in text_features]
-    # The first field is the one that a request is judged familiar by, so one that never varies goes last.
-    order = sorted(range(len(distinct)), key=lambda field: len(distinct[field][0]) == 1)
-    text_features, distinct = [text_features[field] for field in order], [distinct[field] for field in order]
-    read = [[reader.read(part, "query") for part in _batches(texts)] for texts, _ in distinct]
-    corpus = [described, *(terms for field in read for terms in field)]
-    space = TextSpace.fit(corpus, "characters" not in without, "embedding" not in without)
-    centres = np.array([np.concatenate([terms.embeddings for terms in field]).mean(axis=0) for field in read])
-    texts = [
-        Column(Vectors.stack([space.vectors(terms, centre) for terms in field]), value_of)
-        for field, centre, (_, value_of) in zip(read, centres, distinct, strict=True)
-    ]
-    del read, corpus
-    mean_texts = Vectors.stack([_mean(column.values, "centring" not in without) for column in texts])
-    catalog = Catalog.of(described, named, space, mean_texts)
-
-    with_history = "history" not in without and any(decision.history for decision in train.decisions)
-    state_space, state = StateSpace.fit(state_features, records, with_history), None
-    if state_space:
-        states, state_of = _distinct(list(map(state_space.state, records)))
-        state = Column(state_vectors(states), state_of)
-
-    descriptions = None
-    if not outcomes.is_policy and "descriptions-as-examples" not in without:
-        descriptions = space.vectors(described, described.embeddings.mean(axis=0))
-    usage, held_usage = outcomes.usage(described, sample)
-    trainer = MemoryTrainer(space, texts, state, descriptions, outcomes, usage.prior)
-    memory, recalled = trainer.fit(sample, held_usage.prior, random)
-    # A single shard's ridge has already seen every word of training.
-    profiles, held_profile = fit_profiles(texts[0], centres.shape[1], space, outcomes, sample, len(memory.shards) > 1)
-
-    stacks = (Vectors.stack([column.take(sample[part]) for column in texts]) for part in chunks(len(sample), 128))
-    matches = np.concatenate(list(map(catalog.matches, stacks)))
-    knowledge = Knowledge(
-        text_features, space, centres, mean_texts, state_space, catalog, memory, profiles, *usage, outcomes.usual_offer
-    )
-    familiar = familiarity(texts[0].take(sample), centres[0], recalled.nearest)
-    return knowledge, Evidence(matches, recalled, familiar, held_profile, *held_usage)
+def one_thread() -> AbstractContextManager:
+    """On matrices of this size more threads mostly wait for each other, and they make the last digits vary."""
+    return _thread_pools().limit(limits=1, user_api="blas")
 
 
-def _split(card: Card, request_only: bool) -> tuple[list[Feature], list[Feature]]:
-    """The card's text fields, and its categories and numbers."""
-    for feature in card.features:
-        if feature.family == "schema" or feature.operator != feature.type:
-            raise TabAgentError(
-                f"card feature {feature.name!r}: this head reads only the text, category and number operators"
-                " over the context and the history"
-            )
-    texts = [feature for feature in card.features if feature.type == "text"]
-    if not texts:
-        raise TabAgentError("the card needs a text feature, such as context.request")
-    if request_only:
-        return texts[:1], []
-    return texts[:MAX_TEXT_FIELDS], [feature for feature in card.features if feature.type != "text"]
+class Weighable(NamedTuple):
+    features: Floats
+    layout: Layout
+    used: Mask
+    pairs: Pairs
+
+
+class Training:
+    """The steps of training that no card changes, and a sample of decisions on which to weigh any card's features."""
+
+    def __init__(self, train: DecisionSet, settings: HeadSettings, reader: Reader | None = None) -> None:
+        if len(train.ids) > MAX_CANDIDATES:
+            raise TabAgentError(f"{len(train.ids):,} candidates are more than the limit of {MAX_CANDIDATES:,}")
+        real = np.flatnonzero([not decision.synthetic for decision in train.decisions])
+        if not any(train.decisions[row].labels for row in real):
+            raise TabAgentError("there is nothing to learn from: no real decision has a chosen id or a reward")
+        self.train, self.settings, self.random = train, settings, np.random.default_rng(settings.seed)
+        size = min(len(real), MAX_HELD_OUT, max(MIN_HELD_OUT, HELD_OUT_PAIRS // len(train.ids)))
+        self.sample = sample = np.sort(self.random.choice(real, size, replace=False))
+        self.reader, self.outcomes = reader or Reader(settings.encoder), Outcomes(train)
+        self.labels = self.outcomes.labels[sample].toarray()
+        self.offers = Offers.of(self.outcomes.offered(sample), self.outcomes.usual_offer)
+        self._histories = [[train.column_of[name] for name in train.decisions[row].history] for row in sample]
+
+    @cached_property
+    def _operators(self) -> OperatorTrainer:
+        return OperatorTrainer(self.train, self.outcomes.groups, self.sample, self.settings.encoder)
+
+    def weighable(self, evidence: Evidence, roles: Roles, random: np.random.Generator) -> Weighable:
+        """The sample's features, each decision's without its group."""
+        fitted = [self._operators.fit(feature) for feature in roles.pairs]
+        layout = layout_of(len(roles.texts), [each.operator for each in fitted])
+        evidence = evidence._replace(computed=[each.held_out for each in fitted])
+        features = assemble(evidence, layout, self._histories, self.offers.shares, self.train.kind)
+        unused = left_out(layout, self.settings.without)
+        features[:, unused] = 0
+        weights = self.outcomes.weights[self.sample]
+        pairs = sample_pairs(features, layout, self.labels, self.offers.offered, weights, random)
+        return Weighable(features, layout, ~unused, pairs)
+
+    def learn(self, roles: Roles) -> tuple[Knowledge, Evidence]:
+        """What all of training knows, and what it knows of each sampled decision without that decision's group."""
+        train, reader, outcomes, sample = self.train, self.reader, self.outcomes, self.sample
+        without, text_features = self.settings.without, roles.texts
+        records = [state_record(decision.query) for decision in train.decisions]
+        described, named = read_candidates(reader, train.candidates)
+
+        distinct = [_distinct([as_text(feature.read(record)) for record in records]) for feature in text_features]
+        # The first field is the one that a request is judged familiar by, so one that never varies goes last.
+        order = sorted(range(len(distinct)), key=lambda field: len(distinct[field][0]) == 1)
+        text_features, distinct = [text_features[field] for field in order], [distinct[field] for field in order]
+        read = [[reader.read(part, "query") for part in _batches(texts)] for texts, _ in distinct]
+        corpus = [described, *(terms for field in read for terms in field)]
+        space = TextSpace.fit(corpus, "characters" not in without, "embedding" not in without)
+        centres = np.array([np.concatenate([terms.embeddings for terms in field]).mean(axis=0) for field in read])
+        texts = [
+            Column(Vectors.stack([space.vectors(terms, centre) for terms in field]), value_of)
+            for field, centre, (_, value_of) in zip(read, centres, distinct, strict=True)
+        ]
+        del read, corpus
+        mean_texts = Vectors.stack([_mean(column.values, "centring" not in without) for column in texts])
+        catalog = Catalog.of(described, named, space, mean_texts)
+
+        with_history = "history" not in without and any(decision.history for decision in train.decisions)
+        fitted = [self._operators.fit(feature) for feature in (*roles.states, *roles.pairs) if needs_operator(feature)]
+        numbers = {each.feature.name: values.tolist() for each, values in fitted if each.per == "decision"}
+        state_space, state = StateSpace.fit(roles.states, records, numbers, with_history), None
+        if state_space:
+            states, state_of = _distinct(state_space.states(records, numbers))
+            state = Column(state_vectors(states), state_of)
+
+        descriptions = None
+        if not outcomes.is_policy and "descriptions-as-examples" not in without:
+            descriptions = space.vectors(described, described.embeddings.mean(axis=0))
+        usage, held_usage = outcomes.usage(described, sample)
+        trainer = MemoryTrainer(space, texts, state, descriptions, outcomes, usage.prior)
+        memory, recalled = trainer.fit(sample, held_usage.prior, self.random)
+        # A single shard's ridge has already seen every word of training.
+        profiles, held_profile = fit_profiles(
+            texts[0], centres.shape[1], space, outcomes, sample, len(memory.shards) > 1
+        )
+
+        stacks = (Vectors.stack([column.take(sample[part]) for column in texts]) for part in chunks(len(sample), 128))
+        matches = np.concatenate(list(map(catalog.matches, stacks)))
+        computed = Computed(
+            [operator.feature for operator, _ in fitted],
+            [operator.learned for operator, _ in fitted],
+            list(train.candidates) if fitted else [],
+            self.settings.encoder,
+        )
+        knowledge = Knowledge(
+            text_features,
+            space,
+            centres,
+            mean_texts,
+            state_space,
+            catalog,
+            memory,
+            profiles,
+            *usage,
+            outcomes.usual_offer,
+            computed,
+        )
+        familiar = familiarity(texts[0].take(sample), centres[0], recalled.nearest)
+        return knowledge, Evidence(matches, recalled, familiar, held_profile, *held_usage)
 
 
 def _distinct(values: Sequence[Value]) -> tuple[list[Value], Ints]:

@@ -14,6 +14,8 @@ from tabagent_cli.reading import Settings
 Family = Literal["schema", "state", "dependency"]
 ValueType = Literal["text", "number", "category"]
 
+DEFAULT_AGAINST = "[id_words, description]"
+
 
 class Feature(Settings):
     name: str
@@ -22,8 +24,8 @@ class Feature(Settings):
     operator: str
     source: str = "@"
     """A JMESPath expression over `{context, history}`; in the schema family, over the candidate."""
-    against: str = "[id_words, description]"
-    """For an operator that compares two texts, the second one: a JMESPath expression over the candidate."""
+    against: str = DEFAULT_AGAINST
+    """For an operator that compares the source with a candidate: a JMESPath expression over the candidate."""
     reason: str = ""
 
     @field_validator("source", "against")
@@ -56,7 +58,7 @@ class Feature(Settings):
     def _search(self, expression: ParsedResult, value: dict[str, Any]) -> Any:
         try:
             return expression.search(value)
-        except (ValueError, TypeError, RecursionError) as error:
+        except (ValueError, TypeError, ArithmeticError, RecursionError) as error:
             # The message of a type error quotes the value, which is somebody's text.
             mistyped = isinstance(error, JMESPathTypeError | TypeError)
             cause = "it meets a value of a type that it cannot take" if mistyped else error

@@ -9,12 +9,13 @@ from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.reading import read_yaml, validate
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import context_features
-from tabagent_cli.schema.operators import OPERATORS
+from tabagent_cli.schema.operators import operator_class
 from tabagent_cli.schema.table import state_record
 
 _PREFACE = b"""\
 # What the head reads of each decision. It also reads the history and the candidates' names and descriptions.
-# source: a JMESPath expression over {context, history}. type and operator: text, category or number.
+# source: a JMESPath expression over {context, history}, or in the schema family over a candidate.
+# operator: see docs/operators.md. type: what the operator gives, which is text, category or number.
 # The first text is the main one. To use your edits, run `tabagent onboard` again, or `tabagent train --card`.
 """
 
@@ -32,23 +33,21 @@ def read_card(path: Path, decision_set: DecisionSet) -> Card:
     """The card is tried on the set, because a misspelt field is no error to JMESPath: it is just null."""
     card = validate(Card, read_yaml(path), path)
     try:
-        _check(card, decision_set)
+        check_card(card, decision_set)
     except TabAgentError as error:
         raise TabAgentError(f"{path}: {error}") from None
     return card
 
 
-def _check(card: Card, decision_set: DecisionSet) -> None:
+def check_card(card: Card, decision_set: DecisionSet) -> None:
     records = [state_record(decision.query) for decision in decision_set.decisions]
     uses = Counter(feature.name for feature in card.features)
     for feature in card.features:
         place = f"card feature {feature.name!r}"
         if uses[feature.name] > 1:
             raise TabAgentError(f"{place}: the name is used twice")
-        if feature.operator not in OPERATORS:
-            raise TabAgentError(
-                f"{place}: unknown operator {feature.operator!r}{suggestion(feature.operator, OPERATORS)}"
-            )
+        if (gives := operator_class(feature).gives) != feature.type:
+            raise TabAgentError(f"{place}: the operator {feature.operator!r} gives a {gives}, not a {feature.type}")
         if feature.family == "schema":
             continue
         values = [value for value in map(feature.read, records) if value is not None]

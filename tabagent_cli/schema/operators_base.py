@@ -1,41 +1,79 @@
-"""What every operator is: something fitted on a training table, which then computes columns for any table."""
+"""What every operator is: something fitted on a training table, which then computes values for any table.
 
-from abc import ABC, abstractmethod
+Only fitting may use scipy or scikit-learn, because a saved head decides without importing them.
+"""
+
 from collections.abc import Iterable
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
-from scipy.sparse import csr_array
+from numpy.typing import ArrayLike, NDArray
 
 from tabagent_cli.encoders import Encoder
-from tabagent_cli.schema.card import Feature
-from tabagent_cli.schema.table import Indices, Numbers, Table, TrainingTable
+from tabagent_cli.schema.card import Feature, ValueType
+from tabagent_cli.schema.table import Catalog, Indices, Table, TrainingTable
 from tabagent_cli.schema.words import plain_text
 
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
 Level = Literal["decision", "candidate", "row"]
+Learned = dict[str, NDArray]
 
 
 class Columns(NamedTuple):
     """An operator's values, stored once for each decision, candidate or row that they describe."""
 
     per: Level
-    values: csr_array
-
-    @classmethod
-    def single(cls, per: Level, values: Numbers | list[float]) -> "Columns":
-        return cls(per, csr_array(np.asarray(values, dtype=np.float32).reshape(-1, 1)))
+    values: "csr_array"
 
 
-class Operator(ABC):
+class Operator:
+    gives: ClassVar[ValueType] = "number"
+    describes: ClassVar[Level | None] = None
+    """What there is one value for. By default, whatever the source is read from."""
+    reads: ClassVar[Level | None] = None
+    """What the source has to be read from, if that matters."""
+    uses_labels: ClassVar[bool] = False
+    """Our head then gives each training decision the values of a fit without that decision's group."""
+    direction: ClassVar[int] = 0
+    """1 if a higher value can only speak for a candidate, and -1 if only against it."""
+
     def __init__(self, feature: Feature, encoder: Encoder) -> None:
         self.feature = feature
         self.encoder = encoder
+        self.learned: Learned = {}
+        self._prepared: tuple[Any, Any] = None, None
 
-    def fit(self, train: TrainingTable) -> None:  # noqa: B027 - some operators have nothing to learn
-        """Learn whatever `compute` needs from other rows."""
+    def learn(self, train: TrainingTable) -> Learned:
+        """Whatever `values` needs from other rows, as arrays of numbers. They are all that a head saves."""
+        return {}
 
-    @abstractmethod
-    def compute(self, table: Table) -> Columns: ...
+    def prepare(self, catalog: Catalog) -> Any:
+        """Whatever depends on the catalog alone. `prepared` keeps it."""
+
+    def values(self, table: Table) -> ArrayLike:
+        """A number for each decision, candidate or row."""
+        raise NotImplementedError
+
+    def fit(self, train: TrainingTable) -> None:
+        self.learned, self._prepared = self.learn(train), (None, None)
+
+    def prepared(self, catalog: Catalog) -> Any:
+        records, kept = self._prepared
+        if records is not catalog.records:
+            kept = self.prepare(catalog)
+            self._prepared = catalog.records, kept
+        return kept
+
+    def compute(self, table: Table) -> Columns:
+        from scipy.sparse import csr_array
+
+        return Columns(self.per, csr_array(np.asarray(self.values(table), dtype=np.float32).reshape(-1, 1)))
+
+    @property
+    def per(self) -> Level:
+        return self.describes or self.source_level
 
     @property
     def source_level(self) -> Level:
@@ -55,6 +93,11 @@ def row_owners(table: Table, per: Level) -> Indices:
     if per == "row":
         return np.arange(len(table.row_decision))
     return table.row_candidate if per == "candidate" else table.row_decision
+
+
+def offered_rows(table: Table, by_decision: Iterable[NDArray]) -> NDArray:
+    """From an array over the whole catalog for each decision, to a value for each row."""
+    return np.concatenate([values[offer] for values, offer in zip(by_decision, table.offers, strict=True)])
 
 
 def distinct(texts: Iterable[str]) -> tuple[list[str], Indices]:

@@ -1,121 +1,172 @@
 """Operators that count the outcomes of the real training decisions."""
 
-import numpy as np
-from scipy.sparse import csr_array
-from scipy.stats import rankdata
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any
+from zlib import crc32
 
-from tabagent_cli.schema.operators_base import Columns, Operator, distinct
-from tabagent_cli.schema.table import Numbers, Table, TrainingTable
+import numpy as np
+
+from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.operators_base import Learned, Operator, distinct, offered_rows
+from tabagent_cli.schema.table import Catalog, Numbers, Table, TrainingTable
+from tabagent_cli.schema.tally import tally, totals
 
 NEIGHBOURS = 15
+MAX_EXAMPLES = 5000
+"""Neighbours are looked for among this many decisions at most, which keeps training linear."""
+MAX_CONDITIONS = 200
 
 
 class Prior(Operator):
     """The candidate's mean label."""
 
-    def fit(self, train: TrainingTable) -> None:
-        self._prior = train.real.mean_labels()
+    describes, uses_labels, direction = "candidate", True, 1
 
-    def compute(self, table: Table) -> Columns:
-        return Columns.single("candidate", self._prior)
+    def learn(self, train: TrainingTable) -> Learned:
+        return {"prior": train.real.mean_labels()}
+
+    def values(self, table: Table) -> Numbers:
+        return self.learned["prior"]
 
 
 class PriorRank(Prior):
     """1 for the candidate with the highest prior. Equal priors share the better rank."""
 
-    def compute(self, table: Table) -> Columns:
-        return Columns.single("candidate", rankdata(-self._prior, method="min"))
+    direction = -1
+
+    def values(self, table: Table) -> Numbers:
+        return 1.0 + np.sort(-self.learned["prior"]).searchsorted(-self.learned["prior"])
 
 
-class CoUsage(Prior):
+class SharedPrior(Prior):
+    """The mean label of all candidates that have the same value of the source."""
+
+    reads = "candidate"
+
+    def kind_of(self, value: Any) -> str:
+        return as_text(value)
+
+    def learn(self, train: TrainingTable) -> Learned:
+        _, kinds = distinct(map(self.kind_of, self.read(train)))
+        labels, offers = (np.bincount(kinds, sums) for sums in (train.real.label_sums(), train.real.times_offered()))
+        return {"prior": ((labels + labels.sum() / offers.sum()) / (offers + 1))[kinds]}
+
+
+class ArgumentTypes(SharedPrior):
+    """The mean label of all candidates whose arguments have the same types, which the source lists."""
+
+    def kind_of(self, value: Any) -> str:
+        types = value.get("argument_types", value.values()) if isinstance(value, dict) else value
+        return as_text(sorted(set(map(as_text, [types] if isinstance(types, str | int | float) else types or ()))))
+
+
+class ValuePrior(Prior):
+    """The candidate's mean label where the source had this value, drawn to its prior. Of a list, the items' mean."""
+
+    describes, reads = "row", "decision"
+
+    def conditions(self, table: Table) -> Iterable[Iterable[Any]]:
+        return (value if isinstance(value, list) else [value] for value in self.read(table))
+
+    def learn(self, train: TrainingTable) -> Learned:
+        met = list(self._hashed(train.real))
+        known = np.unique(np.array([key for keys in met for key in keys], np.int64))
+        sets = [known.searchsorted(keys).tolist() for keys in met]
+        return {**super().learn(train), "conditions": known, **tally(train.real, sets, len(known))}
+
+    def prepare(self, catalog: Catalog) -> dict[int, int]:
+        return {key: number for number, key in enumerate(self.learned["conditions"].tolist())}
+
+    def values(self, table: Table) -> Numbers:
+        number_of, prior = self.prepared(table.catalog), self.learned["prior"]
+
+        def mean_rate(keys: list[int]) -> Numbers:
+            if not (known := [number_of[key] for key in keys if key in number_of]):
+                return prior
+            labels, offers = totals(self.learned, known, len(prior))
+            return (((labels + prior) / (offers + 1)).sum(axis=0) + (len(keys) - len(known)) * prior) / len(keys)
+
+        return offered_rows(table, map(mean_rate, self._hashed(table)))
+
+    def _hashed(self, table: Table) -> Iterator[list[int]]:
+        """A head keeps no text."""
+        for values in self.conditions(table):
+            keys = {crc32(as_text(value).strip().casefold().encode(errors="replace")) for value in values}
+            yield sorted(keys)[:MAX_CONDITIONS]
+
+
+class CoUsage(ValuePrior):
     """For each distinct earlier call, how often the candidate was chosen after it; the mean over those calls."""
 
-    def fit(self, train: TrainingTable) -> None:
-        super().fit(train)
-        real = train.real
-        earlier = _earlier_calls(real).T
-        self._chosen_after = csr_array(earlier @ _by_candidate(real, real.labels))
-        self._offered_after = csr_array(earlier @ _by_candidate(real, np.ones_like(real.labels)))
+    reads = None
 
-    def compute(self, table: Table) -> Columns:
-        earlier = _earlier_calls(table)
-        rates = {
-            call: (self._chosen_after[[call]].toarray()[0] + self._prior)
-            / (self._offered_after[[call]].toarray()[0] + 1)
-            for call in np.unique(earlier.indices)
-        }
-        histories = np.split(earlier.indices, earlier.indptr[1:-1])
-        means = [
-            np.mean([rates[call][offer] for call in calls], axis=0) if len(calls) else self._prior[offer]
-            for calls, offer in zip(histories, table.offers, strict=True)
-        ]
-        return Columns.single("row", np.concatenate(means))
+    def conditions(self, table: Table) -> Iterable[Iterable[Any]]:
+        position = table.catalog.position
+        return ({position[name] for name in query.history if name in position} for query in table.queries)
+
+
+class Precedence(ValuePrior):
+    """How often the candidate came right after the last call, and after the last two; the mean of both."""
+
+    reads = None
+
+    def conditions(self, table: Table) -> Iterable[Iterable[Any]]:
+        return ([list(query.history[-1:]), [None, None, *query.history[-2:]][-2:]] for query in table.queries)
 
 
 class NeighbourOutcome(Prior):
     """The candidate's mean label in the training decisions with the nearest text; its prior if none offered it."""
 
-    def fit(self, train: TrainingTable) -> None:
-        super().fit(train)
-        real = train.real
-        texts, self._text_of_decision = distinct(self.read_texts(real))
-        self._vectors = self.encoder.encode(texts, "query")
-        self._groups = np.array([decision.group for decision in real.decisions])
-        self._labels = _by_candidate(real, real.labels).toarray()
-        self._offered = _by_candidate(real, np.ones_like(real.labels)).toarray()
+    describes, reads = "row", "decision"
 
-    def compute(self, table: Table) -> Columns:
-        return Columns.single("row", np.concatenate(self._by_decision(table)))
+    def learn(self, train: TrainingTable) -> Learned:
+        step = 1 + (len(train.real.decisions) - 1) // MAX_EXAMPLES
+        examples = replace(train.real, queries=train.real.queries[::step], decisions=train.real.decisions[::step])
+        texts, text_of = distinct(self.read_texts(examples))
+        self._groups = np.array([decision.group for decision in examples.decisions])
+        outcomes = tally(examples, [[number] for number in range(len(text_of))], len(text_of))
+        return {**super().learn(train), "vectors": self.encoder.encode(texts, "query"), "text_of": text_of, **outcomes}
 
-    def _by_decision(self, table: Table) -> list[Numbers]:
+    def values(self, table: Table) -> Any:
+        return offered_rows(table, self._by_decision(table))
+
+    def _by_decision(self, table: Table) -> Iterator[Numbers]:
         texts, inverse = distinct(self.read_texts(table))
-        vectors = self.encoder.encode(texts, "query")
-        outcomes = []
-        for number, offer in enumerate(table.offers):
-            similarity = (self._vectors @ vectors[inverse[number]])[self._text_of_decision]
+        vectors, prior = self.encoder.encode(texts, "query"), self.learned["prior"]
+        for number, text in enumerate(inverse):
+            similarity = (self.learned["vectors"] @ vectors[text])[self.learned["text_of"]]
             order = np.argsort(-similarity, kind="stable")
             if isinstance(table, TrainingTable):
                 # A training row must not read its own outcome, nor that of another run of its task.
                 order = order[self._groups[order] != table.decisions[number].group]
-            nearest = order[:NEIGHBOURS]
-            offers = self._offered[nearest].sum(axis=0)
-            means = np.where(offers > 0, self._labels[nearest].sum(axis=0) / np.maximum(offers, 1), self._prior)
-            outcomes.append(means[offer])
-        return outcomes
+            labels, offers = (
+                sums.sum(axis=0) for sums in totals(self.learned, order[:NEIGHBOURS].tolist(), len(prior))
+            )
+            yield np.where(offers > 0, labels / np.maximum(offers, 1), prior)
 
 
 class NeighbourEase(NeighbourOutcome):
     """The mean of the neighbour outcome over all the candidates on offer: how easy similar tasks were."""
 
-    def compute(self, table: Table) -> Columns:
-        return Columns.single("decision", [outcomes.mean() for outcomes in self._by_decision(table)])
+    describes = "decision"
+
+    def values(self, table: Table) -> list[float]:
+        return [means[offer].mean() for means, offer in zip(self._by_decision(table), table.offers, strict=True)]
 
 
 class MeanCost(Operator):
     """The candidate's mean cost in training; 0 where none is known."""
 
-    def fit(self, train: TrainingTable) -> None:
+    describes, uses_labels = "candidate", True
+
+    def learn(self, train: TrainingTable) -> Learned:
         paid, times = np.zeros((2, len(train.catalog)))
         for decision in train.real.decisions:
             for name, cost in (decision.costs or {}).items():
                 paid[train.catalog.position[name]] += cost
                 times[train.catalog.position[name]] += 1
-        self._means = paid / np.maximum(times, 1)
+        return {"means": paid / np.maximum(times, 1)}
 
-    def compute(self, table: Table) -> Columns:
-        return Columns.single("candidate", self._means)
-
-
-def _by_candidate(table: Table, rows: Numbers) -> csr_array:
-    """A value per row as a matrix of decisions by candidates."""
-    shape = len(table.queries), len(table.catalog)
-    return csr_array((rows, (table.row_decision, table.row_candidate)), shape=shape)
-
-
-def _earlier_calls(table: Table) -> csr_array:
-    """Decisions by candidates, with 1 where the candidate is in the history."""
-    position = table.catalog.position
-    calls = [sorted({position[name] for name in query.history if name in position}) for query in table.queries]
-    columns = np.array([call for history in calls for call in history], dtype=np.intp)
-    starts = np.cumsum([0, *map(len, calls)])
-    return csr_array((np.ones(len(columns)), columns, starts), shape=(len(calls), len(position)))
+    def values(self, table: Table) -> Numbers:
+        return self.learned["means"]

@@ -3,12 +3,9 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse import csr_array
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
 
 from tabagent_cli.schema.fields import as_text
-from tabagent_cli.schema.operators_base import Columns, Operator, distinct, row_owners
+from tabagent_cli.schema.operators_base import Columns, Learned, Operator, distinct, row_owners
 from tabagent_cli.schema.table import Numbers, Table, TrainingTable
 
 MAX_TERMS = 400
@@ -19,9 +16,15 @@ LARGEST_NUMBER = float(np.finfo(np.float32).max)
 
 
 class Text(Operator):
-    """TF-IDF as if fitted on one text per row: each distinct text is counted once, and weighed by its rows."""
+    """The words of the source."""
+
+    gives = "text"
 
     def fit(self, train: TrainingTable) -> None:
+        """TF-IDF as if fitted on one text per row: each distinct text is counted once, and weighed by its rows."""
+        from scipy.sparse import csr_array
+        from sklearn.feature_extraction.text import CountVectorizer
+
         texts, inverse = distinct(self.read_texts(train))
         rows = np.bincount(inverse[row_owners(train, self.source_level)], minlength=len(texts))
         self.terms: list[str] = []
@@ -36,6 +39,10 @@ class Text(Operator):
         self._idf = np.log((1 + rows.sum()) / (1 + rows_with_term[kept])) + 1
 
     def compute(self, table: Table) -> Columns:
+        from scipy.sparse import csr_array
+        from sklearn.feature_extraction.text import CountVectorizer
+        from sklearn.preprocessing import normalize
+
         texts, inverse = distinct(self.read_texts(table))
         if not self.terms:
             return Columns(self.source_level, csr_array((len(inverse), 0), dtype=np.float32))
@@ -44,36 +51,61 @@ class Text(Operator):
 
 
 class Category(Operator):
-    """An integer code, by first appearance in the training rows."""
+    """The source as one of a few values."""
+
+    gives = "category"
 
     def fit(self, train: TrainingTable) -> None:
+        """An integer code, by first appearance in the training rows."""
         values = [as_text(value) for value in self.read(train)]
         owners = dict.fromkeys(row_owners(train, self.source_level).tolist())
         in_order, _ = distinct(values[owner] for owner in owners)
         self._codes = {value: code for code, value in enumerate(in_order)}
 
-    def compute(self, table: Table) -> Columns:
-        codes = [self._codes.get(as_text(value), UNSEEN_CATEGORY) for value in self.read(table)]
-        return Columns.single(self.source_level, np.array(codes, dtype=np.float64))
+    def values(self, table: Table) -> list[int]:
+        return [self._codes.get(as_text(value), UNSEEN_CATEGORY) for value in self.read(table)]
 
 
 class Number(Operator):
     """The value itself, or the median of the training rows where it is missing or is no number."""
 
-    def fit(self, train: TrainingTable) -> None:
-        rows = self._numbers(train)[row_owners(train, self.source_level)]
-        self._median = 0.0 if np.isnan(rows).all() else float(np.nanmedian(rows))
+    def learn(self, train: TrainingTable) -> Learned:
+        rows = train.times_offered() if self.source_level == "candidate" else train.offer_sizes()
+        numbers = self._numbers(train)
+        known = ~np.isnan(numbers) & (rows > 0)
+        if not known.any():
+            return {"median": np.zeros(1)}
+        order = np.argsort(numbers[known])
+        ends = rows[known][order].cumsum()
+        middle = ends.searchsorted([(ends[-1] - 1) // 2, ends[-1] // 2], side="right")
+        return {"median": numbers[known][order][middle].mean(keepdims=True)}
 
-    def compute(self, table: Table) -> Columns:
-        return Columns.single(self.source_level, np.nan_to_num(self._numbers(table), nan=self._median))
+    def values(self, table: Table) -> Numbers:
+        return np.nan_to_num(self._numbers(table), nan=self.learned["median"][0])
 
     def _numbers(self, table: Table) -> Numbers:
         return np.array([_as_number(value) for value in self.read(table)], dtype=np.float64)
 
 
+class Count(Operator):
+    """The items of a list or the keys of an object. Any other value is one, and a missing one none."""
+
+    def values(self, table: Table) -> list[int]:
+        return [len(value) if isinstance(value, list | dict) else value not in (None, "") for value in self.read(table)]
+
+
+class Length(Operator):
+    """The characters of the source's text."""
+
+    def values(self, table: Table) -> list[int]:
+        return list(map(len, self.read_texts(table)))
+
+
 class WordCount(Operator):
-    def compute(self, table: Table) -> Columns:
-        return Columns.single(self.source_level, [len(text.split()) for text in self.read_texts(table)])
+    """The words of the source's text, counted between spaces."""
+
+    def values(self, table: Table) -> list[int]:
+        return [len(text.split()) for text in self.read_texts(table)]
 
 
 def _as_number(value: Any) -> float:

@@ -61,6 +61,15 @@ class Table:
     def row_candidate(self) -> Indices:
         return np.concatenate(self.offers)
 
+    def offer_sizes(self) -> Indices:
+        return np.array([len(query.candidates or self.catalog) for query in self.queries], np.intp)
+
+    def times_offered(self) -> Indices:
+        """For each candidate. It lists no rows, of which a large set has too many."""
+        listed = [self.catalog.offered(query) for query in self.queries if query.candidates]
+        counts = np.bincount(np.concatenate([np.empty(0, np.intp), *listed]), minlength=len(self.catalog))
+        return counts + len(self.queries) - len(listed)
+
     def by_decision(self, rows: Numbers) -> list[Numbers]:
         """Cut a value per row into an array per decision."""
         return np.split(rows, np.cumsum([len(offer) for offer in self.offers])[:-1])
@@ -95,13 +104,16 @@ class TrainingTable(Table):
 
     def label_sums(self) -> Numbers:
         """For each candidate, the times that it was chosen or its total reward."""
-        return np.bincount(self.row_candidate, self.labels, len(self.catalog)).astype(np.float64)
+        sums = np.zeros(len(self.catalog))
+        for decision in self.decisions:
+            for name, label in decision.labels.items():
+                sums[self.catalog.position[name]] += label
+        return sums
 
     def mean_labels(self) -> Numbers:
         """Each candidate's mean label where it was on offer. Never offered: 0, or for an arm the mean of all rows."""
-        offers = np.bincount(self.row_candidate, minlength=len(self.catalog))
-        unseen = self.labels.mean() if self.is_policy else 0.0
-        return np.where(offers > 0, self.label_sums() / np.maximum(offers, 1), unseen)
+        sums, offers = self.label_sums(), self.times_offered()
+        return np.where(offers > 0, sums / np.maximum(offers, 1), sums.sum() / offers.sum() if self.is_policy else 0.0)
 
 
 def state_record(query: Query) -> dict[str, Any]:

@@ -6,12 +6,18 @@ from typing import Any
 from tabagent_cli.schema.fields import as_text
 
 _TOKEN = re.compile(r"[^\W_]+")
+_NAME = re.compile(r"[\w-]{1,64}")
 _CAMEL_JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 def tokens(text: str) -> list[str]:
     """The lower-case runs of letters and digits."""
     return _TOKEN.findall(text.lower())
+
+
+def names_in(text: str) -> list[str]:
+    """The words, with `user_id` and `user-id` left whole."""
+    return _NAME.findall(text)
 
 
 def id_words(name: str) -> str:

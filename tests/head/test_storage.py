@@ -41,7 +41,7 @@ def test_the_command_saves_a_head_that_decides_without_heavy_libraries_or_its_te
     [
         ("arrays.safetensors", lambda content: content[:-1], "arrays.safetensors: is damaged"),
         ("head.json", lambda content: content.replace(b"sign_in", b"sign_up"), "head.json: is damaged"),
-        ("manifest.json", lambda content: content.replace(b'"version": 1', b'"version": 9'), "upgrade tabagent-cli"),
+        ("manifest.json", lambda content: content.replace(b'"version": 2', b'"version": 9'), "upgrade tabagent-cli"),
         ("manifest.json", lambda content: b"[]", "does not describe a head"),
     ],
 )
