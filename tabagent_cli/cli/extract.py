@@ -1,12 +1,15 @@
 """`tabagent extract`: make a decision set from an agent's logs or a table."""
 
+from contextlib import ExitStack
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from tabagent_cli.cli import log_options as shared
+from tabagent_cli.cli.batch_options import Cluster
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
 from tabagent_cli.places import DEFAULT_OUT
 
@@ -27,12 +30,18 @@ def extract(
     decision: shared.DecisionName = "next-tool",
     out: Annotated[Path, typer.Option(metavar="SET", help="The folder for the set.")] = DEFAULT_OUT / "set",
     as_json: AsJson = False,
+    cluster: Cluster = None,
 ) -> None:
     """Make a decision set from an agent's logs or a plain table. The format is recognised by content."""
     from tabagent_cli import extraction
 
-    with progress_bar() as progress:
-        summary = extraction.extract(logs, out, decision, options, progress).summary
+    with progress_bar() as progress, ExitStack() as stack:
+        spread = None
+        if cluster is not None:
+            from tabagent_cli.batch.workers import cluster_workers
+
+            spread = partial(stack.enter_context(cluster_workers(cluster)).run, in_order=True)
+        summary = extraction.extract(logs, out, decision, options, progress, spread).summary
     if as_json:
         print_json({**asdict(summary), "out": None if summary.problem else str(out)})
     else:

@@ -14,7 +14,7 @@ import orjson
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.decisions.storage import write_set_lines
 from tabagent_cli.extraction.census import NO_OUTCOME, Census
-from tabagent_cli.extraction.choices import STEP, chooser, hidden, stored
+from tabagent_cli.extraction.choices import STEP, Choice, chooser, hidden, stored
 from tabagent_cli.extraction.grouping import FEWEST_GROUPS, Grouper
 from tabagent_cli.masking import mask
 from tabagent_cli.traces import Run, UserText
@@ -71,9 +71,10 @@ class SetBuilder:
     def decisions(self) -> int:
         return len(self._run_of_decision)
 
-    def add(self, run: Run) -> None:
+    def add(self, run: Run, choices: Sequence[Choice] | None = None) -> None:
+        """`choices` are the run's, where another machine has made them."""
         number, place = len(self._unjudged_format), ""
-        for step, (context, history, chosen, offered, usage) in enumerate(self._choices_of(run)):
+        for step, (context, history, chosen, offered, usage) in enumerate(choices or self._choices_of(run)):
             if not step:
                 place = run.id.rpartition("/")[2]
                 place = mask(place) if self._masked else place

@@ -11,6 +11,7 @@ from tabagent_cli.extraction.builder import Built, SetBuilder
 from tabagent_cli.extraction.census import FAILED, NO_OUTCOME, NO_REQUEST, Census, Summary
 from tabagent_cli.extraction.choices import NEXT_TOOL, STEP
 from tabagent_cli.extraction.options import Options
+from tabagent_cli.extraction.remote import DigestedRun, Spread, read_elsewhere
 from tabagent_cli.extraction.table_sets import TableSet
 from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.logs import Progress
@@ -31,6 +32,7 @@ def extract(
     decision: str = NEXT_TOOL,
     options: Options | None = None,
     progress: Progress | None = None,
+    spread: Spread | None = None,
 ) -> Extraction:
     """Where no decision results, nothing is written and `summary.problem` says why.
 
@@ -41,14 +43,18 @@ def extract(
     catalog = read_catalog(options.catalog) if options.catalog else None
     with closing(SetBuilder(decision, options.masked, catalog)) as builder:
         census = Census(paths, options)
+        if spread:
+            census.logs.reading_ahead = read_elsewhere(spread, decision, options, census.logs)
         for run, is_kept in census.runs(progress):
             if is_kept:
-                builder.add(run)
+                builder.add(run, run.choices if isinstance(run, DigestedRun) else None)
         if census.rows:
             summary, built = from_table(census, options, catalog)
         else:
             summary, built = census.summary(), builder.build(census)
             _add_built(summary, built)
+        if spread:
+            summary.notes.append(f"The cluster read {census.logs.read_elsewhere} of {len(census.logs.files)} files.")
         if built.decisions:
             built.write(out)
         else:

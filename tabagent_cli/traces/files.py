@@ -12,7 +12,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NoReturn
 
 import orjson
 
@@ -31,6 +31,19 @@ _NOT_BLANK = re.compile(r"[^\s\ufeff]")
 # Python writes NaN for a missing number, and JavaScript cuts texts in the middle of an emoji. Real logs have both.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _SURROGATES = re.compile(r"(?i)\\u(?:(d[89ab]\w\w\\ud[c-f]\w\w)|d[89a-f]\w\w)")
+
+
+class Sent:
+    """A file's bytes on another machine. It stands in for the path, and refuses to say what lies around it."""
+
+    def __init__(self, name: str, content: bytes) -> None:
+        self._name, self.content = name, content
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise TabAgentError(f"{self}: can be read only in its own folder")
 
 
 def find_files(patterns: Sequence[str | Path]) -> dict[Path, bool]:
@@ -76,10 +89,11 @@ def _walk(top: Path) -> Iterator[Path]:
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
     """The file's bytes, unpacked if they are gzipped."""
-    if path.exists() and not path.is_file():
+    if not isinstance(path, Sent) and path.exists() and not path.is_file():
         raise TabAgentError(f"{path}: is a folder, a pipe or a device; this needs a file")
     try:
-        with io.BufferedReader(io.FileIO(path), _BUFFER) as file:
+        raw = io.BytesIO(path.content) if isinstance(path, Sent) else io.FileIO(path)
+        with io.BufferedReader(raw, _BUFFER) as file:
             yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
     except (gzip.BadGzipFile, zlib.error, EOFError):
         raise TabAgentError(f"{path}: the gzip data is damaged or cut short") from None
@@ -100,8 +114,9 @@ def kind_of(path: Path) -> str:
 
 def whole(path: Path, limit: int, advice: str) -> bytes:
     with opened(path) as file:
-        content = b"" if path.stat().st_size > limit else file.read(limit + 1)
-    if max(len(content), path.stat().st_size) > limit:
+        size = len(path.content) if isinstance(path, Sent) else path.stat().st_size
+        content = b"" if size > limit else file.read(limit + 1)
+    if max(len(content), size) > limit:
         raise TabAgentError(f"{path}: larger than the limit of {limit >> 20} MB; {advice}")
     return content
 

@@ -1,11 +1,11 @@
 """Read any mix of files into runs and table rows, recognising each record by its content."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.errors import TabAgentError
@@ -28,14 +28,21 @@ NO_MESSAGES, UNKNOWN = "records with no messages", "records of no known format"
 Progress = Callable[[str, int, int | None], None]
 
 
+class WholeRuns(NamedTuple):
+    """All that came of one file."""
+
+    runs: list[Run]
+    skipped: Counter[str]
+
+
 class Logs:
     """Iterate over `read` once. The attributes then say what else was met on the way."""
 
     def __init__(
-        self, paths: Sequence[str | Path], mapping: Path | None = None, columns: Columns | None = None
+        self, paths: Sequence[str | Path], mapping: Path | MappedReader | None = None, columns: Columns | None = None
     ) -> None:
         self.files = files.find_files(paths)
-        if not self.files:
+        if paths and not self.files:
             raise TabAgentError(f"{', '.join(map(str, paths))}: there is no file here")
         self.skipped: Counter[str] = Counter()
         self.skipped_files: list[str] = []
@@ -44,20 +51,29 @@ class Logs:
         """Those of catalogs that belong to no run."""
         self.loose_format = ""
         self._columns = columns or Columns()
-        self._readers: dict[str, Reader] = {"mapped record": MappedReader(mapping)} if mapping else READERS
+        self.mapped = mapping if isinstance(mapping, MappedReader | None) else MappedReader(mapping)
+        self.reading_ahead: Iterable[tuple[Path, WholeRuns | None]] = ((path, None) for path in self.files)
+        """Each file in order, with what other machines made of it, if anything."""
+        self.read_elsewhere = 0
+        self._readers: dict[str, Reader] = {"mapped record": self.mapped} if self.mapped else READERS
         self._known_records = 0
 
     def read(self, progress: Progress | None = None) -> Iterator[Run | Row]:
         """A run's id is its place in the logs."""
         with closing(Gatherer()) as self._gatherer:
-            for done, (path, is_named) in enumerate(self.files.items()):
+            for done, (path, ready) in enumerate(self.reading_ahead):
                 if progress:
                     progress(f"Reading {path.name}", done, len(self.files) if len(self.files) > 1 else None)
+                if ready:
+                    self.read_elsewhere += 1
+                    self.skipped.update(ready.skipped)
+                    yield from ready.runs
+                    continue
                 known_before, unknown_before = self._known_records, self.skipped[UNKNOWN]
                 try:
                     yield from self._read_file(path)
                 except TabAgentError as error:
-                    if is_named or self._known_records > known_before:
+                    if self.files[path] or self._known_records > known_before:
                         raise
                     self.skipped[UNKNOWN] = unknown_before
                     self.skipped_files.append(str(error))
@@ -65,6 +81,19 @@ class Logs:
         if len(self.skipped_files) == len(self.files):
             others = f"; nor is any of the {len(self.files) - 1} other files a log" if len(self.files) > 1 else ""
             raise TabAgentError(self.skipped_files[0] + others)
+
+    def read_alone(self, sent: files.Sent, convert: Callable[[Run], Run]) -> WholeRuns | None:
+        """None unless the file is sound, and holds only runs that need no other line or file."""
+        runs = []
+        with closing(Gatherer()) as self._gatherer:
+            try:
+                for run in self._read_file(cast(Path, sent)):
+                    if isinstance(run, Row):
+                        return None
+                    runs.append(convert(run))
+            except TabAgentError:
+                return None
+            return None if self.loose_format or any(self._gatherer.groups()) else WholeRuns(runs, self.skipped)
 
     def _read_file(self, path: Path) -> Iterator[Run | Row]:
         kind, known_before = files.kind_of(path), self._known_records

@@ -115,14 +115,16 @@ def test_ctrl_c_leaves_earlier_results_whole(tabagent, tmp_path):
     write_folder(tmp_path / "set", travel_decisions(10))
     tabagent("eval", "set", "--out", "R", *CHEAP)
     before = snapshot(tmp_path / "R")
-    endless = ["eval", "set", "--out", "R", "--set", f"seeds={list(range(5000))}"]
+    cached = len(list((units := tmp_path / "cache" / "units").iterdir()))
+    endless = ["eval", "set", "--out", "R", "--set", f"seeds={list(range(500))}"]
     with subprocess.Popen(
         [sys.executable, "-m", "tabagent_cli", *endless],
         cwd=tmp_path,
         stderr=subprocess.PIPE,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
-        time.sleep(4)
+        while len(list(units.iterdir())) == cached and process.poll() is None:
+            time.sleep(0.05)
         process.send_signal(signal.SIGINT)
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 130
