@@ -43,13 +43,16 @@ def onboard(
     tool_tokens: Annotated[int, _assumed("A tool's definition, if unlogged.")] = Assumptions.tool_tokens,
     as_json: AsJson = False,
 ) -> None:
-    """Extract decisions from logs, cross-validate a head, train it, and say whether to deploy it."""
+    """Extract decisions from logs, discover a card, cross-validate and train a head, and say whether to deploy it."""
+    from tabagent_cli.discovery.settings import DiscoverSettings
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.onboarding import pipeline, wording
     from tabagent_cli.reading import with_overrides
     from tabagent_cli.report.terminal import print_tables
 
-    settings = with_overrides(HeadSettings(), overrides or ())
+    of_discovery = [each for each in overrides or () if each.startswith("discovery.")]
+    head = with_overrides(HeadSettings(), [each for each in overrides or () if each not in of_discovery])
+    settings = with_overrides(DiscoverSettings(head=head), of_discovery)
     assumed = Assumptions(
         input_price, cached_price, output_price, prompt_tokens, turn_tokens, reply_tokens, tool_tokens
     )

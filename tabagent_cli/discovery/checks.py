@@ -49,6 +49,9 @@ class Checker:
                 varies = bool(values.min() < values.max())
         except TabAgentError as error:
             return Checked(fault=str(error).removeprefix("card ").removeprefix(f"feature {feature.name!r}: "))
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            # The message may quote somebody's text.
+            return Checked(fault=f"{feature.operator} cannot take what the source gives ({type(error).__name__})")
         coverage = sum(value not in (None, "", [], {}) for value in read) / len(read)
         if not coverage:
             return Checked(fault=f"{feature.source!r} finds nothing")

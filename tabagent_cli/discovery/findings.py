@@ -20,6 +20,10 @@ class Proposal(Settings):
     kept: bool
     verdicts: tuple[Verdict, ...] = ()
 
+    @property
+    def is_refused(self) -> bool:
+        return any(verdict.judge == "guard" and not verdict.passed for verdict in self.verdicts)
+
 
 class Discovery(Settings):
     version: Literal[1] = 1

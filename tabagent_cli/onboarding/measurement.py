@@ -20,7 +20,9 @@ from tabagent_cli.evaluation.runner import CrossValidation, HeldOut
 from tabagent_cli.evaluation.statistics import Estimate, bootstrap
 from tabagent_cli.head.head import Answer
 from tabagent_cli.head.method import HeadMethod
+from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.masking import mask_start
+from tabagent_cli.schema.card import Card
 from tabagent_cli.traces.logs import Progress
 
 HEAD, POPULARITY, BM25, CHANCE = "tabagent", "popularity", "bm25", "chance"
@@ -29,6 +31,8 @@ TRAINING_SHARES = (0.25, 0.5)
 MAX_DECISIONS = 10_000
 MISSES_SHOWN = 5
 QUOTED_LENGTH = 160
+
+CardFinder = Callable[[DecisionSet], Card]
 
 
 @dataclass(frozen=True)
@@ -92,15 +96,15 @@ class Trial(NamedTuple):
 
 
 def measure(
-    decision_set: DecisionSet, head: Callable[[], HeadMethod], progress: Progress
+    decision_set: DecisionSet, settings: HeadSettings, card_for: CardFinder, progress: Progress
 ) -> tuple[Measurement, list[Trial]]:
-    """`head` makes a fresh method for each fit. The trials are in the order of the set."""
+    """`card_for` sees the training part of one fold at a time. The trials are in the order of the set."""
     sample = _sample(decision_set)
     is_policy = sample.kind is Kind.POLICY
     name = "route_at_1" if is_policy else "p_at_r"
     metric = metric_named(name, sample.kind)
     validation = CrossValidation(sample, fold_of_groups(sample, FoldSettings(count=FOLDS)), {name: metric})
-    held, answers, training_groups = _head_held_out(validation, head, progress)
+    held, answers, training_groups = _head_held_out(validation, settings, card_for, progress)
     baselines = (POPULARITY, CHANCE) if is_policy else (POPULARITY, BM25, CHANCE)
     for baseline in baselines:
         held[baseline] = _by_id(validation.held_out([partial(METHODS[baseline].make, MethodSettings(), 0)]))
@@ -139,7 +143,7 @@ def quoted(text: str) -> str:
 
 
 def _head_held_out(
-    validation: CrossValidation, head: Callable[[], HeadMethod], progress: Progress
+    validation: CrossValidation, settings: HeadSettings, card_for: CardFinder, progress: Progress
 ) -> tuple[dict[str, dict[str, Scored]], dict[str, Answer], dict[str, list[int]]]:
     """The scores and the numbers of training groups at each point of the curve, and the answers at its last."""
     shares = {**{f"{share:.0%}": share for share in TRAINING_SHARES}, HEAD: 1.0}
@@ -148,10 +152,11 @@ def _head_held_out(
     answers: dict[str, Answer] = {}
     for done, (train, test) in enumerate(validation.splits()):
         progress("Cross-validating", done, FOLDS)
-        groups = _shuffled_groups(train.decisions, seed=done)
+        groups, card = _shuffled_groups(train.decisions, seed=done), card_for(train)
         for key, share in shares.items():
             kept = set(groups[: math.ceil(share * len(groups))])
-            fitted = head().fit(train.with_decisions(each for each in train.decisions if each.group in kept))
+            part = train.with_decisions(each for each in train.decisions if each.group in kept)
+            fitted = HeadMethod(settings, card).fit(part)
             held[key] |= _by_id(validation.score(fitted, train, test))
             training_groups[key].append(len(kept))
         given = fitted.head.decide_many(decision.query._asdict() for decision in test)

@@ -10,18 +10,19 @@ from tabagent_cli.onboarding.measurement import HEAD, POPULARITY, Measurement
 from tabagent_cli.onboarding.verdict import Verdict
 from tabagent_cli.report.charts import Panel, Picture, Point, draw, lines
 from tabagent_cli.report.page import render
+from tabagent_cli.report.tables import Table
 
 _TONES = {Verdict.DEPLOY: "good", Verdict.COLLECT_MORE: "open", Verdict.DO_NOT_DEPLOY: "bad"}
 
 
-def page(summary: Summary, findings: Findings) -> str:
+def page(summary: Summary, findings: Findings, card: list[Table]) -> str:
     skipped = [f"Skipped {reason}: {count:,}" for reason, count in summary.skipped.items()]
     return render(
         "onboarding.html",
         summary=summary,
         findings=findings,
         tone=_TONES[findings.verdict],
-        tables=wording.tables(findings),
+        tables=[*wording.tables(findings), *card],
         curve=findings.held_out and _curve(findings.held_out),
         code_title=wording.code_title(findings),
         reading_notes=[mask(note) for note in (*skipped, *summary.notes)],

@@ -1,4 +1,4 @@
-"""`onboard`: extract, cross-validate, train, judge, and write it all down."""
+"""`onboard`: extract, discover a card, train, cross-validate, judge, and write it all down."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -7,23 +7,28 @@ from pathlib import Path
 
 from tabagent_cli.benchmarks.help_desk_logs import MADE_UP_NOTE, MADE_UP_TASK
 from tabagent_cli.decisions import DecisionSet, Kind, read_set
+from tabagent_cli.discovery.findings import Discovery
+from tabagent_cli.discovery.guard import Guard
+from tabagent_cli.discovery.measured import discover
+from tabagent_cli.discovery.settings import DiscoverSettings
+from tabagent_cli.discovery.storage import CARD
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.evaluation.folds import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
-from tabagent_cli.head.method import HeadMethod
-from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 from tabagent_cli.onboarding import wording
 from tabagent_cli.onboarding.assumptions import Assumptions
 from tabagent_cli.onboarding.findings import Findings
-from tabagent_cli.onboarding.folder import CARD, HEAD, SET, OutputFolder
+from tabagent_cli.onboarding.folder import HEAD, SET, OutputFolder
 from tabagent_cli.onboarding.measurement import FOLDS, Measurement, Trial, measure
 from tabagent_cli.onboarding.page import page
 from tabagent_cli.onboarding.saving import Saving, replacement_saving, routing_saving, shortlist_saving
 from tabagent_cli.onboarding.snippets import code_to_paste
 from tabagent_cli.onboarding.verdict import judge
-from tabagent_cli.schema.card_files import card_yaml, read_card
+from tabagent_cli.report.cards import card_table, discovery_tables
+from tabagent_cli.schema.card import Card
+from tabagent_cli.schema.card_files import read_card
 from tabagent_cli.traces.logs import Progress
 
 
@@ -32,7 +37,7 @@ def onboard(
     out: Path,
     decision: str,
     options: Options,
-    settings: HeadSettings,
+    settings: DiscoverSettings,
     assumed: Assumptions,
     progress: Progress,
 ) -> tuple[Summary, Findings | None]:
@@ -45,11 +50,13 @@ def onboard(
             return summary, None
         decision = TABLE if summary.format == TABLE else decision
         decision_set = read_set(staged / SET)
-        # Without a card of the user's, each fold derives the default one from its own training part.
-        card = read_card(folder.users_card, decision_set) if folder.users_card else None
-        progress("Training", 0, None)
+        own = read_card(folder.users_card, decision_set) if folder.users_card else None
+        discovered = partial(discover, settings=settings.discovery, head=settings.head)
         try:
-            head = train_head(decision_set, settings, card)
+            progress("Discovering a card", 0, None)
+            discovery = None if own else discovered(decision_set)
+            progress("Training", 0, None)
+            head = train_head(decision_set, settings.head, discovery.card if discovery else own)
         except TabAgentError as error:
             raise TabAgentError(f"{folder.users_card or logs[0]}: {error}") from None
         head.save(staged / HEAD)
@@ -57,21 +64,26 @@ def onboard(
         groups = len({each.group for each in decision_set.decisions if is_scored(each)})
         measured = saving = None
         if groups >= FOLDS:
-            measured, trials = measure(decision_set, partial(HeadMethod, settings, card), progress)
+            measured, trials = measure(decision_set, settings.head, lambda part: own or discovered(part).card, progress)
             saving = _saving(decision, decision_set, trials, assumed)
         verdict, ground = judge(measured, groups)
         findings = Findings(
             decision=decision,
             verdict=verdict,
             grounds=[ground, *(wording.grounds(measured, saving) if measured else ())],
+            card=head.parts.card.model_dump(),
             held_out=measured,
             saving=saving,
             assumptions=assumed,
             code=code_to_paste(out / HEAD, decision, decision_set),
-            remarks=list(_remarks(decision_set, measured, card is not None)),
+            remarks=list(_remarks(decision_set, measured, own, discovery)),
         )
         progress("Writing the report", 0, None)
-        folder.write(staged, card_yaml(head.parts.card), page(summary, findings))
+        folder.write(
+            staged,
+            discovery,
+            page(summary, findings, discovery_tables(discovery) if discovery else [card_table(head.parts.card)]),
+        )
     return summary, findings
 
 
@@ -83,12 +95,23 @@ def _saving(decision: str, decision_set: DecisionSet, trials: list[Trial], assum
     return replacement_saving(trials, assumed)
 
 
-def _remarks(decision_set: DecisionSet, measured: Measurement | None, has_users_card: bool) -> Iterator[str]:
+def _remarks(
+    decision_set: DecisionSet, measured: Measurement | None, own: Card | None, discovery: Discovery | None
+) -> Iterator[str]:
     decisions = decision_set.decisions
     if any(decision.group.startswith(MADE_UP_TASK) for decision in decisions):
         yield MADE_UP_NOTE
-    if has_users_card:
-        yield f"Your own {CARD} was used and left as it is. Delete it to get the default card back."
+    if own:
+        yield f"Your own {CARD} was used and left as it is. Delete it to have one discovered."
+        guard = Guard(decision_set)
+        for feature in own.features:
+            if why := guard.refusal(feature):
+                yield f"The scores may be too high: in your card, {feature.name} {why}."
+    if discovery:
+        yield f"The head reads: {', '.join(feature.name for feature in discovery.card.features)}."
+        refused = [each.feature.name for each in discovery.proposals if each.is_refused]
+        if refused:
+            yield f"Left out, because they read the outcome, the future or an identifier: {', '.join(refused)}."
     if measured and measured.decisions < sum(map(is_scored, decisions)):
         yield f"The figures are from a sample of {measured.decisions:,} decisions. The head is trained on all."
     if measured and decision_set.kind is not Kind.POLICY:

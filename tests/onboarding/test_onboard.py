@@ -136,7 +136,7 @@ def test_a_large_set_is_measured_on_a_sample_of_whole_tasks(tmp_path, monkeypatc
     log.write_text(log.read_text() * 2)
     found = onboard(log)
     assert (found["decisions"], found["held_out"]["decisions"], found["held_out"]["groups"]) == (240, 206, 103)
-    assert "a sample of 206 decisions" in found["remarks"][0]
+    assert "a sample of 206 decisions" in " ".join(found["remarks"])
 
 
 def test_an_interrupted_or_failed_rerun_leaves_the_folder_whole(tmp_path, monkeypatch):
@@ -193,3 +193,29 @@ def test_logged_tokens_and_a_changing_list_set_the_bill(tmp_path):
     growing, changing = (bill["cost"] for bill in saving["with_head"])
     # The odd request counts as unfamiliar, and gets every tool.
     assert (growing, changing) == pytest.approx((1150 + 1400 + 100, 1150 + 1250 + 1350), rel=0.1)
+
+
+def write_table_with_a_leak(path):
+    rows = [f"help me,{number},page {number % 4},{name},{name}" for number, name in enumerate([*ASKS] * 10)]
+    path.write_text("\n".join(["request,group,page,closed_by,label", *rows]))
+
+
+def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path, monkeypatch):
+    def watched(train, **settings):
+        seen.append(len(train.decisions))
+        return discover(train, **settings)
+
+    seen, discover = [], pipeline.discover
+    monkeypatch.setattr(pipeline, "discover", watched)
+    write_table_with_a_leak(tmp_path / "table")
+    found = onboard("table", "--set", "discovery.latency_ms=5", "--set", "risk=0.2")
+    assert seen == [40, *[32] * 5]
+    sources = {feature["source"] for feature in found["card"]["features"]}
+    assert sources == {"context.request", "context.page"}
+    assert "closed_by" in found["remarks"][1]
+    for shown in (run("schema", "show", "out").stdout, (tmp_path / "out" / "report.html").read_text()):
+        assert "guard: reads context.closed_by" in shown
+
+    (tmp_path / "out" / "card.yaml").write_text(f"features: [{TEXT.replace('context.request', 'context.closed_by')}]")
+    assert "may be too high" in onboard("table")["remarks"][1]
+    assert not (tmp_path / "out" / "verdicts.json").exists()
