@@ -16,6 +16,7 @@ MAX_NEW_CANDIDATES = 2000
 """The head indexes them and caches the index, at a few kB each."""
 MAX_KEY_LENGTH = 64
 READ_SECONDS = 30
+QUICK_TO_CHECK_BYTES = 2**15
 
 
 class Refused(TabAgentError):
@@ -51,7 +52,21 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
     raise Refused(413, f"the body is larger than the limit of {limit:,} bytes (--max-body-mb)")
 
 
-def parse(body: bytearray) -> dict[str, Any]:
+async def read_questions(body: bytearray, known: Mapping[str, Any], max_batch: int | None) -> list[Question]:
+    """Without `max_batch`, the body is a single request."""
+
+    def read() -> list[Question]:
+        given = _parse(body)
+        return _read_batch(given, known, max_batch) if max_batch else [_read_question(given, known)]
+
+    return read() if len(body) <= QUICK_TO_CHECK_BYTES else await asyncio.to_thread(read)
+
+
+def status_of(error: TabAgentError) -> int:
+    return error.status if isinstance(error, Refused) else 422
+
+
+def _parse(body: bytearray) -> dict[str, Any]:
     try:
         given = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
@@ -64,7 +79,7 @@ def parse(body: bytearray) -> dict[str, Any]:
     return given
 
 
-def read_question(given: Any, known: Mapping[str, Any]) -> Question:
+def _read_question(given: Any, known: Mapping[str, Any]) -> Question:
     """The checks are the head's own, so the service and the library take the same requests."""
     explain = None
     if isinstance(given, dict):
@@ -78,15 +93,16 @@ def read_question(given: Any, known: Mapping[str, Any]) -> Question:
         raise TabAgentError("context: is missing; give a text or an object")
     if isinstance(k, bool):
         raise TabAgentError("k: expected a whole number above 0, not true or false")
+    if isinstance(candidates, list):  # A list that is far too long would be slow to read.
+        _check_new_candidates(len(candidates) - len(known))
     offered, newcomers = read_offer(candidates, known)
-    if len(newcomers) > MAX_NEW_CANDIDATES:
-        raise Refused(413, f"candidates: more than the limit of {MAX_NEW_CANDIDATES:,} that training never saw")
+    _check_new_candidates(len(newcomers))
     history = checked_query(context, history, offered, masked=False).history
     arguments = {"context": context, "history": history, "candidates": candidates, "k": checked_k(k)}
     return Question(arguments, bool(explain), offered, len(newcomers))
 
 
-def read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> list[Question]:
+def _read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> list[Question]:
     if given.keys() != {"requests"} or not isinstance(given["requests"], list):
         raise TabAgentError('the body: expected {"requests": [...]} and no other key')
     if len(given["requests"]) > limit:
@@ -94,14 +110,15 @@ def read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> l
     questions = []
     for place, request in enumerate(given["requests"]):
         try:
-            questions.append(read_question(request, known))
+            questions.append(_read_question(request, known))
         except TabAgentError as error:
             raise Refused(status_of(error), f"requests.{place}: {error}") from None
     return questions
 
 
-def status_of(error: TabAgentError) -> int:
-    return error.status if isinstance(error, Refused) else 422
+def _check_new_candidates(count: int) -> None:
+    if count > MAX_NEW_CANDIDATES:
+        raise Refused(413, f"candidates: more than the limit of {MAX_NEW_CANDIDATES:,} besides those of training")
 
 
 def _check_nesting(given: dict[str, Any]) -> None:

@@ -10,7 +10,6 @@ from typing import Any
 
 from tabagent_cli.decisions import Kind
 from tabagent_cli.encoders import STATIC
-from tabagent_cli.head.head import Answer
 from tabagent_cli.serving.bodies import Question
 from tabagent_cli.serving.drift import Drift
 from tabagent_cli.serving.live_head import Loaded
@@ -61,10 +60,14 @@ class Decider:
                 answers = [self.head.decide(**part[0].arguments)]
             else:
                 answers = self.head.decide_many([question.arguments for question in part])
-            done = list(map(self._reply, part, answers))
-            if monotonic() > deadline:
-                return
-            replies += done
+            for question, answer in zip(part, answers, strict=True):
+                reason = "unfamiliar" if answer.unfamiliar else "unsure" if answer.defer else None
+                reply = self._reply(answer.ids, answer.probabilities, answer.confidence, reason)
+                if question.explain and monotonic() <= deadline:
+                    reply["explanation"] = asdict(self.head.explain(**question.arguments))
+                if monotonic() > deadline:
+                    return
+                replies.append(reply)
 
     def _parts(self, questions: list[Question]) -> Iterator[list[Question]]:
         # An agent's questions mostly share their new candidates, but each may bring its own, which are slow to index.
@@ -72,22 +75,15 @@ class Decider:
         step = min(QUESTIONS_BETWEEN_CLOCK_CHECKS, 1 + PAIRS_BETWEEN_CLOCK_CHECKS // cost)
         return (questions[start : start + step] for start in range(0, len(questions), step))
 
-    def _reply(self, question: Question, answer: Answer) -> Reply:
-        reason = "unfamiliar" if answer.unfamiliar else "unsure" if answer.defer else None
-        reply = self._shaped(answer.ids, answer.probabilities, answer.confidence, reason)
-        if question.explain:
-            reply["explanation"] = asdict(self.head.explain(**question.arguments))
-        return reply
-
     def _timed_out(self, question: Question) -> Reply:
         """Training's favourites first. A shortlist keeps all on offer, so that a caller who only filters hides none."""
         chooses_one = self.head.parts.kind in (Kind.SINGLE_CLASS, Kind.POLICY)
         length = min(question.arguments["k"] or (1 if chooses_one else MAX_IDS_ON_TIMEOUT), MAX_IDS_ON_TIMEOUT)
         offered = question.offered and sorted(question.offered, key=lambda name: -self.priors.get(name, 0))
         ids = list(islice(offered or self.priors, length))
-        return self._shaped(ids, [self.priors.get(name, 0.0) for name in ids], 0.0, "timeout")
+        return self._reply(ids, [self.priors.get(name, 0.0) for name in ids], 0.0, "timeout")
 
-    def _shaped(self, ids: list[str], probabilities: list[float], confidence: float, reason: str | None) -> Reply:
+    def _reply(self, ids: list[str], probabilities: list[float], confidence: float, reason: str | None) -> Reply:
         return {
             "ids": ids,
             "probabilities": probabilities,

@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.serving import metrics, openapi
-from tabagent_cli.serving.bodies import parse, read_batch, read_body, read_question, status_of
+from tabagent_cli.serving.bodies import read_body, read_questions, status_of
 from tabagent_cli.serving.deciding import Decider
 from tabagent_cli.serving.guard import refusal
 from tabagent_cli.serving.live_head import LiveHead
@@ -57,11 +57,8 @@ class Service:
         start, options = monotonic(), self._options
         if self._decider.head is not self._live.head:
             self._decider = Decider(self._live.current)
-        decider, given = self._decider, parse(body)
-        if path == BATCH:
-            questions = read_batch(given, decider.priors, options.max_batch)
-        else:
-            questions = [read_question(given, decider.priors)]
+        decider = self._decider
+        questions = await read_questions(body, decider.priors, options.max_batch if path == BATCH else None)
         answers = await decider.answer(questions, len(body), start + options.budget_seconds)
 
         for answer in answers:

@@ -59,6 +59,7 @@ def test_swaps_drop_no_request_and_a_bad_head_is_refused_also_by_a_restarted_wor
         asking = pool.submit(keep_asking)
         try:
             heads[1].save(folder)
+            (folder / "model-card.md").write_text("Approved for use.")
             until(lambda: service.events("head_swapped"))
             (folder / "arrays.safetensors").write_bytes(b"cut short")
             until(lambda: service.events("head_refused"))
