@@ -89,7 +89,7 @@ def _known_at_start(run: Run, masked: bool) -> Known:
 
 def _next_tools(masked: bool, run: Run) -> Iterator[Choice]:
     known = _known_at_start(run, masked)
-    context: dict[str, str] = {}
+    context: dict[str, Any] = {}
     for event in run.events:
         if isinstance(event, ToolCall):
             context = context if event.parallel and context else known.context()

@@ -1,15 +1,26 @@
 """What is known before an agent's next call. Extraction and live serving both build it here, so they cannot drift."""
 
+import re
+from collections import deque
 from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
 
 from tabagent_cli.decisions import Query
 from tabagent_cli.masking import mask_start
 from tabagent_cli.traces.messages import text_of
-from tabagent_cli.traces.run import Event, ToolCall, ToolResult, UserText
+from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
 
 TEXT_LENGTH = 4000
 RESULT_LENGTH = 300
+REPLY_LENGTH = 300
 HISTORY_LENGTH = 200
+RESULTS_WITH_KEYS = 16
+KEYS_WITHIN = 1500
+
+_KEY = re.compile(r'"([A-Za-z_]{2,40})":')
+"""With a digit or a sign in it, a key is somebody's id or address rather than the name of a field."""
+_FAILURE = re.compile(r"""\W{0,8}(error|exception|traceback)\b(?!["']?: ?(null|none|false|0\b|""|''))""", re.IGNORECASE)
 
 
 def next_tool_query(events: Iterable[Event], masked: bool = True) -> Query:
@@ -27,35 +38,65 @@ def shortened(text: str, masked: bool, length: int = TEXT_LENGTH) -> str:
 class Known:
     """Follows a run event by event. A text is masked once, and only if a context shows it."""
 
-    __slots__ = ("_calls", "_last_result", "_last_user", "_masked", "_new_result", "_new_user", "_request")
-
     def __init__(self, request: str = "", masked: bool = True) -> None:
         self._masked = masked
         self._request = self._last_user = shortened(request, masked) if request else ""
-        self._last_result = ""
-        self._new_user: UserText | None = None
-        self._new_result: ToolResult | None = None
+        self._last_result = self._last_reply = self._reply = self._after = ""
+        self._last_failed = False
+        self._new_user: tuple[UserText, str] | None = None
+        self._new_results: deque[ToolResult] = deque(maxlen=RESULTS_WITH_KEYS)
+        self._keys: deque[frozenset[str]] = deque(maxlen=RESULTS_WITH_KEYS)
+        self._result_keys = ""
         self._calls: list[str] = []
 
     def see(self, event: Event) -> None:
         if isinstance(event, ToolCall):
             self._calls.append(event.name)
+            self._reply = ""
         elif isinstance(event, ToolResult):
-            self._new_result = event
+            self._new_results.append(event)
+            self._after = "result"
+        elif isinstance(event, ModelStep):
+            # It is shown only once the user has answered it: until then it may be the start of the reply that calls.
+            self._reply = event.output if isinstance(event.output, str) else ""
         elif isinstance(event, UserText):
             if self._request:
-                self._new_user = event
+                self._new_user = event, self._reply
             else:
                 self._request = self._last_user = shortened(event.text, self._masked)
+            self._after, self._reply = "user", ""
 
-    def context(self) -> dict[str, str]:
+    def context(self) -> dict[str, Any]:
         if self._new_user:
-            text, self._new_user = self._new_user.text, None
-            self._last_user = text if text == self._request else shortened(text, self._masked)
-        if self._new_result:
-            self._last_result = shortened(text_of(self._new_result.content), self._masked, RESULT_LENGTH)
-            self._new_result = None
-        return {"request": self._request, "last_user": self._last_user, "last_result": self._last_result}
+            (event, reply), self._new_user = self._new_user, None
+            self._last_user = event.text if event.text == self._request else shortened(event.text, self._masked)
+            self._last_reply = shortened(reply, self._masked, REPLY_LENGTH)
+        if self._new_results:
+            self._read_results()
+        return {
+            "request": self._request,
+            "last_user": self._last_user,
+            "last_reply": self._last_reply,
+            "last_result": self._last_result,
+            "last_failed": self._last_failed,
+            "result_keys": self._result_keys,
+            "after": self._after or "user",
+        }
 
     def history(self) -> list[str]:
         return self._calls[-HISTORY_LENGTH:]
+
+    def _read_results(self) -> None:
+        for result in self._new_results:
+            text = text_of(result.content)
+            self._keys.append(frozenset(_KEY.findall(text, 0, KEYS_WITHIN)))
+        self._new_results.clear()
+        self._last_result = shortened(text, self._masked, RESULT_LENGTH)
+        # Most APIs have no flag for a failure, and the result just says so.
+        self._last_failed = result.is_error or bool(_FAILURE.match(text))
+        self._result_keys = _listed(frozenset().union(*self._keys), self._masked)
+
+
+@lru_cache(maxsize=256)
+def _listed(keys: frozenset[str], masked: bool) -> str:
+    return shortened(" ".join(sorted(keys)), masked, KEYS_WITHIN)

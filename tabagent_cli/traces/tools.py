@@ -31,6 +31,9 @@ def candidate(name: str, description: Any, schema: Any, definition_length: int) 
             "description": as_text(description),
             "parameters": list(map(str, properties)) if isinstance(properties, dict) else [],
             "required": list(map(str, required)) if isinstance(required, list) else [],
+            "argument_types": [as_text(dig(each, "type")) for each in properties.values()]
+            if isinstance(properties, dict)
+            else [],
             "schema_chars": definition_length,
         }
     )

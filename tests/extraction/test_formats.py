@@ -25,8 +25,10 @@ from tests.log_files import (
     write_lines,
 )
 
-AT_FIRST = {"request": REQUEST, "last_user": REQUEST, "last_result": ""}
-LATER = {"request": REQUEST, "last_user": FOLLOW_UP, "last_result": "rain"}
+REPLY = "It is in Oslo, and it will rain there all week long."
+NO_RESULT = {"last_reply": "", "last_result": "", "last_failed": False, "result_keys": "", "after": "user"}
+AT_FIRST = {"request": REQUEST, "last_user": REQUEST, **NO_RESULT}
+LATER = {**AT_FIRST, "last_user": FOLLOW_UP, "last_reply": REPLY, "last_result": "rain"}
 EXPECTED = [
     (AT_FIRST, (), ("track",)),
     (AT_FIRST, ("track",), ("weather",)),
@@ -163,6 +165,7 @@ def atif(*steps, **fields):
 
 
 ASKED, ASKED_AGAIN = ({"source": "user", "message": text} for text in (REQUEST, [{"type": "text", "text": FOLLOW_UP}]))
+ANSWERED = {"source": "agent", "message": REPLY}
 
 
 def adk(*keys):
@@ -258,7 +261,7 @@ SHAPES = {
         "turns": [{"conversations": made.SHAREGPT, "tools": json.dumps(made.FLAT_TOOLS)}],
         "Hermes": [{"conversations": made.HERMES}],
     },
-    "atif": {"trajectory": [atif(ASKED, atif_step(made.CALLS[:2]), ASKED_AGAIN, atif_step(made.CALLS[2:]))]},
+    "atif": {"trajectory": [atif(ASKED, atif_step(made.CALLS[:2]), ANSWERED, ASKED_AGAIN, atif_step(made.CALLS[2:]))]},
     "adk": {
         "session": [adk("function_call", "function_response")],
         "camel case": [adk("functionCall", "functionResponse")],
@@ -469,4 +472,4 @@ def test_a_mapping_reads_a_format_of_ones_own(extracted, tmp_path):
     mapping.write_text("run: chat\nuser: ask\ntool: do\nresult: got\nsuccess: state && state == 'done'\n")
     summary, decision_set = extracted(log, mapping=mapping)
     assert (summary.format, summary.runs, summary.skipped) == ("mapping", 2, {"failed runs": 1})
-    assert shown(decision_set) == EXPECTED
+    assert shown(decision_set) == [({**context, "last_reply": ""}, *rest) for context, *rest in EXPECTED]

@@ -36,7 +36,8 @@ def test_counts(extracted, mirror, repository, name, format, runs, calls, tools)
 
 def test_tau2_decisions_are_those_of_the_reference_set(extracted, mirror, reference_sets):
     def shown(decision_set):
-        return {(*sorted(one.context.items()), one.history, one.chosen) for one in decision_set.decisions}
+        fields = ("request", "last_user", "last_result")
+        return {(*map(one.context.get, fields), one.history, one.chosen) for one in decision_set.decisions}
 
     _, ours = extracted(mirror / "*" / "tau2-bench", masked=False)
     assert not shown(read_set(reference_sets / "tau2-next")) - shown(ours)
