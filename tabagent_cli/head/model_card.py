@@ -15,6 +15,12 @@ _JOBS = {
     Kind.SINGLE_CLASS: "chooses one candidate",
     Kind.POLICY: "chooses the candidate with the highest expected reward",
 }
+_MEASURES = (
+    ("first_choice_right", "First choice right", ".1%"),
+    ("deferred", "Deferred", ".1%"),
+    ("mean_answer_length", "Ids in an answer, mean", ".1f"),
+    ("brier_score", "Brier score, summed over candidates", ".3f"),
+)
 
 
 def model_card(parts: Parts) -> str:
@@ -44,6 +50,8 @@ def model_card(parts: Parts) -> str:
             f"A shortlist has every id with a probability of {judge.min_shortlisted:.4f} or more, set so that it holds"
             f" all needed ids in {settings.coverage * 100:g}% of decisions, on average over groups."
         )
+    # The earliest heads have no Brier score.
+    measures = "\n".join(f"| {title} | {quality[key]:{style}} |" for key, title, style in _MEASURES if key in quality)
     rules = "\n".join(f"- {line}" for line in thresholds)
     return f"""\
 # A {parts.kind} head
@@ -60,10 +68,7 @@ with the `{settings.learner}` learner and the encoder {_code(settings.encoder)}.
 
 | Measure | Value |
 | --- | ---: |
-| First choice right | {quality["first_choice_right"]:.1%} |
-| Deferred | {quality["deferred"]:.1%} |
-| Ids in an answer, mean | {quality["mean_answer_length"]:.1f} |
-| Brier score, summed over candidates | {quality["brier_score"]:.3f} |
+{measures}
 
 These are from training decisions, each scored with its own {unit} left out of the head's memory. The weights and
 thresholds were fitted on the same decisions, so expect somewhat less. `tabagent eval` is the independent check.
@@ -78,7 +83,7 @@ thresholds were fitted on the same decisions, so expect somewhat less. `tabagent
 - The thresholds are aims, and hold only for requests like those in training.
 - A candidate that it never saw is ranked by its id and description alone.
 - It is no access control: a candidate that it leaves out is not forbidden.
-- It holds candidate ids, decision ids, hashes of words and embeddings. Keep it as private as its training set.
+- It holds candidates, decision ids, hashes of words and embeddings. Keep it as private as its training set.
 """
 
 

@@ -161,3 +161,56 @@ def test_tf_idf_keeps_the_400_terms_that_rows_use_most():
 def test_an_unknown_operator_gets_a_suggestion():
     with pytest.raises(TabAgentError, match="feature 'jacard': unknown operator 'jacard'; did you mean 'jaccard'"):
         fitted("jacard", training({}))
+
+
+TOOLS = [
+    Candidate(
+        id="cancelOrder", description="Cancel it", required=["order_id", "reason"], argument_types=["string"] * 2
+    ),
+    Candidate(id="list_items", required=["itemIds"], argument_types=["array"]),
+    Candidate(id="ping", argument_types=["string"]),
+]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "expected"),
+    [
+        ("count", ["a", "b"], [2, 2, 2]),
+        ("count", None, [0, 0, 0]),
+        ("length", "four", [4, 4, 4]),
+        ("match", "Please cancel the order, and list it", [1, 0, 0]),
+        ("overlap", "cancel list items", [1 / 3, 1, 0]),
+        ("arguments-seen", "order_id item_id", [0.5, 1, 1]),
+        ("arguments-seen", [{"order": {"orderId": 1, "reason": 2}}], [1, 0, 1]),
+        ("times-used", None, [1, 0, 2]),
+        ("last-call-failed", True, [0, 0, 1]),
+        ("last-call-failed", False, [0, 0, 0]),
+    ],
+)
+def test_operators_that_read_no_labels(name, value, expected):
+    query = request(value, history=["ping", "cancelOrder", "gone", "ping"])
+    assert values(name, training({}, catalog=TOOLS), query) == pytest.approx(expected)
+
+
+def test_precedence_looks_at_the_last_calls_only():
+    train = training({"chosen": ["b"], "history": ["c", "a"]}, {"chosen": ["c"], "history": ["a", "b"]})
+    prior = np.array([0, 0.5, 0.5])
+    after_a = (np.array([0, 1, 0]) + prior) / 2
+    assert values("precedence", train, request("", history=["b", "c", "a"])) == pytest.approx(after_a)
+    assert values("precedence", train, request("", history=["b", "a"])) == pytest.approx((after_a + prior) / 2)
+
+
+def test_a_value_has_its_own_prior_in_any_letter_case():
+    train = training({"context": "EU", "chosen": ["a"]}, {"context": "us", "chosen": ["b"]})
+    assert values("value-prior", train, request("eu"), request("new")) == [0.75, 0.25, 0, 0.5, 0.5, 0]
+
+
+def test_tools_with_the_same_argument_types_share_a_prior():
+    train = training({"chosen": ["ping"]}, catalog=TOOLS)
+    shared = (1 + 1 / 3) / 3
+    assert values("argument-types", train, source="@", family="schema") == pytest.approx([shared, 1 / 6, shared])
+
+
+def test_an_operator_in_the_wrong_family_says_which_is_right():
+    with pytest.raises(TabAgentError, match="so its family is state or dependency"):
+        fitted("overlap", training({}), family="schema")
