@@ -36,7 +36,8 @@ def discover(train: DecisionSet, settings: DiscoverySettings, head: HeadSettings
 
     request, *fields = context_features(sample.decisions)
     safe_fields = allowed(fields)
-    derived = derived_features([request, *safe_fields], sample)[:MAX_DERIVED]
+    by_name = {feature.name: feature for feature in derived_features([request, *safe_fields], sample)}
+    derived = list(by_name.values())[:MAX_DERIVED]
     safe_derived, selection = allowed(derived), _Selection(request, train, settings.latency_ms, verdicts)
     if len({decision.group for decision in sample.decisions if decision.labels}) < judges.FEWEST_GROUPS:
         selection.unmeasured(safe_fields, safe_derived)
