@@ -1,6 +1,6 @@
 """Replay held-out conversations through the tool filter, and time it. Needs TABAGENT_MIRROR.
 
-python scripts/replay_benchmark.py figures > results/replay/figures.csv
+python scripts/replay_benchmark.py figures [DATA...] > results/replay/figures.csv
 python scripts/replay_benchmark.py speed
 """
 
@@ -121,7 +121,7 @@ def cross_validated(data, runs, tools, decision):
                 yield name, policy, fold, play(head, FilterSettings(policy=policy), conversations)
 
 
-def figures():
+def figures(*only):
     tau2, out = list(tau2_logs()), csv.writer(sys.stdout, lineterminator="\n")
     out.writerow(["data", "head", "policy", "folds", "conversations", "groups", "figure", "value", "ci_low", "ci_high"])
     for data, runs, tools, decisions in [
@@ -130,7 +130,7 @@ def figures():
         ("help-desk-made-up", list(map(orjson.loads, log_lines())), None, ("next-tool",)),
         ("metatool", list(metatool_logs()), metatool_tools(), ("task-tools",)),
     ]:
-        for decision in decisions:
+        for decision in decisions if data in only or not only else ():
             pooled = defaultdict(Played)
             for name, policy, fold, played in cross_validated(data, runs, tools, decision):
                 for folds in ["all"] + ["unseen-in-development"] * (fold >= DEVELOPMENT_FOLDS):
@@ -164,4 +164,4 @@ def speed():
 
 
 if __name__ == "__main__":
-    {"figures": figures, "speed": speed}[sys.argv[1]]()
+    {"figures": figures, "speed": speed}[sys.argv[1]](*sys.argv[2:])

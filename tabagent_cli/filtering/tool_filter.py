@@ -74,7 +74,7 @@ class ToolFilter:
         policy, prompt = self._policy(*offer), prompt_size / CHARACTERS_PER_TOKEN
         before, history = None, 0.0
         try:
-            calls = _calls(events, hash((offer, prompt_size)), only_first=locked or not grow)
+            calls = _calls(events, hash((offer, prompt_size)), only_first=locked or not grow, has_begun=not grow)
             if self.settings.policy == "rerank" and grow and not locked:
                 calls = calls[-1:]
             before, shortlist = self._follow(policy, events, calls, prompt)
@@ -135,9 +135,12 @@ class ToolFilter:
         return before, shortlist
 
 
-def _calls(events: Sequence[Event], key: int, only_first: bool) -> list[_Call]:
-    """The LLM calls so far, and the one to come. What the agent says before the user does is taken as scripted."""
-    calls, characters, has_begun = [], 0, False
+def _calls(events: Sequence[Event], key: int, only_first: bool, has_begun: bool) -> list[_Call]:
+    """The LLM calls so far, and the one to come.
+
+    Unless `has_begun`, what the agent says before the user's first words is a scripted welcome, and no call.
+    """
+    calls, characters = [], 0
     for place, event in enumerate(events):
         if (isinstance(event, ToolCall) and not event.parallel) or (has_begun and isinstance(event, ModelStep)):
             calls.append(_Call(place, key, characters))

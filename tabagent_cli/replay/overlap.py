@@ -11,7 +11,7 @@ from tabagent_cli.head.requests import checked_query
 from tabagent_cli.head.space import Reader
 from tabagent_cli.head.sparse import Mask, chunks
 
-SAME = 0.999
+ROUNDING = 2e-4
 
 
 def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
@@ -39,8 +39,9 @@ def _recalled(head: Head, reader: Reader, decisions: Sequence[Decision]) -> Mask
         shard, rows = shards[home], (homes == home).nonzero()[0]
         same = np.ones((len(rows), len(shard.decisions)), bool)
         for index, field in zip(shard.texts, fields, strict=True):
-            similar = index.similarity(field.take(rows))[:, : len(shard.decisions)]
-            is_blank = ~similar.any(axis=1, keepdims=True) & (index is not shard.texts[0])
-            same &= (similar >= SAME) | is_blank
+            texts = field.take(rows)
+            embedded, bags = texts.dense[:, : index.embeddings.shape[1]], texts.bags
+            to_itself = np.vecdot(embedded, embedded) + np.bincount(bags.rows, bags.weights**2, len(rows))
+            same &= np.abs(index.similarity(texts)[:, : len(shard.decisions)] - to_itself[:, None]) < ROUNDING
         recalled[rows] = same.any(axis=1)
     return recalled

@@ -44,12 +44,10 @@ class Comparison:
 
 
 class Promotion:
-    """Holds both heads, so that what is swapped in is what was compared."""
-
     def __init__(self, new: Path, live: Path) -> None:
         if new.resolve() == live.resolve():
             raise TabAgentError(f"{new}: is the live head itself; train the new one into another folder")
-        self._folder, self._manifest = live, HEAD_FORMAT.read_manifest(live)
+        self._folders, self._stored = (live, new), [HEAD_FORMAT.read(live), HEAD_FORMAT.read(new)]
         self.live, self.new = load_head(live), load_head(new)
         if self.new.parts.kind is not self.live.parts.kind:
             raise TabAgentError(f"{new}: is a {self.new.parts.kind} head, and the live one is {self.live.parts.kind}")
@@ -82,13 +80,14 @@ class Promotion:
 
     def swap(self) -> Path:
         """Returns where the old head is kept."""
-        folder = self._folder.resolve()
-        digest = hashlib.sha256(orjson.dumps(self._manifest["files"], option=orjson.OPT_SORT_KEYS)).hexdigest()
-        kept = folder.with_name(f"{folder.name}.previous") / digest[:12]
-        self.live.save(kept)
-        if HEAD_FORMAT.read_manifest(folder) != self._manifest:
-            raise TabAgentError(f"{self._folder}: was replaced during the comparison; run it again")
-        self.new.save(folder)
+        live, ((old_manifest, old_files), (manifest, files)) = self._folders[0].resolve(), self._stored
+        digest = hashlib.sha256(orjson.dumps(old_manifest["files"], option=orjson.OPT_SORT_KEYS)).hexdigest()
+        kept = live.with_name(f"{live.name}.previous") / digest[:12]
+        HEAD_FORMAT.write(kept, old_files, old_manifest)
+        for folder, (compared, _) in zip(self._folders, self._stored, strict=True):
+            if HEAD_FORMAT.read_manifest(folder) != compared:
+                raise TabAgentError(f"{folder}: was replaced during the comparison; run it again")
+        HEAD_FORMAT.write(live, files, manifest)
         return kept
 
     def _objections(self, measures: dict[str, dict[str, Figure]], margin: float) -> Iterator[str]:

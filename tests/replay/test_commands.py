@@ -1,0 +1,172 @@
+import json
+import re
+import shlex
+import time
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+import tabagent_cli
+from tabagent_cli import TabAgentError
+from tabagent_cli.cli import app
+from tabagent_cli.serving.live_head import LiveHead
+from tests.concierge import DEFINITIONS, NAMES, call, chat, runs, trained, write_log
+
+
+@pytest.fixture(scope="module")
+def heads(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("replay")
+    muddled = runs(1)
+    for number, record in enumerate(muddled):
+        record["messages"][5:7] = call(NAMES[number * number % len(NAMES)])
+    good = write_log(folder / "good", runs(0))
+    return {"good": trained(good), "tasks": trained(good, "task-tools"), "bad": trained(write_log(good, muddled))}
+
+
+@pytest.fixture(autouse=True)
+def _in_a_folder_of_heads(heads, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, head in heads.items():
+        head.save(name)
+    write_log(tmp_path / "recent.jsonl", runs(2, rounds=1))
+
+
+def run(*arguments, status=0):
+    done = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    assert done.exit_code == status, done.output
+    return done.stdout
+
+
+def found(*arguments, status=0):
+    return json.loads(run(*arguments, "--json", status=status))
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
+
+
+@pytest.mark.parametrize("head", ["good", "tasks"])
+def test_replay_keeps_every_tool_and_saves(head):
+    replayed = found("replay", head, "recent.jsonl")
+    figures = replayed["policies"]["grow"]["figures"]
+    assert [replayed[key] for key in ("conversations", "llm_calls", "tool_calls", "trained_on")] == [27, 108, 54, 0]
+    assert figures["conversations_whole"] == {"value": 100, "low": pytest.approx(87.2, abs=0.1), "high": 100}
+    assert figures["cost_cold"]["high"] < 90
+
+
+def test_a_changing_list_is_dearer_than_a_stable_one():
+    policies = found("replay", "good", "recent.jsonl", "--compare")["policies"]
+    assert policies["rerank"]["usd"]["shared"] > policies["grow"]["usd"]["shared"]
+    assert policies["rerank"]["figures"]["conversations_changed"]["value"] > 50
+
+
+def test_a_miss_is_counted_and_billed_by_hand():
+    messages = [{"role": "system", "content": "x" * 400}, chat("flight")[0], call("track_parcel")[0]]
+    write_log(Path("one.jsonl"), [{"messages": messages}])
+    prices = "--input-price", 1000, "--cached-price", 0, "--output-price", 0
+    outcome = found("replay", "good", "one.jsonl", *prices)["policies"]["grow"]
+    size = {each["function"]["name"]: len(json.dumps(each, separators=",:")) / 4 for each in DEFINITIONS}
+    rest, kit = 100 + len(messages[1]["content"]) / 4, sum(size[name] for name in NAMES if "flight" in name)
+    assert outcome["usd"]["cold_all_tools"] == pytest.approx((rest + sum(size.values())) / 1000)
+    assert outcome["usd"]["cold"] == pytest.approx((rest + kit + rest + sum(size.values())) / 1000)
+    assert (outcome["missed_tools"], outcome["figures"]["conversations_whole"]["value"]) == ({"track_parcel": 1}, 0)
+
+
+@pytest.mark.parametrize("head", ["good", "tasks"])
+def test_replay_says_when_the_logs_are_training_data(head):
+    write_log(Path("mixed.jsonl"), runs(0)[:5] + runs(2)[:7])
+    assert "5 of 12 conversations are the head's training data" in run("replay", head, "mixed.jsonl")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("replay good recent.jsonl --policy best", "policy"),
+        ("replay good recent.jsonl --alias x", "OFFERED=TRAINED"),
+        ("replay good recent.jsonl --cached-price 9", "above the input price"),
+        ("replay good recent.jsonl --set max_tool=3", "did you mean 'max_tools'"),
+        ("promote good good recent.jsonl", "the live head itself"),
+        ("promote good nowhere recent.jsonl", "not a head"),
+    ],
+)
+def test_a_mistake_is_named(arguments, message):
+    with pytest.raises(TabAgentError, match=message):
+        run(*arguments.split())
+
+
+def test_a_better_head_is_swapped_in_and_the_old_one_can_come_back(request):
+    old, following = files("bad"), LiveHead(Path("bad"))
+    request.addfinalizer(following.close)
+    assert not found("promote", "good", "bad", "recent.jsonl", "--dry-run")["promoted"]
+    assert files("bad") == old
+    promoted = found("promote", "good", "bad", "recent.jsonl")
+    assert promoted["measures"]["first_choice"]["difference"]["low"] > 0
+    assert (files("bad"), files(promoted["previous"])) == (files("good"), old)
+    deadline = time.monotonic() + 60
+    while following.head.parts.quality != tabagent_cli.load("good").parts.quality:
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+    run("promote", promoted["previous"], "bad", "--force")
+    assert (files("bad"), len(list(Path("bad.previous").iterdir()))) == (old, 2)
+
+
+@pytest.mark.parametrize(
+    ("new", "live", "records", "objection"),
+    [
+        ("bad", "good", runs(2), "its first choice is worse"),
+        ("good", "bad", runs(2)[:19], "there are 19"),
+        ("good", "bad", runs(0), "there are 0"),
+        ("good", "bad", runs(1), "neither head was trained on"),
+    ],
+)
+def test_a_refusal_changes_nothing(new, live, records, objection):
+    before = files(live)
+    assert objection in run("promote", new, live, write_log(Path("log.jsonl"), records), status=1)
+    assert (files(live), Path(f"{live}.previous").exists()) == (before, False)
+
+
+def test_a_head_whose_answers_are_too_short_is_refused():
+    trained(write_log(Path("log.jsonl"), runs(0)), "task-tools", coverage=0.3).save("short")
+    (objection,) = found("promote", "short", "tasks", "recent.jsonl", status=1)["objections"]
+    assert "every needed id less often" in objection
+
+
+def test_routers_are_compared_by_reward():
+    def write_set(name, best, count):
+        rows = [
+            {
+                "id": f"{n}",
+                "group": f"{n}",
+                "context": f"{name} job {n}",
+                "rewards": {"a": best == "a", "b": best == "b"},
+            }
+            for n in range(count)
+        ]
+        Path(name).mkdir()
+        Path(name, "candidates.jsonl").write_text('{"id": "a"}\n{"id": "b"}')
+        Path(name, "decisions.jsonl").write_text("\n".join(map(json.dumps, rows)))
+        return name
+
+    for name, best in (("winter", "a"), ("summer", "b")):
+        tabagent_cli.train(write_set(name, best, 12)).save(best)
+    gain = found("promote", "b", "a", write_set("autumn", "b", 20))["measures"]["first_choice"]["difference"]
+    assert gain["value"] == 100
+    for arguments, message in (("promote b good autumn", "is a policy head"), ("replay b recent.jsonl", "rewards")):
+        with pytest.raises(TabAgentError, match=message):
+            run(*arguments.split())
+
+
+def test_a_set_serves_as_well_as_its_logs():
+    run("extract", "recent.jsonl", "--decision", "next-tool", "--out", "set")
+    by_set, by_log = (found("promote", "good", "bad", source, "--dry-run") for source in ("set", "recent.jsonl"))
+    assert by_set == by_log
+
+
+def test_the_commands_in_the_manual_run():
+    Path("bad").rename("head")
+    Path("good").rename("new-head")
+    manual = (Path(__file__).parents[2] / "docs" / "filtering.md").read_text()
+    commands = re.findall(r"^tabagent (.*)", manual, re.MULTILINE)
+    assert [bool(run(*shlex.split(command))) for command in commands] == [True, True]
+    exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], {})
