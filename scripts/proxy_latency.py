@@ -33,8 +33,8 @@ from tabagent_cli.traces.messages import events_of
 
 RECOVERY_SECONDS = 60
 REPLY = b'{"id":"%d","choices":[{"message":{"role":"assistant","content":"Done."},"finish_reason":"stop"}]}'
-SIZES = {"Small": (0, 1, 0), "Large": (100, 15, 1500)}
-"""Tools that the head does not know, repeats of the run's calls, and characters added to each result."""
+SIZES = {"Small": (0, 3, 1, 0), "Large": (80, 15, 15, 1500)}
+"""Tools that the head does not know, each other tool's fields, repeats of a run's calls, and padding of each result."""
 
 
 def run_upstream(listener: socket.socket) -> None:
@@ -57,14 +57,11 @@ def run_upstream(listener: socket.socket) -> None:
 
 def requests_of(runs: list[dict], size: str) -> Iterator[dict]:
     """Each call of each conversation in turn. No opening comes twice, so no cache knows one."""
-    unknown, repeats, padding = SIZES[size]
-    schema = {
-        "type": "object",
-        "properties": {f"field_{n}": {"type": "string", "description": "x" * 60} for n in range(5)},
-    }
-    functions = [tool["function"] for tool in runs[0]["tools"]]
-    functions += [{"name": f"other_{n}"} for n in range(min(unknown, 128 - len(functions)))]
-    tools = [{"type": "function", "function": function | {"parameters": schema}} for function in functions]
+    unknown, fields, repeats, padding = SIZES[size]
+    schema = {"properties": {f"field_{n}": {"type": "string", "description": "x" * 60} for n in range(fields)}}
+    functions = [tool["function"] | {"parameters": schema} for tool in runs[0]["tools"]]
+    functions += [{"name": f"other_{n}"} for n in range(unknown)]
+    tools = [{"type": "function", "function": function} for function in functions]
     for run in itertools.cycle(runs):
         opening, *steps = run["messages"]
         messages = [opening | {"content": f"{opening['content']} ({time.time_ns() % 10**6})"}]

@@ -61,6 +61,7 @@ def test_the_loop_record_train_check_swap(tmp_path, upstream, tabagent):
     decisions = read_set(tmp_path / "set").decisions
     assert sorted((decision.context["request"], *decision.chosen) for decision in decisions) == sorted(TASKS)
     tabagent("train", "set", "--out", "head")
+    assert f"Conversations: {len(TASKS)}" in tabagent("replay", "head", runs).stdout
 
     with running_proxy(tmp_path, upstream.url, tmp_path / "head", "--shadow") as proxy:
         upstream.play([calls("get_weather"), "Sunny.", calls("find_food")])
@@ -74,6 +75,7 @@ def test_the_loop_record_train_check_swap(tmp_path, upstream, tabagent):
     assert report["tools"] == {"offered": 3 * len(NAMES), "hidden": 3 * hidden, "unknown": 0}
     assert (report["miss_rate"], report["missed_tools"], report["reasons"]) == (0.5, {"find_food": 1}, {"trimmed": 3})
     assert report["saved_tokens"] > 3 * hidden * 500
+    assert report.items() <= json.loads(proxy.log().splitlines()[-1]).items()
 
     with running_proxy(tmp_path, upstream.url, tmp_path / "head") as proxy:
         for text, tool in TASKS[:15:3]:
@@ -103,7 +105,9 @@ def test_a_recorded_conversation_is_one_run(proxy, upstream, api, chain, stream)
         ("book_hotel", {}, True),
     ]
     assert (len(run.events), run.format, [tool.id for tool in run.catalog]) == (12, FORMATS[api], NAMES)
-    assert (made[0].usage.cached_tokens, made[0].usage.input_tokens) == (USAGE["cached"], USAGE["input"])
+    hidden = json.loads(recorded(proxy, opening)[0])["tabagent"]["saved_tokens"]
+    usage = made[0].usage
+    assert (usage.cached_tokens - hidden, usage.input_tokens - hidden) == (USAGE["cached"], USAGE["input"])
 
 
 def test_no_secret_is_written_anywhere(proxy, upstream):
@@ -135,6 +139,7 @@ def test_a_recording_grows_in_step_with_its_conversation(proxy, upstream, tmp_pa
         list(Logs([tmp_path / "end"]).read())
 
 
+@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux to limit the size of a file")
 def test_a_full_disk_or_a_removed_file_loses_only_recordings(tmp_path, upstream):
     def say(text, count, key):
         agent.say(text)

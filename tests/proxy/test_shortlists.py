@@ -5,6 +5,7 @@ import shutil
 import psutil
 import pytest
 
+from tabagent_cli.traces.logs import Logs
 from tests.proxied import (
     APIS,
     CHAT,
@@ -153,6 +154,16 @@ def test_a_history_that_the_provider_holds_gives_the_same_lists(proxy, upstream,
     assert "find_food" in seen[0][-1]
 
 
+def test_a_chain_that_begins_in_mid_conversation_keeps_its_list_until_the_user_speaks(proxy, upstream):
+    upstream.play([calls("get_weather")])
+    agent = Agent(proxy, RESPONSES, chain=True)
+    agent.messages = [{"role": "user", "content": RAIN}, {"role": "assistant", "content": "When?"}]
+    agent.say("Today.")
+    agent.say("I am hungry in Lima")
+    first, second, third = lists(upstream)
+    assert first == second != third == NAMES
+
+
 def test_an_unknown_history_or_another_callers_gets_every_tool(proxy, upstream):
     known = proxy.openai.responses.create(**body_for(RESPONSES)).id
     for link in ({"previous_response_id": "resp_x"}, {"conversation": {"id": "c"}}, {"previous_response_id": known}):
@@ -210,7 +221,7 @@ def damaged(value, rng):
 
 
 @pytest.mark.parametrize("api", APIS)
-def test_any_body_reaches_the_upstream_with_at_most_fewer_tools(proxy, upstream, tabagent, api):
+def test_any_body_reaches_the_upstream_with_at_most_fewer_tools(proxy, upstream, api):
     upstream.play([Reply("Hm.", [("get_weather", {}), ("find_food", {})], thinking=True)])
     Agent(proxy, api, tool_choice={"name": "get_weather"}, extra_body={"system": "Be brief."}).say(RAIN)
     seed, rng = upstream.requests[-1].body | {"tools": tools_for(api)}, random.Random(api)
@@ -230,4 +241,4 @@ def test_any_body_reaches_the_upstream_with_at_most_fewer_tools(proxy, upstream,
             trimmed += 1
     assert trimmed > 20
     assert "Exception in ASGI" not in proxy.log()
-    tabagent("extract", proxy.runs, "--out", "set")
+    assert list(Logs([proxy.runs]).read())

@@ -41,7 +41,7 @@ _CREDENTIALS = (b"authorization", b"x-api-key", b"api-key")
 def make_app(settings: ProxySettings) -> ASGIApp:
     app = Guard(Proxy(settings), settings.token, TOKEN_HEADER, HEALTH_PATHS)
     sys.setswitchinterval(0.0002)  # The longest that a request waits for the recording thread, where 5 ms is usual.
-    gc.freeze()  # Parsing makes many objects, and each full collection would walk all that was imported.
+    gc.set_threshold(50_000)  # Parsing one body makes thousands of objects, and none of them is in a cycle.
     return app
 
 
@@ -90,6 +90,7 @@ class Proxy:
         await self._upstream.close()
         self._recording.close()
         self._logging.close()
+        log("report", **tally.report(self._settings.shadow))
         await send({"type": "lifespan.shutdown.complete"})
 
     def _own_answer(self, path: str) -> Response | None:
@@ -110,7 +111,7 @@ class Proxy:
         if endpoint and isinstance(body, bytes):
             prepare = partial(self._prepare, endpoint, body, scope)
             exchange = prepare() if len(body) <= INLINE_BYTES else await asyncio.to_thread(prepare)
-        added = tally.headers_of(exchange.shortlist, self._settings.shadow) if exchange else []
+        added = []
         if endpoint and not exchange:
             reason = "unreadable" if isinstance(body, bytes) else "too_large"
             tally.CALLS.labels("unknown", reason).inc()
@@ -118,7 +119,7 @@ class Proxy:
         reply = None
         try:
             reply = await self._ask(scope, exchange.body if exchange else body, exchange)
-            if exchange and exchange.shortlist.selection.reason == "refused":
+            if exchange:
                 added = tally.headers_of(exchange.shortlist, self._settings.shadow)
             await relay(reply, send, added, partial(self._watch, exchange) if exchange else None)
         except (aiohttp.ClientError, TimeoutError) as error:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import orjson
@@ -12,6 +12,7 @@ from tabagent_cli.traces.formats.exchanges import follows
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, events_of, text_of
 from tabagent_cli.traces.run import Event
 
+MAX_CACHED_BYTES = 2**20
 CONVERSATIONS = "/conversations"
 _APIS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": ANTHROPIC, CONVERSATIONS: RESPONSES}
 _COUNTERS = {"/messages/count_tokens": ANTHROPIC, "/responses/input_tokens": RESPONSES}
@@ -48,7 +49,9 @@ class Call:
         key = "items" if endpoint == CONVERSATIONS else "input" if self.api == RESPONSES else "messages"
         self.messages = body.get(key) or []
         self.definitions = body["tools"] if isinstance(body.get("tools"), list) else []
-        self.tools = [Tool(_droppable_name(self.api, tool), len(orjson.dumps(tool))) for tool in self.definitions]
+        self.written_tools = orjson.dumps(self.definitions)
+        read = _tools if len(self.written_tools) <= MAX_CACHED_BYTES else _tools.__wrapped__
+        self.tools = read(self.api, self.written_tools)
         self.follows = follows(body) if self.api == RESPONSES else None
         """The response or conversation whose history the provider holds."""
 
@@ -89,7 +92,7 @@ class Call:
         """The body with these tools only. Every other value stays as it was, down to the digits of an integer."""
         if len(kept) == len(self.tools):
             return self.raw
-        before, found, after = self.raw.partition(b'"tools":' + orjson.dumps(self.definitions))
+        before, found, after = self.raw.partition(b'"tools":' + self.written_tools)
         if found and b'"tools"' not in before and b'"tools"' not in after:  # As the official clients write it.
             return b'%b"tools":%b%b' % (before, orjson.dumps(self._kept(self.definitions, kept)), after)
         if b"0" * 19 not in self.raw.translate(_DIGITS) and b"\\ud" not in self.raw.lower():
@@ -114,6 +117,11 @@ def signature_in(message: dict[str, Any]) -> str | None:
         if block.get("type") in ("thinking", "redacted_thinking"):
             return str(block.get("signature") or block.get("data") or "") or None
     return None
+
+
+@lru_cache(maxsize=32)
+def _tools(api: str, written: bytes) -> tuple[Tool, ...]:
+    return tuple(Tool(_droppable_name(api, tool), len(orjson.dumps(tool))) for tool in orjson.loads(written))
 
 
 def _droppable_name(api: str, tool: Any) -> str | None:

@@ -79,7 +79,7 @@ class Recorder:
         written: dict[Any, tuple[str, int]] = {}
         definitions = call.definitions or call.body.get("functions") or []
         for field, value in (("system", call.system), ("tools", definitions)):
-            key = opening, digest([field, value])
+            key = opening, field, hash(call.written_tools if value is call.definitions else as_text(value))
             if value and key in self._written:
                 repeats[field] = self._written[key][0]
             elif value:

@@ -29,6 +29,8 @@ class Shortlist:
     head: str = ""
     is_guess: bool = False
     """The list is bound to a thinking block, and we do not know which list that was."""
+    opening: list | None = None
+    """On a conversation's first call, the key to keep its head under."""
     history: list | None = None
     """Of the Responses API: all messages so far, for a call that will only name this one."""
 
@@ -63,6 +65,8 @@ class Shortlister:
     def remember(self, call: Call, shortlist: Shortlist, reply: ReplyReader, client: Sequence[str]) -> None:
         """Call this before the client has the end of the reply, since its next call may reach another worker."""
         hidden, whole = shortlist.selection.hidden, reply.whole or {}
+        if shortlist.opening:
+            self._conversations.put(shortlist.opening, shortlist.head)
         if call.api == ANTHROPIC and (signature := signature_in(whole)):
             self._locks.put(_lock_key(call, signature), [] if self._shadow else hidden)
         elif call.api == RESPONSES and (call.follows or call.body.get("store") is not False):
@@ -87,13 +91,9 @@ class Shortlister:
 
     def _select(self, call: Call, events: Sequence[Event], client: Sequence[str]) -> Shortlist:
         version, filters = self._current()
-        if call.tools and (request := request_in(events)):  # A conversation stays with the head that it began with.
-            key = [client, call.api, request[:TEXT_LENGTH]]
-            begun = self._conversations.get(key)
-            if begun in filters and not _is_opening(events):
-                version = begun
-            elif begun != version and (begun is None or _is_opening(events)):
-                self._conversations.put(key, version)
+        if len(filters) > 1 and not _is_opening(events):  # A conversation stays with the head that it began with.
+            begun = self._conversations.get(_opening_key(events, client))
+            version = begun if begun in filters else version
         selection = filters[version].select(
             call.tools,
             events,
@@ -103,7 +103,8 @@ class Shortlister:
             prompt_size=len(call.system),
             tool_limit=None if call.api == ANTHROPIC else ...,
         )
-        return Shortlist(selection, version, is_guess=bool(call.signature))
+        opening = _opening_key(events, client) if call.tools and events and _is_opening(events) else None
+        return Shortlist(selection, version, bool(call.signature), opening)
 
     def _current(self) -> tuple[str, dict[str, ToolFilter]]:
         """The newest version that can filter, and the filters of the last few."""
@@ -123,6 +124,10 @@ class Shortlister:
 
 def _is_opening(events: Sequence[Event]) -> bool:
     return all(isinstance(event, UserText) for event in events)
+
+
+def _opening_key(events: Sequence[Event], client: Sequence[str]) -> list:
+    return ["opens with", request_in(events)[:TEXT_LENGTH], client]
 
 
 def _lock_key(call: Call, signature: str) -> list:

@@ -101,13 +101,15 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
         milliseconds and milliseconds / 1e3
     )
     counts = first(response, "usage", "usageMetadata", "usage_metadata")
-    transcript.add_reply(
-        _reply(record, response), usage_of(counts, seconds, first(record, "cost", "response_cost", "cost_usd"))
-    )
+    usage = usage_of(counts, seconds, first(record, "cost", "response_cost", "cost_usd"))
     api = RESPONSES if "output" in response else ANTHROPIC if response.get("type") == "message" else ""
-    return transcript.run(
-        record, tools_of(request) or response.get("tools"), record["api"] if RECORDING in record else api
-    )
+    if RECORDING in record:
+        api, outcome = record["api"], record["tabagent"]
+        if usage and not outcome["shadow"]:  # Counts go with the run's catalog, which has the hidden tools too.
+            usage.input_tokens = usage.input_tokens and usage.input_tokens + outcome["saved_tokens"]
+            usage.cached_tokens = usage.cached_tokens and usage.cached_tokens + outcome["saved_tokens"]
+    transcript.add_reply(_reply(record, response), usage)
+    return transcript.run(record, tools_of(request) or response.get("tools"), api)
 
 
 def _assemble_recording(records: Iterator[Any]) -> list[Run]:
