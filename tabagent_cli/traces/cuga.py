@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import orjson
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from tabagent_cli.reading import read_json, validate
 from tabagent_cli.traces.reader import Piece, Source
@@ -35,7 +35,7 @@ class _Trajectory(BaseModel):
 
 
 class _ApiCall(BaseModel):
-    function_name: str
+    function_name: str = Field(min_length=1)
     args: Any = None
 
 

@@ -56,6 +56,10 @@ class ToolCall:
     offered: Sequence[Candidate] | None = field(default=None, compare=False)
     """The tools on offer at this call, where they change within the run."""
 
+    def __post_init__(self) -> None:
+        if not self.name:
+            raise ValueError("a tool call has no name")
+
 
 @dataclass(slots=True)
 class ToolResult:

@@ -45,7 +45,7 @@ class _Block(BaseModel):
 
 class _Call(_Block):
     id: str | None = None
-    name: str
+    name: str = Field(min_length=1)
     arguments: Any = None
 
 
