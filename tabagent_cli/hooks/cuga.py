@@ -34,12 +34,12 @@ class HeadShortlister(Hook):
                 " train one on a set from `tabagent extract --decision task-tools`"
             )
 
-    def config(self) -> cuga.Shortlister:
-        """For `CugaAgent(shortlister=...)`.
+    def config(self, **more: Any) -> cuga.Shortlister:
+        """For `CugaAgent(shortlister=...)`, with any `more` of its keys, such as `max_results`.
 
         Without the threshold CUGA would ask its LLM about up to 128 tools, and without the name it would not fall back.
         """
-        return cuga.Shortlister(instance=self, strategy=self.name, threshold=0)
+        return cuga.Shortlister(instance=self, strategy=self.name, threshold=0, **more)
 
     async def shortlist(self, request: cuga.ShortlistRequest) -> cuga.ShortlistResult:
         tools = [Tool(tool.name) for tool in request.tools]

@@ -1,10 +1,14 @@
 import asyncio
+from contextlib import suppress
 from importlib import import_module
 from types import SimpleNamespace
 
 import pytest
 
 from tabagent_cli import TabAgentError
+from tabagent_cli.decisions import DecisionSet, read_set
+from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.training import train_head
 from tests.hooks.cuga_stand_in import ShortlisterUnavailableError, ShortlistRequest
 from tests.hooks.shop import FOREIGN, INVOICE, NAMES, PARCEL, STRANGERS, trained_head
 
@@ -75,8 +79,8 @@ def test_it_defers_to_the_llm_and_says_why(shortlister, head, break_scoring, req
 
 def test_its_config_engages_it_always_and_lets_cuga_fall_back(shortlister, head):
     hook = shortlister(head)
-    config = hook.config()
-    assert (config.instance, config.threshold) == (hook, 0)
+    config = hook.config(max_results=30)
+    assert (config.instance, config.threshold, config.max_results) == (hook, 0, 30)
     assert config.strategy not in (None, "llm")
 
 
@@ -91,3 +95,20 @@ def test_built_from_settings_it_takes_its_head_from_the_environment(shortlister,
 def test_a_head_that_needs_the_history_is_refused(shortlister):
     with pytest.raises(TabAgentError, match="--decision task-tools"):
         shortlister(trained_head(history=["send_invoice"]))
+
+
+def test_on_appworld_what_it_answers_holds_the_needed_tools(shortlister, reference_sets):
+    whole = read_set(reference_sets / "appworld-tools")
+    decisions = [row.model_copy(update={"context": {"request": row.context["request"]}}) for row in whole.decisions]
+    complete = {10: [], 20: [], 30: []}
+    for fold in {row.fold for row in decisions}:
+        training = DecisionSet.build(whole.candidates, [row for row in decisions if row.fold != fold])
+        hook = shortlister(train_head(training, HeadSettings()))
+        for row in (row for row in decisions if row.fold == fold):
+            for room, answers in complete.items():
+                with suppress(ShortlisterUnavailableError):
+                    found = names_of(hook, row.context["request"], names=row.candidates, max_results=room)
+                    answers.append(set(found) >= set(row.chosen))
+    for room, answers in complete.items():
+        print(f"max_results {room}: answered {len(answers)} of {len(decisions)}, {sum(answers)} with every needed tool")
+        assert sum(answers) > 0.9 * len(answers)

@@ -13,6 +13,8 @@ from pydantic import BaseModel
 
 from tabagent_cli import TabAgentError
 from tabagent_cli.hooks.langchain import ToolFilterMiddleware
+from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.traces.messages import events_of
 from tests.hooks.shop import FOREIGN, INVOICE, NAMES, PARCEL, SCHEMA, STRANGERS, described
 from tests.scripted_upstream import Reply, calls
 
@@ -59,6 +61,19 @@ def test_a_run_gets_one_shortlist_and_nothing_else_changes(head, upstream, respo
     assert trimmed == whole | {"tools": [whole["tools"][place] for place, name in enumerate(NAMES) if name in first]}
     assert (hook.last.reason, hook.last.hidden) == ("trimmed", [name for name in NAMES if name not in first])
     assert max(hook.last.scores, key=hook.last.scores.get) == "track_parcel"
+
+
+@pytest.mark.parametrize("responses", [False, True])
+def test_the_head_sees_what_training_would_read_in_a_log_of_the_call(head, upstream, responses):
+    hook, seen = ToolFilterMiddleware(head), []
+    select = hook.filter.select
+    hook.filter.select = lambda tools, events, **call: seen.append(events) or select(tools, events, **call)
+    upstream.play([Reply("Looking.", calls=[("track_parcel", {"order": 7}), ("book_repair", {"order": 7})])])
+    made = agent(hook, responses=responses)
+    ask(made, *ask(made, PARCEL), INVOICE)
+    logged = [events_of(request.body["input" if responses else "messages"]) for request in upstream.requests]
+    assert list(map(next_tool_query, seen)) == list(map(next_tool_query, logged))
+    assert next_tool_query(seen[-1]).history == ["track_parcel", "book_repair"]
 
 
 def test_the_stream_holds_only_the_models_text(head, upstream):

@@ -69,11 +69,17 @@ def test_a_greeting_among_hundreds_of_tools_gets_the_limit(head, tmp_path):
 @pytest.mark.parametrize(
     ("name", "text"),
     [
-        ("chat.json", "\ufeff" + json.dumps([{"type": "function", "function": {"name": "track_parcel", "parameters": SCHEMA}}])),
+        (
+            "chat.json",
+            "\ufeff" + json.dumps([{"type": "function", "function": {"name": "track_parcel", "parameters": SCHEMA}}]),
+        ),
         ("anthropic.yaml", f"tools:\r\n- name: track_parcel\r\n  input_schema: {json.dumps(SCHEMA)}\r\n"),
-        ("pages.jsonl", "\n".join(json.dumps({"tools": page}) for page in ([DEFINITIONS[2] | {"inputSchema": {}}], DEFINITIONS))),
+        (
+            "pages.jsonl",
+            "\n".join(json.dumps({"tools": page}) for page in ([DEFINITIONS[2] | {"inputSchema": {}}], DEFINITIONS)),
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_schema_comes_back_whole_from_any_catalog(head, tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
     assert shortlist(ShortlistServer(head, tmp_path / name), request=PARCEL)["tools"][0]["inputSchema"] == SCHEMA
