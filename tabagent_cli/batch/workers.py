@@ -7,7 +7,7 @@ import threading
 import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
@@ -59,9 +59,11 @@ def local_workers(jobs: int) -> Iterator[Workers]:
 
     count = jobs or cpu_count()
     threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpu_count() // count)))
-    pool = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=threads)
+    quiet = {"DISABLE_TQDM": "1"}  # Or bm25s makes a semaphore, and Python warns when a killed worker leaves it.
+    pool = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=threads | quiet)
     try:
         yield Workers(pool.submit, lambda: count)
+        pool.shutdown()
     except BrokenExecutor:
         raise TabAgentError(
             "--jobs: a worker was killed, perhaps for lack of memory; run again with fewer jobs to resume"
@@ -88,8 +90,6 @@ def cluster_workers(address: str) -> Iterator[Workers]:
         from distributed import Client, KilledWorker
     except ImportError:
         raise TabAgentError("--cluster needs the dask extra: in the checkout, run pip install '.[dask]'") from None
-    from concurrent.futures import CancelledError
-
     from distributed.client import FutureCancelledError
     from distributed.comm import CommClosedError
 
@@ -106,7 +106,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
     try:
         _slots(client, place)
         _check_code(client, place)
-        executor: Executor = client.get_executor(pure=False)
+        executor = client.get_executor(pure=False)
         yield Workers(partial(executor.submit, _on_same_code, code_version(), place), partial(_slots, client, place))
     except KilledWorker:
         raise TabAgentError(f"{place}: one call killed several workers, perhaps for lack of memory") from None

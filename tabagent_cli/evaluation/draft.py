@@ -44,6 +44,8 @@ class TaskDraft(BaseModel):
                 return task.model_copy(update=blank), failure
         task.decisions = [each.model_copy(update={"scores": dict(each.scores)}) for each in task.decisions]
         task.methods = [self._scored(run, task, outcomes) if run.name in self.fits else run for run in task.methods]
+        for each in task.decisions:
+            each.scores = {run.name: each.scores[run.name] for run in task.methods_run}
         return task, ""
 
     def _scored(self, run: MethodRun, task: TaskResult, outcomes: Outcomes) -> MethodRun:

@@ -170,7 +170,7 @@ def test_a_killed_parallel_run_leaves_no_worker_and_resumes_to_the_serial_cells(
     assert len(workers) >= 2
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in _left_of(workers))
     kept = len(entries())
-    tabagent(*command, "--jobs", 2, "--out", "R", env=env)
+    assert tabagent(*command, "--jobs", 2, "--out", "R", env=env).stderr == ""
     run(*command, "--no-cache", "--out", "serial")
     assert 0 < read_results(tmp_path / "R").units.cached == kept < 15
     assert (tmp_path / "R" / "scores.jsonl").read_bytes() == (tmp_path / "serial" / "scores.jsonl").read_bytes()
