@@ -65,7 +65,7 @@ def onboard(
     if findings is None:
         fail(f"{', '.join(logs[:3])}: {summary.problem}")
     if not as_json:
-        say(f"Wrote set, card.yaml, head and report.html in {out}.\n")
+        say(f"Wrote the set, the card, the head and report.html in {out}.\n")
         print_tables(wording.tables(findings), findings.remarks)
-        say(f"\n{wording.code_title(findings)}:\n\n{findings.code}")
+        say(f"\nWays to use the head:\n\n{findings.next_steps}\n{wording.code_title(findings)}:\n\n{findings.code}")
         say("\n".join([f"Verdict: {findings.verdict}", *(f"- {ground}" for ground in findings.grounds)]))

@@ -87,16 +87,19 @@ class Evidence:
 
     def _names_the_choice(self, present: dict[int, Any]) -> bool:
         """A name that the request has too was known before deciding."""
-        named = [
-            (self._named_in(value) - self._asked_for[number], self._right[number])
-            for number, value in present.items()
-            if self._right[number] and not self._right[number] <= self._asked_for[number]
-        ]
-        if len(named) < self.FEWEST or fmean(bool(names) and names <= right for names, right in named) < NEARLY_ALL:
+        telling = [number for number in present if not self._right[number] <= self._asked_for[number]]
+        if len(telling) < self.FEWEST:
             return False
+        named, hits = [], 0
+        for number in telling:
+            named.append(names := self._named_in(present[number]) - self._asked_for[number])
+            hits += bool(names) and names <= self._right[number]
+            # Reading texts is most of the guard's work, and an innocent field shows within the first tenth.
+            if (hits + len(telling) - len(named)) / len(telling) < NEARLY_ALL:
+                return False
         # Naming a candidate that is nearly always right gives nothing away.
         others = named[:: 1 + len(named) // 50]
-        return fmean(names <= right for names, _ in others for right in self._right if right) < NEARLY_ALL
+        return fmean(names <= right for names in others for right in self._right if right) < NEARLY_ALL
 
     def _copies_a_reward(self, present: dict[int, Any]) -> bool:
         numbers = {number: found for number, value in present.items() if (found := _numbers(value))}

@@ -18,5 +18,6 @@ class Findings:
     held_out: Measurement | None
     saving: Saving | None
     assumptions: Assumptions
+    next_steps: str
     code: str
     remarks: list[str]

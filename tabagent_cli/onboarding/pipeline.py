@@ -24,7 +24,7 @@ from tabagent_cli.onboarding.folder import HEAD, SET, OutputFolder
 from tabagent_cli.onboarding.measurement import FOLDS, Measurement, Trial, measure
 from tabagent_cli.onboarding.page import page
 from tabagent_cli.onboarding.saving import Saving, replacement_saving, routing_saving, shortlist_saving
-from tabagent_cli.onboarding.snippets import code_to_paste
+from tabagent_cli.onboarding.snippets import code_to_paste, next_steps
 from tabagent_cli.onboarding.verdict import judge
 from tabagent_cli.report.cards import card_table, discovery_tables
 from tabagent_cli.schema.card import Card
@@ -75,15 +75,13 @@ def onboard(
             held_out=measured,
             saving=saving,
             assumptions=assumed,
+            next_steps=next_steps(out / HEAD, decision, decision_set.kind),
             code=code_to_paste(out / HEAD, decision, decision_set),
             remarks=list(_remarks(decision_set, measured, own, discovery)),
         )
         progress("Writing the report", 0, None)
-        folder.write(
-            staged,
-            discovery,
-            page(summary, findings, discovery_tables(discovery) if discovery else [card_table(head.parts.card)]),
-        )
+        card_tables = discovery_tables(discovery) if discovery else [card_table(head.parts.card)]
+        folder.write(staged, discovery, page(summary, findings, card_tables))
     return summary, findings
 
 

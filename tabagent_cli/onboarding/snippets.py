@@ -1,5 +1,6 @@
-"""The code to paste. It runs as it is, on a request from the logs."""
+"""The commands to run next, and the code to paste. That runs as it is, on a request from the logs."""
 
+import shlex
 from pathlib import Path
 
 from tabagent_cli.decisions import DecisionSet, Kind
@@ -19,6 +20,21 @@ print(answer.ids[0], "(unsure)" if answer.defer else "(sure)", shortlist)
 """
 _CHOICE = 'print("ask the LLM" if answer.defer else answer.ids[0])\n'
 _ARM = 'print(answer.ids[0], "(unsure)" if answer.defer else "(sure)")\n'
+_TOOL_STEPS = """\
+# See what the filter would hide and cost, on runs that the head has not seen:
+tabagent replay {head} NEW_LOGS --compare
+# Watch live traffic, with the agent's base URL set to this proxy. Without --shadow it filters:
+tabagent proxy {head} --upstream https://api.openai.com/v1 --shadow
+# Or filter in the agent's process, with tabagent_cli.hooks.langchain.ToolFilterMiddleware
+# or tabagent_cli.hooks.agents.ToolFilterProvider.
+"""
+_CHOICE_STEPS = "# To ask the LLM only where the head defers, use tabagent_cli.hooks.fallback.decide_or_ask.\n"
+_SERVING = "# Answer over HTTP, at POST /v1/decide:\ntabagent serve {head} --port 8000\n"
+
+
+def next_steps(head: Path, decision: str, kind: Kind) -> str:
+    steps = _TOOL_STEPS if decision in (NEXT_TOOL, TASK_TOOLS) else "" if kind is Kind.POLICY else _CHOICE_STEPS
+    return (steps + _SERVING).format(head=shlex.quote(str(head)))
 
 
 def code_to_paste(head: Path, decision: str, decision_set: DecisionSet) -> str:

@@ -187,7 +187,8 @@ def test_a_registered_operator_is_offered(server, monkeypatch):
 TRAIN = travel(lambda number: {"tags": ["a", number % 4, None, {"k": [number % 2]}], "size": 10 ** (number % 3 * 9)})
 SOURCES = ["@", "context.request", "context.tags", "context.size", "history", "history[-1]", "id", "description",
            "[context.request, history]", "[id, description]", "`null`", "`1e999`", "sum(context.tags)", "history[::0]",
-           "max(context.tags)", "sort(context.tags)", "&id", "to_number('nan')", "ceil(`1e999`)", "{a: id}"]  # fmt: skip
+           "max(context.tags)", "sort(context.tags)", "&id", "to_number('nan')", "ceil(`1e999`)",
+           "{a: id}"]  # fmt: skip
 
 
 @example("argument-types", "schema", "&id", None)

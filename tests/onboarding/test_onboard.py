@@ -1,13 +1,19 @@
 import json
+import re
+import shlex
+from pkgutil import resolve_name
 from random import Random
 
 import pytest
+from typer.main import get_command
 from typer.testing import CliRunner
 
 import tabagent_cli
 from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
+from tabagent_cli.decisions import Kind
 from tabagent_cli.onboarding import measurement, pipeline
+from tabagent_cli.onboarding.snippets import next_steps
 
 ASKS = {"t1": "refund the charge", "t2": "the app crashes", "t3": "my parcel is late", "t4": "reset my login"}
 OUTPUTS = ("card.yaml", "report.html", "set/decisions.jsonl", "head/head.json")
@@ -208,7 +214,8 @@ def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path
     seen, discover = [], pipeline.discover
     monkeypatch.setattr(pipeline, "discover", watched)
     write_table_with_a_leak(tmp_path / "table")
-    found = onboard("table", "--set", "discovery.latency_ms=5", "--set", "risk=0.2")
+    table = "table", "--context", "page", "--context", "closed_by"
+    found = onboard(*table, "--set", "discovery.latency_ms=5", "--set", "risk=0.2")
     assert seen == [40, *[32] * 5]
     sources = {feature["source"] for feature in found["card"]["features"]}
     assert sources == {"context.request", "context.page"}
@@ -217,5 +224,17 @@ def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path
         assert "guard: reads context.closed_by" in shown
 
     (tmp_path / "out" / "card.yaml").write_text(f"features: [{TEXT.replace('context.request', 'context.closed_by')}]")
-    assert "may be too high" in onboard("table")["remarks"][1]
+    assert "may be too high" in onboard(*table)["remarks"][1]
     assert not (tmp_path / "out" / "verdicts.json").exists()
+
+
+def test_the_next_steps_name_real_commands_and_hooks(tmp_path):
+    steps = json.loads(run("onboard", write_log(tmp_path / "log", 3), "--out", "my $out", "--json").stdout)[
+        "next_steps"
+    ]
+    replay, *servers = (shlex.split(line)[1:] for line in steps.splitlines() if not line.startswith("#"))
+    assert run(*(word.replace("NEW_LOGS", "log") for word in replay)).exit_code == 0
+    for name, *arguments in servers:
+        assert str(get_command(app).commands[name].make_context(name, arguments).params["head"]) == "my $out/head"
+    hooks = re.findall(r"tabagent_cli\.hooks\.\w+\.\w+", steps + next_steps(tmp_path, "table", Kind.RANKING))
+    assert [callable(resolve_name(hook)) for hook in hooks] == [True] * 3

@@ -27,6 +27,16 @@ def test_the_tutorial_runs_as_written(tabagent, tmp_path, monkeypatch):
     assert (tmp_path / "careful-head" / "manifest.json").is_file()
 
 
+def test_the_cards_page_runs(tabagent, tmp_path):
+    (_, commands), (_, card) = blocks("cards.md")
+    for command in commands.splitlines():
+        tabagent(*shlex.split(command)[1:])
+    (tmp_path / "shown.yaml").write_text(card)
+    assert (
+        "jaccard of context.request against description" in tabagent("schema", "check", "shown.yaml", "my-set").stdout
+    )
+
+
 def test_the_example_log_replaces_no_other_file(tabagent, tmp_path):
     (tmp_path / "mine").write_text("mine")
     assert "is there already" in tabagent("example-logs", "--out", "mine", status=2).stderr
