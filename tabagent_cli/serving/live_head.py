@@ -123,7 +123,7 @@ def _load(folder: Path) -> Loaded:
     version = version_of(HEAD_FORMAT.read_manifest(folder))
     head = load_head(folder)
     # The first decisions read the embedding table, and show that the head works.
-    for candidates in (None, [*head.parts.candidates[:1], {"id": "new", "description": "A new one."}]):
+    for candidates in (None, [*head.parts.candidates[:1], "a_new_candidate"]):
         answer = head.decide("Warm up.", candidates=candidates, k=2)
         if not math.isfinite(sum(answer.probabilities, answer.confidence)):
             raise TabAgentError(f"{folder}: is damaged: its probabilities are not numbers")

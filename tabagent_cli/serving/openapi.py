@@ -66,7 +66,7 @@ def operation(summary: str, request: type[BaseModel], reply: type[BaseModel]) ->
 
 
 def components() -> dict[str, Any]:
-    schemas = {}
+    schemas: dict[str, Any] = {}
     for model in (Batch, Answers, Refusal):
         schema = model.model_json_schema(ref_template=REFERENCE)
         schemas |= {**schema.pop("$defs"), model.__name__: schema}

@@ -48,7 +48,10 @@ class _Supervisor(Multiprocess):
         self._url = url
 
     def init_processes(self) -> None:
+        # Workers inherit this, so that a Ctrl-C while they import prints no traceback.
+        handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
         super().init_processes()
+        signal.signal(signal.SIGINT, handler)
         if all(process.wait_until_ready(START_SECONDS) for process in self.processes):
             print(f"Listening on {self._url}", flush=True)
 

@@ -1,6 +1,7 @@
 import http.client
 import json
 import os
+import runpy
 import shutil
 import signal
 import socket
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 from pathlib import Path
 
 import httpx
@@ -21,6 +23,7 @@ from tests.set_files import travel_decisions, write_folder
 
 REQUEST = {"context": "fly me to Lima", "k": 6}
 TOKEN = "a-token-for-the-test"
+LOAD_TEST = Path(__file__).parents[2] / "scripts" / "load_test.py"
 
 
 @pytest.fixture(scope="module")
@@ -156,7 +159,13 @@ def test_it_says_why_it_cannot_start(tabagent, folder):
 
 
 def test_the_load_test_runs():
-    script = Path(__file__).parents[2] / "scripts" / "load_test.py"
     options = ["--seconds", "0.2", "--rate", "20", "--workers", "1", "--connections", "2", "--requests", "30"]
-    done = subprocess.run([sys.executable, script, *options], capture_output=True, text=True)
+    done = subprocess.run([sys.executable, LOAD_TEST, *options], capture_output=True, text=True)
     assert (done.returncode, " 0 wrong" in done.stdout) == (0, True), done.stdout + done.stderr
+
+
+def test_the_load_test_notices_a_wrong_answer(heads):
+    tally = runpy.run_path(str(LOAD_TEST))["tally"]
+    bodies = [asdict(head.decide(**REQUEST)) | {"head": "first"} for head in heads] + [{"error": {}}]
+    replies = {(0, json.dumps(body)): 1 for body in bodies}
+    assert tally(replies, [REQUEST], {"first": heads[0]}) == {"first": 1, "wrong": 2}
