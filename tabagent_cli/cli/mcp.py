@@ -8,7 +8,7 @@ from tabagent_cli.cli.output import examples
 
 EXAMPLES = examples(
     "mcp my-head",
-    "mcp my-head --catalog tools.json --max-tools 8 --set 'always_include=[ask_user]'",
+    "mcp my-head --catalog tools.json --max-tools 8 --set tool_limit=40",
 )
 
 
