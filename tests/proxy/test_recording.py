@@ -2,6 +2,7 @@ import json
 import random
 import resource
 import stat
+from pathlib import Path
 
 import psutil
 import pytest
@@ -120,7 +121,9 @@ def test_no_secret_is_written_anywhere(proxy, upstream):
     recorded(proxy, "Tell [EMAIL] if it rains", 2)
     shared = [path.path for worker in psutil.Process(proxy.process.pid).children() for path in worker.open_files()]
     files = [path for path in proxy.runs.parent.rglob("*") if path.is_file()]
-    for path in files + [proxy.runs / path for path in shared if "sqlite" in path]:
+    stores = [Path(path) for path in shared if "sqlite" in path]
+    assert any(b"Tell [EMAIL]" in path.read_bytes() for path in stores)
+    for path in files + stores:
         assert not [secret for secret in secrets if secret.encode() in path.read_bytes()], path
 
 

@@ -34,7 +34,7 @@ def read_call(endpoint: str, raw: bytes) -> "Call | None":
         return None
 
 
-def loads(raw: bytes) -> Any:
+def loads(raw: bytes | bytearray) -> Any:
     try:
         return orjson.loads(raw)
     except orjson.JSONDecodeError:  # JavaScript cuts texts in the middle of an emoji.
@@ -102,7 +102,8 @@ class Call:
 
     def _kept(self, definitions: list[Any], kept: Sequence[int]) -> list[Any]:
         """A cache marker on a tool that goes moves to the nearest tool before it, so it ends the same prefix."""
-        tools, places, bearer = [], set(kept), None
+        tools: list[Any] = []
+        places, bearer = set(kept), None
         for place, tool in enumerate(definitions):
             if place in places:
                 bearer = len(tools) if isinstance(tool, dict) and not tool.get("defer_loading") else bearer

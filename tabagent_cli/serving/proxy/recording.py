@@ -83,8 +83,7 @@ class Recorder:
             if value and key in self._written:
                 repeats[field] = self._written[key][0]
             elif value:
-                is_text = isinstance(value, str)
-                request[field] = mask_start(value, MAX_TEXT_LENGTH) if is_text else _masked_tools(value)
+                request[field] = mask_start(value, MAX_TEXT_LENGTH) if isinstance(value, str) else _masked_tools(value)
                 written[key] = name, 0
 
         events, starts = call.events, [hash(opening)]
