@@ -33,9 +33,9 @@ def _settings(
     pairs = [pair.partition("=")[::2] for pair in alias or ()]
     if not all(map(all, pairs)):
         raise TabAgentError("--alias: expected OFFERED=TRAINED, two names of a tool")
-    named = {"policy": policy, "max_tools": max_tools, "always_include": always_include, "aliases": dict(pairs)}
+    named: dict[str, Any] = {"policy": policy, "max_tools": max_tools, "always_include": always_include}
     named |= {"input_price": input_price, "cached_price": cached_price, "output_price": output_price}
-    given = {name: value for name, value in named.items() if value is not None}
+    given = {name: value for name, value in named.items() if value is not None} | {"aliases": dict(pairs)}
     if tool_limit is not None:
         given["tool_limit"] = tool_limit or None
     return with_overrides(validate(FilterSettings, given, "the filter's options"), other or ())

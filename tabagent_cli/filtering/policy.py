@@ -99,11 +99,13 @@ class Policy:
     def next(self, shortlist: Shortlist, events: Sequence[Event], start: int) -> Shortlist:
         """The list after the events from `start` on: one more reply, and what answered it."""
         turn, settings = events[start:], self._settings
-        shortlist, earlier = shortlist._replace(called=shortlist.called | self.called(turn)), shortlist
+        earlier, newly_called = shortlist, self.called(turn) - shortlist.called
+        if newly_called:
+            shortlist = shortlist._replace(called=shortlist.called | newly_called)
         if not (shortlist.hides or self._is_over_limit):
             return shortlist
         unsent = self._known.difference(self.names[place] for place in self.kept(earlier)[0])
-        wanted = [{name: 1.0} for name in sorted((shortlist.called - earlier.called) & unsent)]
+        wanted = [{name: 1.0} for name in sorted(newly_called & unsent)]
         for answer in self._ask(self._queries(events, turn)) if settings.policy == "grow" and unsent else ():
             scores = dict(zip(answer.ids, answer.probabilities, strict=True))
             needs = {} if answer.unfamiliar else self._outlook(scores, shortlist.called).needs

@@ -8,21 +8,21 @@ from tabagent_cli.reading import Settings
 
 
 class FilterSettings(Settings):
-    max_tools: int | None = Field(None, ge=1)
+    max_tools: int | None = Field(default=None, ge=1)
     """The most that the head may choose at once. Without it, the head's calibration decides."""
     always_include: tuple[str, ...] = ()
     aliases: dict[str, str] = Field(default_factory=dict)
     """From the name that a tool is offered under to the name that the head was trained on."""
-    tool_limit: int | None = Field(128, ge=1)
+    tool_limit: int | None = Field(default=128, ge=1)
     policy: Literal["grow", "frozen", "rerank", "all"] = "grow"
-    time_budget: float | None = Field(0.25, gt=0)
+    time_budget: float | None = Field(default=0.25, gt=0)
     """Seconds for catching up with a conversation that this process has not seen."""
     weigh_cost: bool = True
     """Whether to leave a request alone where trimming is expected to cost more than it saves."""
-    input_price: float = Field(2.5, gt=0, le=1e9)
+    input_price: float = Field(default=2.5, gt=0, le=1e9)
     """USD per million tokens, like the next two. Only their ratios change what is sent."""
-    cached_price: float = Field(0.25, ge=0)
-    output_price: float = Field(10.0, ge=0, le=1e9)
+    cached_price: float = Field(default=0.25, ge=0)
+    output_price: float = Field(default=10.0, ge=0, le=1e9)
 
     @model_validator(mode="after")
     def _caching_is_no_dearer(self) -> Self:

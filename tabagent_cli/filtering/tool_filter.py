@@ -93,22 +93,17 @@ class ToolFilter:
         start = sum(policy.sizes) - hidden + prompt
         if before is None:
             saving = expected_saving(self.settings, hidden, start, 1)
-        elif before[:2] == shortlist[:2] and not forced:
-            saving = call_bill(self.settings, hidden, hidden)
         else:
-            cached = start + history if policy.kept(before)[0] == kept else 0
-            saving = call_bill(self.settings, *[hidden + start + history] * 2) - call_bill(
-                self.settings, start + history, cached
-            )
-        names = zip(tools, policy.names, strict=True)
+            is_same = before is shortlist or policy.kept(before)[0] == kept
+            sent, today = start + history, hidden + start + history
+            saving = call_bill(self.settings, today, today) - call_bill(self.settings, sent, sent if is_same else 0)
+        names = [(tool.name, name) for tool, name in zip(tools, policy.names, strict=True) if tool.name and name]
         return Selection(
             kept,
             "limit" if is_cut else "all_needed" if shortlist.hides and not gone else shortlist.reason,
             hidden=[name for place in gone if (name := tools[place].name) is not None],
             unknown=list(policy.unknown),
-            scores={
-                tool.name: shortlist.scores[name] for tool, name in names if tool.name and name in shortlist.scores
-            },
+            scores={offered: shortlist.scores[name] for offered, name in names if name in shortlist.scores},
             saved_tokens=round(hidden),
             saving=saving if gone or (before and before.hides) else 0.0,
         )
