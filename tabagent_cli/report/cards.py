@@ -47,7 +47,7 @@ def check_table(card: Card, checks: Sequence[Checked]) -> Table:
 
 def comparison_table(names: Sequence[str], rows: Sequence[Sequence[Feature | None]]) -> Table:
     body = [[*_named(next(filter(None, row)))[1:], *(each.name if each else "-" for each in row)] for row in rows]
-    families = [Counter(each.family for each in column if each) for column in zip(*rows, strict=True)]
+    families = [Counter(each.family for row in rows if (each := row[at])) for at in range(len(names))]
     sums = [[family, "in all", *(str(each[family]) for each in families)] for family in sorted(set().union(*families))]
     sums.append(["all", "in all", *(str(each.total()) for each in families)])
     note = f"{sum(map(all, rows))} of {len(rows)} distinct features are in every card."

@@ -78,16 +78,13 @@ class Proposer:
             extractions = self._ask("extractor", Extraction, prompts.extractor(), asked)
             for at, extraction in extractions.items():
                 room = len(failed[at]) if attempt else len(plans[at]["plans"])
-                results = [self._executor.run(entry) for entry in extraction.features]
+                distinct = {entry.model_dump_json(): entry for entry in extraction.features}
+                results = map(self._executor.run, distinct.values())
                 fresh = [each for each in results if each not in ran[at]][:room]
                 ran[at] += [each for each in fresh if isinstance(each, Ran)]
                 if fresh:
                     failed[at] = [each for each in fresh if isinstance(each, Failed)]
-            asked = {
-                at: plans[at] | {"repair": attempt + 1, "failed": shown_to_llm(list(map(_with_fault, failed[at])))}
-                for at in extractions
-                if failed.get(at)
-            }
+            asked = {at: _to_repair(plans[at], failed[at], attempt + 1) for at in extractions if failed.get(at)}
         self.notes += [f"{entry.name} did not run: {fault}" for each in failed.values() for entry, fault in each]
         return ran
 
@@ -112,5 +109,10 @@ class Proposer:
         return {at: answer for at, answer in answers.items() if not isinstance(answer, Unusable)}
 
 
-def _with_fault(failed: Failed) -> dict[str, Any]:
-    return {**failed.entry.model_dump(exclude_none=True), "fault": failed.fault}
+def _to_repair(asked: dict[str, Any], failed: list[Failed], repair: int) -> dict[str, Any]:
+    names = {entry.name for entry, _ in failed}
+    return {
+        "plans": list({plan["name"]: plan for plan in asked["plans"] if plan["name"] in names}.values()),
+        "repair": repair,
+        "failed": [shown_to_llm(entry.model_dump(exclude_none=True) | {"fault": fault}) for entry, fault in failed],
+    }
