@@ -61,7 +61,7 @@ def test_each_stage_has_its_say_through_429s_cut_replies_and_invalid_json(server
         entry("weak", "context.request", "word-count"),
         entry("unruled", "history[-1]", "category"),
         entry("constant", "'x'", "category"),
-        entry("leak", "context.closed_by"),
+        entry("same", "context.channel", "category", against="id"),
     ]
     rulings = {"weak": "perhaps", "unruled": None, "fit": "Conditional"}
     designer = Designer(entries, None, {"invented": "invented field"}, ["again"], {"fit": 1}, rulings)
@@ -74,7 +74,6 @@ def test_each_stage_has_its_say_through_429s_cut_replies_and_invalid_json(server
         "weak": "meta-judge",
         "unruled": "meta-judge",
         "constant": "compile",
-        "leak": "guard",
     }
     judges = [(each.judge, each.score, each.confidence) for each in found.proposal_named("fit").verdicts[3:6]]
     assert judges == [("relevance", 1, 5), ("generality", 1, 5), ("impact", 1, 5)]

@@ -11,7 +11,7 @@ from tabagent_cli.discovery.guard import READ_NO_SOURCE
 from tabagent_cli.discovery.llm.forms import MAX_EXPRESSION, Entry, remark
 from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.reading import validate
-from tabagent_cli.schema.card import DEFAULT_AGAINST, Feature
+from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.operators import OPERATORS
 
 MAX_GROWTH = 64
@@ -46,9 +46,10 @@ class Executor:
 def _as_feature(entry: Entry) -> Feature:
     if entry.operator not in OPERATORS:
         raise TabAgentError(f"unknown operator {entry.operator!r}{suggestion(entry.operator, OPERATORS)}")
-    expressions = {"source": entry.source or "@", "against": entry.against or DEFAULT_AGAINST}
-    if entry.operator in READ_NO_SOURCE:
-        expressions = {}
+    # Models fill in keys that the operator does not read, and equal entries would then look different.
+    expressions = {} if entry.operator in READ_NO_SOURCE else {"source": entry.source or "@"}
+    if expressions and entry.against and OPERATORS[entry.operator].describes == "row":
+        expressions["against"] = entry.against
     if any(len(expression) > MAX_EXPRESSION for expression in expressions.values()):
         raise TabAgentError(f"an expression is longer than the limit of {MAX_EXPRESSION} characters")
     given = entry.model_dump(exclude={"source", "against"}) | expressions | {"type": OPERATORS[entry.operator].gives}

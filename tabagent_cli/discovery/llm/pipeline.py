@@ -4,6 +4,8 @@ from collections import Counter
 from itertools import count
 from typing import NamedTuple
 
+from pydantic import BaseModel
+
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.discovery.checks import Checked, Checker
 from tabagent_cli.discovery.compare import computation
@@ -12,7 +14,7 @@ from tabagent_cli.discovery.guard import Guard
 from tabagent_cli.discovery.llm import forms, judging, prompts
 from tabagent_cli.discovery.llm.executor import Executor
 from tabagent_cli.discovery.llm.proposing import POINT_TOKENS, Contender, Progress, Proposer
-from tabagent_cli.discovery.llm.sample import sample_points
+from tabagent_cli.discovery.llm.sample import Point, sample_points
 from tabagent_cli.llm.client import BYTES_PER_TOKEN, LlmClient, Quote
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import context_features
@@ -60,7 +62,7 @@ def dry_run(train: DecisionSet, client: LlmClient, points: int, seed: int = 0) -
     first = [client.quote(forms.Analysis, prompts.asking(prompts.ANALYZER, each), POINT_TOKENS) for each in sampled]
     panel_tokens = judging.TOKENS_PER_FEATURE * forms.MAX_JUDGED
     # Each with the decisions that it is asked about, the room for its reply, and the earlier replies that it reads.
-    stages = [
+    stages: list[tuple[type[BaseModel], str, list[Point], int, int]] = [
         (forms.Extraction, prompts.extractor(), sampled, POINT_TOKENS, 1),
         (forms.Validation, prompts.VALIDATOR, sampled, POINT_TOKENS, 2),
         (forms.Aggregation, prompts.AGGREGATOR, sampled[:1], panel_tokens, 1),

@@ -26,7 +26,7 @@ Point = dict[str, Any]
 def sample_points(guard: Guard, count: int, seed: int) -> list[Point]:
     """Every group is drawn once before any is drawn again."""
     random, draws, catalog = Random(seed), Counter[str](), Catalog(guard.train.candidates)
-    rounds = []
+    rounds: list[tuple[bool, int, int, Decision]] = []
     for decision in random.sample(guard.decisions, len(guard.decisions)):
         draws[decision.group] += 1
         rounds.append((not decision.labels, draws[decision.group], len(rounds), decision))
