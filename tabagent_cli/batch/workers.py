@@ -94,7 +94,8 @@ def cluster_workers(address: str) -> Iterator[Workers]:
     from distributed.comm import CommClosedError
 
     place = f"--cluster {address}"
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)  # It would log, with tracebacks, what we report.
+    for name in ("distributed", "distributed.client"):  # They would log, with tracebacks, what we report.
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     warnings.filterwarnings("ignore", "Sending large graph")
     if not address.strip():
         raise TabAgentError("--cluster: expected the scheduler's address, such as tcp://HOST:8786")

@@ -11,8 +11,9 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
-from typing import IO, Any, NoReturn
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import IO, Any
 
 import orjson
 
@@ -33,17 +34,19 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 _SURROGATES = re.compile(r"(?i)\\u(?:(d[89ab]\w\w\\ud[c-f]\w\w)|d[89a-f]\w\w)")
 
 
+@dataclass(frozen=True)
 class Sent:
-    """A file's bytes on another machine. It stands in for the path, and refuses to say what lies around it."""
+    """A file's bytes on another machine. It stands in for the path, and a reader that asks it for more fails."""
 
-    def __init__(self, name: str, content: bytes) -> None:
-        self._name, self.content = name, content
+    given: str
+    whole: str
+    content: bytes
 
     def __str__(self) -> str:
-        return self._name
+        return self.given
 
-    def __getattr__(self, name: str) -> NoReturn:
-        raise TabAgentError(f"{self}: can be read only in its own folder")
+    def absolute(self) -> PurePath:
+        return PurePath(self.whole)
 
 
 def find_files(patterns: Sequence[str | Path]) -> dict[Path, bool]:

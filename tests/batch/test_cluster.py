@@ -74,9 +74,18 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
 
         other = installation(tmp_path / "other-site")
         (tmp_path / "other-site" / "tabagent_cli" / "added.py").touch()
-        worker("stale", env=other)
+        stale = worker("stale", env=other)
         refusal = tabagent(*command, "--cluster", address, env=env, status=2).stderr
         assert f"the worker {workers()['stale']} has another code version (source " in refusal
+
+        stale.kill()
+        wait_until(lambda: "stale" not in workers(), scheduler)
+        endless = *command, "--set", f"seeds={list(range(500))}", "--cluster", address
+        process = start("tabagent_cli", *endless, cwd=tmp_path, env=env)
+        wait_until(lambda: any(client.processing().values()), process)
+    scheduler.kill()
+    assert process.wait(300) == 2
+    assert process.log.read_text() == f"error: --cluster {address}: the scheduler was lost; run the command again\n"
 
 
 def test_an_unreachable_scheduler_is_named(run, tabagent):
@@ -101,16 +110,17 @@ def test_a_worker_that_joins_late_with_other_code_computes_nothing():
         ("next-tool", {"mapping": "messages: messages"}),
     ],
 )
-def test_every_option_of_extract_survives_the_journey(tmp_path, decision, options):
+def test_every_option_of_extract_survives_the_journey(tmp_path, monkeypatch, decision, options):
     from cloudpickle import dumps, loads
 
     def spread(calls):
         for tag, call in calls:
             result = loads(dumps(loads(dumps(call))()))
-            read[bool(result)] += 1
+            read.update(map(bool, result))
             yield tag, result
 
     read = Counter()
+    monkeypatch.setattr("tabagent_cli.extraction.remote.PARCEL_BYTES", 5000)
     write_logs(tmp_path / "logs")
     if "mapping" in options:
         (tmp_path / "mapping.yaml").write_text(options["mapping"])
