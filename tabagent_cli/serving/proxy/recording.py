@@ -27,7 +27,7 @@ from tabagent_cli.traces.run import ToolCall
 from tabagent_cli.traces.values import as_text, first
 
 MAX_TEXT_LENGTH = 50_000
-MAX_REMEMBERED = 50_000
+MAX_REMEMBERED = 10_000
 
 
 class Recorder:
