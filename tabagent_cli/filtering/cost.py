@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Protocol
 
 from tabagent_cli.filtering.records import Tool
+from tabagent_cli.filtering.settings import FilterSettings
 from tabagent_cli.traces.messages import text_of
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
 from tabagent_cli.traces.values import as_text
@@ -58,14 +59,15 @@ def tool_tokens(tool: Tool) -> float:
     return tool.size / CHARACTERS_PER_TOKEN or TOOL_TOKENS
 
 
-def expected_saving(prices: Prices, hidden: float, start: float, calls: float, recurrence: float = 0) -> float:
+def expected_saving(prices: FilterSettings, hidden: float, start: float, calls: float, recurrence: float = 0) -> float:
     """Of hiding these tokens from a conversation whose prompt then starts with `start` tokens of tools and system text.
 
-    A cold cache and a shared one count as equally likely. A shared one holds the full list, and this one if it recurs.
+    A cold cache holds nothing. A shared one holds the full list, and this one if it recurs.
     """
     cached = start * (1 - (1 - recurrence) ** SHARED_WINDOW)
     shared = call_bill(prices, hidden + start, hidden + start) - call_bill(prices, start, cached)
-    return (call_bill(prices, hidden, 0) + shared) / 2 + (calls - 1) * call_bill(prices, hidden, hidden)
+    first = prices.shared_cache * shared + (1 - prices.shared_cache) * call_bill(prices, hidden, 0)
+    return first + (calls - 1) * call_bill(prices, hidden, hidden)
 
 
 def text_in(event: Event) -> str:

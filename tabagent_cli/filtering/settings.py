@@ -19,6 +19,8 @@ class FilterSettings(Settings):
     """Seconds for catching up with a conversation that this process has not seen."""
     weigh_cost: bool = True
     """Whether to leave a request alone where trimming is expected to cost more than it saves."""
+    shared_cache: float = Field(default=0.5, ge=0, le=1)
+    """The chance that other conversations keep the start of a prompt cached: 1 for a busy agent, 0 for a quiet one."""
     input_price: float = Field(default=2.5, gt=0, le=1e9)
     """USD per million tokens, like the next two. Only their ratios change what is sent."""
     cached_price: float = Field(default=0.25, ge=0)

@@ -95,6 +95,11 @@ def test_it_fails_open_and_says_why(head, messages, options, reason):
     assert (names(selection), selection.reason, selection.saving) == (set(NAMES), reason, 0)
 
 
+def test_a_long_system_prompt_makes_trimming_pay_only_in_a_cold_cache(head):
+    quiet, busy = (select(head, FLIGHT[:1], prompt_size=40_000, settings={"shared_cache": odds}) for odds in (0, 1))
+    assert (quiet.reason, quiet.saving, busy.reason) == ("trimmed", pytest.approx(8 * 200 * 2.5 / 1e6), "no_saving")
+
+
 def test_after_a_timeout_the_next_call_goes_on_from_there(head):
     hurried = ToolFilter(head, FilterSettings(time_budget=1e-12))
     assert [hurried.select(TOOLS, events_of(FLIGHT[:7])).reason for _ in range(3)] == ["timeout", "timeout", "trimmed"]
