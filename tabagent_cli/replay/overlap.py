@@ -15,7 +15,7 @@ ROUNDING = 2e-4
 
 
 def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
-    """The groups with a run whose every decision has the very texts of a training decision.
+    """The groups with a run in which most decisions have the very texts of a training decision.
 
     A shared opening alone is not enough, and a reworded task is not found.
     """
@@ -25,7 +25,7 @@ def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
         some = [decisions[row] for row in rows]
         for decision, is_recalled in zip(some, _recalled(head, reader, some).tolist(), strict=True):
             runs[decision.group, decision.id.rpartition("/")[0] or decision.id].append(is_recalled)
-    return {group for (group, _), recalled in runs.items() if all(recalled)}
+    return {group for (group, _), recalled in runs.items() if 2 * sum(recalled) > len(recalled)}
 
 
 def _recalled(head: Head, reader: Reader, decisions: Sequence[Decision]) -> Mask:
