@@ -1,5 +1,7 @@
 """The `tabagent` command. Each subcommand parses, calls and prints; heavy imports wait until it runs."""
 
+from typing import Annotated
+
 import typer
 
 from tabagent_cli.cli import (
@@ -8,10 +10,16 @@ from tabagent_cli.cli import (
     evaluate,
     example_logs,
     extract,
+    mcp,
     onboard,
+    promote,
+    proxy,
+    replay,
     report,
     reproduce,
     scan,
+    schema,
+    serve,
     synth,
     train,
 )
@@ -21,7 +29,6 @@ from tabagent_cli.errors import TabAgentError
 app = typer.Typer(
     help="Replace an LLM agent's closed-set decisions with a fast classifier, and measure it honestly.",
     no_args_is_help=True,
-    add_completion=False,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
@@ -33,9 +40,30 @@ app.command(epilog=extract.EXAMPLES)(extract.extract)
 app.command(epilog=scan.EXAMPLES)(scan.scan)
 app.command(epilog=train.EXAMPLES)(train.train)
 app.command(epilog=synth.EXAMPLES)(synth.synth)
+app.command(epilog=serve.EXAMPLES)(serve.serve)
+app.command(epilog=proxy.EXAMPLES)(proxy.proxy)
+app.command(epilog=mcp.EXAMPLES)(mcp.mcp)
+app.command(epilog=replay.EXAMPLES)(replay.replay)
+app.command(epilog=promote.EXAMPLES)(promote.promote)
 app.command(epilog=report.EXAMPLES)(report.report)
 app.command(epilog=compare.EXAMPLES)(compare.compare)
+app.add_typer(schema.app, name="schema")
 app.add_typer(data.app, name="data")
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"tabagent-cli {version('tabagent-cli')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
