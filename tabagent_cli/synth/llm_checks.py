@@ -7,7 +7,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
-from pydantic import BaseModel, field_validator
+from pydantic import BaseModel, Field, field_validator
 
 from tabagent_cli.decisions import Decision
 from tabagent_cli.errors import NotAvailable
@@ -22,7 +22,10 @@ USUAL = (0.025, 0.975)
 
 
 class Row(BaseModel):
-    context: dict[str, Any]
+    # Given a bare object, a small model fills it with the schema's own words.
+    context: dict[str, Any] = Field(
+        json_schema_extra={"properties": {"request": {"type": "string"}}, "required": ["request"]}
+    )
     history: list[str] = []
     chosen: list[str]
 
