@@ -105,13 +105,16 @@ class Plan:
         entry, view = METHODS[name], for_method(self.choices.views, name)
         seeds = self.choices.seeds if entry.seeded and not self.job.experiment.quick else self.choices.seeds[:1]
         settings = MethodSettings(**{key: getattr(self.choices, key) for key in MethodSettings.model_fields})
-        label, given = f"{self.job.experiment.benchmark}: {self.task.name}: {name}", entry.arguments(settings, 0)
+        label = f"{self.job.experiment.benchmark}: {self.task.name}: {name}"
+        given = {seed: entry.arguments(settings, seed) for seed in seeds}
+        made_from = {seed: fingerprint(entry.target, each, local_models(each), view) for seed, each in given.items()}
+        stays_here = asks_an_llm(given)
         for number, part in enumerate(self.parts):
-            family = fingerprint(part.fingerprint, entry.target, given, local_models(given), view)
+            family = fingerprint(part.fingerprint, made_from[seeds[0]])
             for fold, seed in product(part.validation.folds, seeds):
-                key = fingerprint(family, fold, seed if entry.seeded else None)
+                key = fingerprint(part.fingerprint, made_from[seed], fold)
                 work = partial(Plan._fit, name=name, part=number, fold=fold, seed=seed)
-                units.setdefault(key, Unit(key, label, self, work, family, stays_here=asks_an_llm(given)))
+                units.setdefault(key, Unit(key, label, self, work, family, stays_here))
                 yield Fit(key=key, fold=fold, apart=part.slice)
 
     def _fit(self, name: str, part: int, fold: int, seed: int) -> Outcome:
