@@ -168,6 +168,13 @@ def test_a_model_that_cannot_write_json_fails_cleanly(server, form):
         discover(server)
 
 
+def test_a_card_with_nothing_of_the_llms_says_so(server):
+    server.respond = Designer([CHANNEL], checks={"channel": None})
+    found = discover(server)
+    assert (kept(found), stopped_by(found)) == (["request"], {"channel": "validator"})
+    assert "None of the LLM's features was kept" in found.notes[0]
+
+
 def test_the_card_holds_no_more_texts_than_a_head_reads(server):
     texts = [entry("request", f"[context.channel, '{number}']") for number in range(7)]
     server.respond = Designer(texts, scores={"request_8": 5})

@@ -54,6 +54,8 @@ def discover_with_llm(
         for each in (main_text, *contenders)
     )
     card = Card(features=tuple(each.feature for each in proposals if each.kept))
+    if len(card.features) == 1:
+        notes.insert(0, "None of the LLM's features was kept, so the card has only the request.")
     return Discovery(card=card, proposals=proposals, by=client.model, notes=tuple(notes))
 
 
