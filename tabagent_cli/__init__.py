@@ -19,20 +19,14 @@ def train(
 
     The settings are learner, encoder, coverage, risk and seed.
     """
-    from tabagent_cli.decisions import read_set
-    from tabagent_cli.decisions.decision_set import kind_named
+    from tabagent_cli.head.inputs import training_inputs
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.head.training import train_head
     from tabagent_cli.reading import validate
-    from tabagent_cli.schema.card_files import read_card
 
     chosen = validate(HeadSettings, settings, "settings")
-    decisions = read_set(Path(decision_set), kind_named(kind))
-    features = None if card is None else read_card(Path(card), decisions)
-    try:
+    with training_inputs(Path(decision_set), kind, None if card is None else Path(card)) as (decisions, features):
         return train_head(decisions, chosen, features)
-    except TabAgentError as error:
-        raise TabAgentError(f"{decision_set}{f' with {card}' if card else ''}: {error}") from None
 
 
 def load(head: str | os.PathLike) -> "Head":

@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -10,6 +11,15 @@ class TabAgentError(ValueError):
 
 class NotAvailable(TabAgentError):
     """Something optional is missing, such as an extra. Its cells say "not run" with this message; the rest go on."""
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put the place before the message of an error from code that does not know it."""
+    try:
+        yield
+    except TabAgentError as error:
+        raise TabAgentError(f"{place}: {error}") from None
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -38,13 +39,16 @@ def evaluate(
 ) -> None:
     """Cross-validate methods on your own decision set."""
     from tabagent_cli.decisions.decision_set import kind_named
+    from tabagent_cli.discovery.guard import leak_warnings
     from tabagent_cli.evaluation.config import DecisionSettings
     from tabagent_cli.evaluation.experiment import Work, work_of
     from tabagent_cli.evaluation.jobs import own_set_job
     from tabagent_cli.reading import validate
 
     def lay_out(_: object) -> Work:
-        return work_of([own_set_job(folder, settings, overrides or (), methods or (), card)])
+        job = own_set_job(folder, settings, overrides or (), methods or (), card)
+        notes = [*job.benchmark.notes, *leak_warnings(job.benchmark.tasks[0].decisions, job.experiment.card)]
+        return work_of([replace(job, benchmark=replace(job.benchmark, notes=notes))])
 
     given = {"kind": kind_named(kind), "metrics": metrics or (), "cost_weight": cost_weight}
     settings, name = validate(DecisionSettings, given, "option"), folder.resolve().name

@@ -12,9 +12,9 @@ Methods = Annotated[
     typer.Option(
         "--method",
         "-m",
-        help="Run only this method; repeat for more. tabagent, tabagent-paper, tabagent-paper-synth, bm25,"
-        " popularity, best-fixed, chance, tag-lookup, dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked,"
-        " dsr-ft-masked-synth, cross-encoder, few-shot, ft-slm or oracle.",
+        help="Run only this method; repeat for more. tabagent, tabagent-discovered, tabagent-llm-card, tabagent-synth,"
+        " tabagent-paper, tabagent-paper-synth, bm25, popularity, best-fixed, chance, tag-lookup, dsr-zs, dsr-ft,"
+        " dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, cross-encoder, few-shot, ft-slm or oracle.",
     ),
 ]
 Overrides = Annotated[

@@ -26,6 +26,10 @@ def say(message: str) -> None:
     print(printable(message))
 
 
+def warn(message: str) -> None:
+    print(f"warning: {printable(message)}", file=sys.stderr)
+
+
 def fail(message: str) -> NoReturn:
     print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(2)

@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tabagent_cli.cli.batch_options import DEFAULT_TOLERANCE
-from tabagent_cli.cli.output import fail, print_json, progress_bar, say
-from tabagent_cli.errors import printable
+from tabagent_cli.cli.output import fail, print_json, progress_bar, say, warn
 from tabagent_cli.places import COMMITTED_RESULTS, cache_folder
 
 if TYPE_CHECKING:
@@ -68,7 +67,7 @@ def measure_and_publish(
         progress("Loading the data", 0, None)
         done = batch.run(lay_out, progress)
     if batch.cache and batch.cache.problem:
-        print(f"warning: {printable(batch.cache.problem)}", file=sys.stderr)
+        warn(batch.cache.problem)
     if done.units.cached and not as_json:
         say(f"{done.units.cached} of {done.units.total} units came from the cache; --no-cache computes them again.")
     if shard is None:

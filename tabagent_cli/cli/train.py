@@ -4,7 +4,7 @@ from typing import Annotated
 import typer
 
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
-from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say
+from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say, warn
 from tabagent_cli.cli.synth import KINDS, synthesis_settings
 from tabagent_cli.places import DEFAULT_OUT
 
@@ -31,10 +31,12 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a head on a whole decision set, and save it."""
-    import tabagent_cli
+    from tabagent_cli.discovery.guard import leak_warnings
+    from tabagent_cli.head.inputs import training_inputs
     from tabagent_cli.head.outcomes import MIN_GROUPS
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.head.storage import HEAD_FORMAT
+    from tabagent_cli.head.training import train_head
     from tabagent_cli.reading import with_overrides
 
     of_synthesis = [each for each in overrides or () if each.strip().startswith(("synth.", "llm."))]
@@ -43,15 +45,18 @@ def train(
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-head"
     refuse_writing_into(folder, out)
     HEAD_FORMAT.check_writable(out)
-    with progress_bar() as progress:
+    with progress_bar() as progress, training_inputs(folder, kind, card) as (decisions, features):
         progress("Training", 0, None)
         if synthesis.synth.kind == "none":
-            head, used = tabagent_cli.train(folder, kind, card, **settings.model_dump()), "none"
+            head, used = train_head(decisions, settings, features), "none"
         else:
             from tabagent_cli.evaluation.synthesis import train_with_synthesis
 
-            head, used = train_with_synthesis(folder, kind, card, synthesis, settings)
-        head.save(out)
+            head, used = train_with_synthesis(decisions, features, synthesis, settings)
+        leaks = leak_warnings(decisions, features)
+    head.save(out)
+    for leak in leaks:
+        warn(leak)
 
     parts, quality = head.parts, head.parts.quality
     if as_json:

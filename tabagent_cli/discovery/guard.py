@@ -8,7 +8,7 @@ from typing import Any
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.discovery.leaks import Evidence, FieldPath, by_name
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.schema.card import Feature
+from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.table import Catalog, real_decisions, state_record
 
 MAX_DECISIONS = 1000
@@ -76,6 +76,17 @@ def refusal(feature: Feature, train: DecisionSet) -> str | None:
     guard = next((guard for guard in _latest if guard.train is train), None) or Guard(train)
     _latest[:] = [guard]
     return guard.refusal(feature)
+
+
+def leak_warnings(train: DecisionSet, card: Card | None) -> list[str]:
+    """For a head that reads what it is given. The guard can be wrong: only the user knows when a field is set."""
+    guard = Guard(train)
+    if card:
+        found = {f"the feature {feature.name!r}:": guard.refusal(feature) for feature in card.features}
+    else:
+        found = {".".join(path): why for path, why in guard.leaks.items()}
+    advice = "Unless it is known before the decision, our head's scores are too high; `schema discover` leaves it out."
+    return [f"Possible leak: {what} {why}. {advice}" for what, why in found.items() if why]
 
 
 def _swept(read: Any, records: list[dict[str, Any]], leaks: dict[FieldPath, str]) -> str | None:

@@ -9,7 +9,7 @@ import orjson
 from pydantic import BaseModel
 
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.errors import TabAgentError, naming
 from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.runner import Measures
@@ -152,10 +152,8 @@ def _check_complete(task: TaskResult, folder: Path) -> None:
     if not task.metrics:
         raise TabAgentError(f"{place}: it lists no metric")
     for metric in task.metrics:
-        try:
+        with naming(place):
             metric_named(metric, task.kind)
-        except TabAgentError as error:
-            raise TabAgentError(f"{place}: {error}") from None
         for run in task.methods_run:
             if not task.decisions or any(metric not in each.scores.get(run.name, ()) for each in task.decisions):
                 raise TabAgentError(f"{place}: {SCORES} lacks the {metric} of {run.name}")

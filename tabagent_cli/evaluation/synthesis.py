@@ -2,14 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from pathlib import Path
 from typing import Self
 
 from tabagent_cli.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.decisions import DecisionSet, Kind, Method, read_set
-from tabagent_cli.decisions.decision_set import kind_named
+from tabagent_cli.decisions import DecisionSet, Kind, Method
 from tabagent_cli.decisions.storage import set_checksum
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
 from tabagent_cli.evaluation.folds import fold_of_groups, is_scored
 from tabagent_cli.evaluation.methods import MethodSettings
@@ -20,7 +17,6 @@ from tabagent_cli.head.head import Head
 from tabagent_cli.head.method import HeadMethod
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.card_files import read_card
 from tabagent_cli.synth.kinds import with_synthesis
 from tabagent_cli.synth.settings import Synthesis, SynthKind
 
@@ -85,16 +81,12 @@ class RecipeWithSynthesis(PaperRecipe):
 
 
 def train_with_synthesis(
-    folder: Path, kind: str | None, card: Path | None, synthesis: Synthesis, head: HeadSettings
+    decisions: DecisionSet, card: Card | None, synthesis: Synthesis, head: HeadSettings
 ) -> tuple[Head, SynthKind]:
     """The head, and the kind of synthesis that it was trained with."""
-    decisions = read_set(folder, kind_named(kind))
     settings = MethodSettings(head=head, synth=synthesis.synth, llm=synthesis.llm)
-    method = HeadWithSynthesis(settings, head.seed, read_card(card, decisions) if card else None)
-    try:
-        return method.fit(decisions).head, method.kind
-    except TabAgentError as error:
-        raise TabAgentError(f"{folder}: {error}") from None
+    method = HeadWithSynthesis(settings, head.seed, card).fit(decisions)
+    return method.head, method.kind
 
 
 def _using(settings: MethodSettings, kind: SynthKind) -> MethodSettings:

@@ -94,7 +94,13 @@ def whole_table(catalog: Catalog, queries: Sequence[Query]) -> Table:
 
 
 def values_of(operator: Operator, table: Table) -> NDArray[np.float64]:
-    values = np.asarray(operator.values(table), float)
+    try:
+        values = np.asarray(operator.values(table), float)
+    except TabAgentError:
+        raise
+    except Exception as error:  # It may be a user's. The message could quote a request.
+        cause = f"the operator {operator.feature.operator!r} fails with {type(error).__name__}"
+        raise TabAgentError(f"card feature {operator.feature.name!r}: {cause}") from error
     count = (1 if operator.per == "candidate" else len(table.queries)) * (
         1 if operator.per == "decision" else len(table.catalog)
     )

@@ -1,5 +1,6 @@
 """A saved head: JSON and arrays under a manifest of checksums. Loading one runs no code."""
 
+import math
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
@@ -10,7 +11,7 @@ import orjson
 import safetensors.numpy
 from pydantic import BaseModel
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.errors import NotAvailable, TabAgentError
 from tabagent_cli.folders import FolderFormat
 from tabagent_cli.head.computed import Computed
 from tabagent_cli.head.head import Head, Parts
@@ -49,7 +50,7 @@ def save_head(parts: Parts, folder: Path) -> None:
 
 
 def load_head(folder: Path) -> Head:
-    manifest = HEAD_FORMAT.read_manifest(folder)
+    _, files = HEAD_FORMAT.read(folder, (STRUCTURE, ARRAYS, TREES))
 
     def restore(hint: Any, value: Any) -> Any:
         origin = get_origin(hint) or hint
@@ -60,7 +61,7 @@ def load_head(folder: Path) -> Head:
         if origin is np.ndarray or get_origin(getattr(origin, "__value__", None)) is np.ndarray:
             return arrays[value]
         if origin is bytes:
-            return HEAD_FORMAT.read_file(folder, manifest, TREES)
+            return files[TREES]
         if origin is list:
             return value if get_args(hint) == (str,) else [restore(get_args(hint)[0], item) for item in value]
         if origin is dict:
@@ -69,16 +70,28 @@ def load_head(folder: Path) -> Head:
             return hint(**{name: restore(part, value[name]) for name, part in get_type_hints(hint).items()})
         return origin.model_validate(value) if issubclass(origin, BaseModel) else origin(value)
 
-    structure = HEAD_FORMAT.read_file(folder, manifest, STRUCTURE)
-    content = HEAD_FORMAT.read_file(folder, manifest, ARRAYS)
     try:
-        arrays = safetensors.numpy.load(content)
-        parts = restore(Parts, _migrated(orjson.loads(structure)))
+        arrays = safetensors.numpy.load(files[ARRAYS])
+        head = Head(restore(Parts, _migrated(orjson.loads(files[STRUCTURE]))))
+        _try_out(head)
     except TabAgentError as error:
-        raise (error if str(error).startswith(str(folder)) else TabAgentError(f"{folder}: {error}")) from None
-    except (AttributeError, KeyError, TypeError, ValueError, safetensors.SafetensorError) as error:
+        raise type(error)(f"{folder}: {error}") from None
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise TabAgentError(f"{folder}: is damaged: its files do not describe a head ({error!r:.200})") from None
-    return Head(parts)
+    return head
+
+
+def _try_out(head: Head) -> None:
+    """Shows that the parts fit together, and reads the embedding table before the first real request."""
+    for candidates in (None, [*head.parts.candidates[:1], "a_new_candidate"]):
+        try:
+            answer = head.decide("Warm up.", candidates=candidates, k=2)
+        except NotAvailable:
+            raise
+        except TabAgentError:  # A card may need a field that this request lacks.
+            return
+        if not math.isfinite(sum(answer.probabilities, answer.confidence)):
+            raise TabAgentError("is damaged: its probabilities are not numbers")
 
 
 def _migrated(structure: dict[str, Any]) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from tabagent_cli.discovery.guard import Guard
 from tabagent_cli.discovery.measured import discover
 from tabagent_cli.discovery.settings import DiscoverSettings
 from tabagent_cli.discovery.storage import CARD
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.errors import naming
 from tabagent_cli.evaluation.folds import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
@@ -52,13 +52,11 @@ def onboard(
         decision_set = read_set(staged / SET)
         own = read_card(folder.users_card, decision_set) if folder.users_card else None
         discovered = partial(discover, settings=settings.discovery, head=settings.head)
-        try:
+        with naming(folder.users_card or logs[0]):
             progress("Discovering a card", 0, None)
             discovery = None if own else discovered(decision_set)
             progress("Training", 0, None)
             head = train_head(decision_set, settings.head, discovery.card if discovery else own)
-        except TabAgentError as error:
-            raise TabAgentError(f"{folder.users_card or logs[0]}: {error}") from None
         head.save(staged / HEAD)
 
         groups = len({each.group for each in decision_set.decisions if is_scored(each)})

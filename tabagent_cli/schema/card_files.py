@@ -5,7 +5,7 @@ from collections import Counter
 from pathlib import Path
 
 from tabagent_cli.decisions import DecisionSet
-from tabagent_cli.errors import TabAgentError, suggestion
+from tabagent_cli.errors import TabAgentError, naming, suggestion
 from tabagent_cli.reading import read_yaml, validate
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import context_features
@@ -32,10 +32,8 @@ def card_yaml(card: Card) -> bytes:
 def read_card(path: Path, decision_set: DecisionSet) -> Card:
     """The card is tried on the set, because a misspelt field is no error to JMESPath: it is just null."""
     card = validate(Card, read_yaml(path), path)
-    try:
+    with naming(path):
         check_card(card, decision_set)
-    except TabAgentError as error:
-        raise TabAgentError(f"{path}: {error}") from None
     return card
 
 

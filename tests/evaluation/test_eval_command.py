@@ -148,3 +148,16 @@ def test_ctrl_c_in_the_middle_of_saving_leaves_a_whole_folder(tmp_path, monkeypa
     with pytest.raises(KeyboardInterrupt):
         notes.write(tmp_path, dict.fromkeys("abc", b"new"))
     assert len({notes.read_file(tmp_path, notes.read_manifest(tmp_path), name) for name in "abc"}) == 1
+
+
+def test_eval_and_train_name_a_field_that_gives_the_answer_away(tabagent, tmp_path):
+    decisions = travel_decisions(20)
+    write_folder(tmp_path / "clean", decisions)
+    for each in decisions:
+        each["context"]["note"] = f"then it called {each['chosen'][0]}"
+    write_folder(tmp_path / "leaky", decisions)
+    warning = "Possible leak: context.note names the right candidate"
+    assert warning in tabagent("train", "leaky").stderr
+    tabagent("eval", "leaky", "--out", "R", *CHEAP)
+    assert warning in (tmp_path / "R" / "report.md").read_text()
+    assert tabagent("train", "clean").stderr == ""

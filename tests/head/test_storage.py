@@ -59,3 +59,12 @@ def test_a_stored_head_gives_the_answer_that_it_gave_when_it_was_saved(version):
     answer = tabagent_cli.load(folder).decide(**recorded["request"])
     assert answer.ids == recorded["ids"]
     assert [answer.confidence, *answer.probabilities] == pytest.approx(recorded["figures"], abs=1e-4)
+
+
+def test_a_head_whose_card_needs_a_field_loads(train, tmp_path):
+    text = {"name": "request", "family": "state", "type": "text", "operator": "text", "source": "context.request"}
+    size = {"name": "size", "family": "state", "type": "number", "operator": "number", "source": "length(context.bags)"}
+    (tmp_path / "card.yaml").write_text(json.dumps({"features": [text, size]}))
+    decisions = [{**each, "context": each["context"] | {"bags": each["chosen"]}} for each in travel_decisions(10)]
+    train(decisions, card=tmp_path / "card.yaml").save(tmp_path / "head")
+    assert tabagent_cli.load(tmp_path / "head").decide({"request": "forecast for Lima", "bags": [1]}, k=1).ids
