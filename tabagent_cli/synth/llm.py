@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, create_model
 
 from tabagent_cli.decisions import Decision, DecisionSet
 from tabagent_cli.errors import NotAvailable
@@ -37,6 +37,11 @@ class Rows(BaseModel):
     rows: list[Row]
 
 
+def _at_most(count: int) -> type[Rows]:
+    """The limit stops a server's grammar from letting a model loop. Elsewhere, further rows are just left out."""
+    return create_model("Rows", __base__=Rows, rows=(list[Row], Field(json_schema_extra={"maxItems": count})))
+
+
 class LlmSynthesis:
     """A prompt shows at most one real decision, so that what comes back belongs to one group."""
 
@@ -60,15 +65,15 @@ class LlmSynthesis:
 
     def quotes(self) -> list[Quote]:
         """The first round's requests. A candidate whose rows fail is asked about again, for fewer."""
-        tokens = self._budgets[0] * self._row_tokens
-        return [self._client.quote(Rows, self._question(target, 0, ()), tokens) for target in self._set.ids]
+        form, tokens = _at_most(self._budgets[0]), self._budgets[0] * self._row_tokens
+        return [self._client.quote(form, self._question(target, 0, ()), tokens) for target in self._set.ids]
 
     def run(self) -> DecisionSet:
         drafts: list[Decision] = []
         waiting: dict[str, Sequence[str]] = dict.fromkeys(self._set.ids, ())
         for attempt, budget in enumerate(self._budgets):
             questions = [self._question(target, attempt, faults) for target, faults in waiting.items()]
-            replies = self._client.structured_many(Rows, questions, budget * self._row_tokens)
+            replies = self._client.structured_many(_at_most(budget), questions, budget * self._row_tokens)
             for target, reply in zip(list(waiting), replies, strict=True):
                 source = self._source(target, attempt)
                 rows, waiting[target] = self._accepted(reply, target, source, budget)
