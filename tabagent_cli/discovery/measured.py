@@ -10,10 +10,10 @@ from tabagent_cli.discovery.findings import Discovery, Proposal, Verdict
 from tabagent_cli.discovery.guard import Guard
 from tabagent_cli.discovery.latency import estimated_ms
 from tabagent_cli.discovery.proposing import derived_features
-from tabagent_cli.discovery.trial import Trial, sample_of
+from tabagent_cli.discovery.trial import RememberingReader, Trial, sample_of
 from tabagent_cli.head.computed import MAX_TEXT_FIELDS, roles_of
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, one_thread
+from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, Training, one_thread
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.fields import context_features
 from tabagent_cli.schema.settings import DiscoverySettings
@@ -101,8 +101,9 @@ class _Selection:
 
 def _trial(sample: DecisionSet, train: DecisionSet, request: Feature, head: HeadSettings) -> Trial:
     """Features are judged beside the history only where training would keep it."""
-    trials = [Trial(sample, head)]
+    training = Training(sample, head, RememberingReader(head.encoder))
+    trials = [Trial(training)]
     if len(train.decisions) <= TRY_WITHOUT_HISTORY and any(decision.history for decision in sample.decisions):
-        trials.append(Trial(sample, head.model_copy(update={"without": (*head.without, "history")})))
+        trials.append(Trial(training.without_history()))
         return trials[np.argmin([trial.losses([request]).sum() for trial in trials])]
     return trials[0]

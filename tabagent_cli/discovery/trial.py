@@ -13,7 +13,6 @@ from tabagent_cli.head.computed import roles_of
 from tabagent_cli.head.features import Evidence
 from tabagent_cli.head.learner import Pairs, fit_linear
 from tabagent_cli.head.logistic import inner_folds, sigmoid
-from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader
 from tabagent_cli.head.terms import Terms
 from tabagent_cli.head.training import Training
@@ -26,8 +25,8 @@ FEWEST_DECISIONS = 100
 
 
 class Trial:
-    def __init__(self, sample: DecisionSet, settings: HeadSettings) -> None:
-        self._training = Training(sample, settings, _RememberingReader(settings.encoder))
+    def __init__(self, training: Training) -> None:
+        self._training = training
         self.groups = self._training.outcomes.groups[self._training.sample]
         self._evidence: dict[tuple[str, ...], Evidence] = {}
 
@@ -77,7 +76,7 @@ def _named_in(decisions: Sequence[Decision]) -> set[str]:
     return {name for each in decisions for name in (*each.labels, *each.history, *(each.candidates or ()))}
 
 
-class _RememberingReader(Reader):
+class RememberingReader(Reader):
     def __init__(self, encoder: str) -> None:
         super().__init__(encoder)
         self._read = lru_cache(maxsize=16)(super().read)

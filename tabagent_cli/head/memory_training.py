@@ -71,7 +71,7 @@ class MemoryTrainer:
     def _partition(self, sample: Ints, random: np.random.Generator) -> tuple[Floats, Ints, list[Ints]]:
         """Cluster the decisions. A shard holds its cluster, and then the outsiders that came closest to joining."""
         count = len(self.outcomes.groups)
-        if count <= ONE_SHARD_LIMIT:
+        if fits_one_shard(count):
             return np.empty((1, 0), np.float32), np.zeros(count, int), [np.arange(count)]
         no_bags = Bags.empty(count)
         keys = routing_keys([Vectors(column.values.dense[column.value_of], no_bags) for column in self.texts])
@@ -152,6 +152,10 @@ class MemoryTrainer:
             vote_squarings=smoothing.vote_squarings,
         )
         return shard, blend([gram for _, gram in indexed], state_gram), indexed[0][1]
+
+
+def fits_one_shard(decisions: int) -> bool:
+    return decisions <= ONE_SHARD_LIMIT
 
 
 def _indexed(

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from contextlib import AbstractContextManager
+from copy import copy, deepcopy
 from functools import cache, cached_property
 from typing import NamedTuple, TypeVar
 
@@ -19,9 +20,10 @@ from tabagent_cli.head.judgement import HeldOut, Judge
 from tabagent_cli.head.layout import Layout, layout_of
 from tabagent_cli.head.learner import Pairs, fit_linear, fit_policy, left_out, sample_pairs
 from tabagent_cli.head.logistic import Linear
-from tabagent_cli.head.memory_training import Column, MemoryTrainer
+from tabagent_cli.head.memory_training import Column, MemoryTrainer, fits_one_shard
 from tabagent_cli.head.offers import Offers
 from tabagent_cli.head.outcomes import Outcomes
+from tabagent_cli.head.profiles import Profiles
 from tabagent_cli.head.profiles_training import fit_profiles
 from tabagent_cli.head.quality import measure_quality
 from tabagent_cli.head.settings import HeadSettings
@@ -29,7 +31,7 @@ from tabagent_cli.head.space import Reader, TextSpace
 from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Vectors, chunks
 from tabagent_cli.head.state import StateSpace, state_vectors
 from tabagent_cli.head.trees import fit_trees
-from tabagent_cli.schema.card import Card
+from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.fields import as_text, context_features
 from tabagent_cli.schema.table import state_record
 
@@ -39,6 +41,7 @@ MIN_HELD_OUT = 200
 HELD_OUT_PAIRS = 6_000_000
 """A few dozen weights need no more decisions than this, however many there are."""
 TEXTS_AT_ONCE = 2048
+TEXTS_KEPT = 2
 TRY_WITHOUT_HISTORY = 2000
 """A history that says nothing still splits the examples that a decision can learn from. Up to this many decisions that
 hurts, and a second fit to find out is cheap."""
@@ -47,14 +50,15 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 def train_head(train: DecisionSet, settings: HeadSettings, card: Card | None = None) -> Head:
-    heads = [_train(train, settings, card)]
+    training, card = Training(train, settings), card or default_card(train)
+    heads = [_train(training, card)]
     if heads[0].parts.knowledge.state_space.with_history and len(train.decisions) <= TRY_WITHOUT_HISTORY:
-        heads.append(_train(train, settings.model_copy(update={"without": (*settings.without, "history")}), card))
+        heads.append(_train(training.without_history(), card))
     return min(heads, key=lambda head: head.parts.quality["brier_score"])
 
 
-def _train(train: DecisionSet, settings: HeadSettings, card: Card | None) -> Head:
-    training, card = Training(train, settings), card or default_card(train)
+def _train(training: "Training", card: Card) -> Head:
+    train, settings = training.train, training.settings
     outcomes, sample, roles = training.outcomes, training.sample, roles_of(card)
     if "other-fields" in settings.without:
         roles = Roles(roles.texts[:1], [], [])
@@ -116,6 +120,20 @@ class Weighable(NamedTuple):
     pairs: Pairs
 
 
+class _Texts(NamedTuple):
+    """All that follows from a card's text features alone."""
+
+    features: list[Feature]
+    space: TextSpace
+    centres: Floats
+    columns: list[Column]
+    means: Vectors
+    catalog: Catalog
+    profiles: Profiles
+    held_profiles: list[Floats]
+    matches: Floats
+
+
 class Training:
     """The steps of training that no card changes, and a sample of decisions on which to weigh any card's features."""
 
@@ -132,6 +150,18 @@ class Training:
         self.labels = self.outcomes.labels[sample].toarray()
         self.offers = Offers.of(self.outcomes.offered(sample), self.outcomes.usual_offer)
         self._histories = [[train.column_of[name] for name in train.decisions[row].history] for row in sample]
+        self._fresh_random, self._last_texts = deepcopy(self.random), dict[tuple[Feature, ...], _Texts]()
+        self._records = [state_record(decision.query) for decision in train.decisions]
+        with one_thread():
+            self._described, self._named = read_candidates(self.reader, train.candidates)
+            self._usage, self._held_usage = self.outcomes.usage(self._described, sample)
+
+    def without_history(self) -> "Training":
+        """Equal to a new training with that setting, but what does not depend on it is not computed again."""
+        other = copy(self)
+        other.settings = self.settings.model_copy(update={"without": (*self.settings.without, "history")})
+        other.random = deepcopy(self._fresh_random)
+        return other
 
     @cached_property
     def _operators(self) -> OperatorTrainer:
@@ -151,26 +181,8 @@ class Training:
 
     def learn(self, roles: Roles) -> tuple[Knowledge, Evidence]:
         """What all of training knows, and what it knows of each sampled decision without that decision's group."""
-        train, reader, outcomes, sample = self.train, self.reader, self.outcomes, self.sample
-        without, text_features = self.settings.without, roles.texts
-        records = [state_record(decision.query) for decision in train.decisions]
-        described, named = read_candidates(reader, train.candidates)
-
-        distinct = [_distinct([as_text(feature.read(record)) for record in records]) for feature in text_features]
-        # The first field is the one that a request is judged familiar by, so one that never varies goes last.
-        order = sorted(range(len(distinct)), key=lambda field: len(distinct[field][0]) == 1)
-        text_features, distinct = [text_features[field] for field in order], [distinct[field] for field in order]
-        read = [[reader.read(part, "query") for part in _batches(texts)] for texts, _ in distinct]
-        corpus = [described, *(terms for field in read for terms in field)]
-        space = TextSpace.fit(corpus, "characters" not in without, "embedding" not in without)
-        centres = np.array([np.concatenate([terms.embeddings for terms in field]).mean(axis=0) for field in read])
-        texts = [
-            Column(Vectors.stack([space.vectors(terms, centre) for terms in field]), value_of)
-            for field, centre, (_, value_of) in zip(read, centres, distinct, strict=True)
-        ]
-        del read, corpus
-        mean_texts = Vectors.stack([_mean(column.values, "centring" not in without) for column in texts])
-        catalog = Catalog.of(described, named, space, mean_texts)
+        train, outcomes, sample, without = self.train, self.outcomes, self.sample, self.settings.without
+        records, texts = self._records, self._texts(tuple(roles.texts))
 
         with_history = "history" not in without and any(decision.history for decision in train.decisions)
         fitted = [self._operators.fit(feature) for feature in (*roles.states, *roles.pairs) if needs_operator(feature)]
@@ -182,17 +194,10 @@ class Training:
 
         descriptions = None
         if not outcomes.is_policy and "descriptions-as-examples" not in without:
-            descriptions = space.vectors(described, described.embeddings.mean(axis=0))
-        usage, held_usage = outcomes.usage(described, sample)
-        trainer = MemoryTrainer(space, texts, state, descriptions, outcomes, usage.prior)
-        memory, recalled = trainer.fit(sample, held_usage.prior, self.random)
-        # A single shard's ridge has already seen every word of training.
-        profiles, held_profile = fit_profiles(
-            texts[0], centres.shape[1], space, outcomes, sample, len(memory.shards) > 1
-        )
+            descriptions = texts.space.vectors(self._described, self._described.embeddings.mean(axis=0))
+        trainer = MemoryTrainer(texts.space, texts.columns, state, descriptions, outcomes, self._usage.prior)
+        memory, recalled = trainer.fit(sample, self._held_usage.prior, self.random)
 
-        stacks = (Vectors.stack([column.take(sample[part]) for column in texts]) for part in chunks(len(sample), 128))
-        matches = np.concatenate(list(map(catalog.matches, stacks)))
         computed = Computed(
             [operator.feature for operator, _ in fitted],
             [operator.learned for operator, _ in fitted],
@@ -200,20 +205,53 @@ class Training:
             self.settings.encoder,
         )
         knowledge = Knowledge(
-            text_features,
-            space,
-            centres,
-            mean_texts,
+            texts.features,
+            texts.space,
+            texts.centres,
+            texts.means,
             state_space,
-            catalog,
+            texts.catalog,
             memory,
-            profiles,
-            *usage,
+            texts.profiles,
+            *self._usage,
             outcomes.usual_offer,
             computed,
         )
-        familiar = familiarity(texts[0].take(sample), centres[0], recalled.nearest)
-        return knowledge, Evidence(matches, recalled, familiar, held_profile, *held_usage)
+        familiar = familiarity(texts.columns[0].take(sample), texts.centres[0], recalled.nearest)
+        return knowledge, Evidence(texts.matches, recalled, familiar, texts.held_profiles, *self._held_usage)
+
+    def _texts(self, features: tuple[Feature, ...]) -> _Texts:
+        """Most cards that are tried on one set differ in something other than their texts."""
+        texts = self._last_texts.pop(features, None) or self._read_texts(features)
+        if fits_one_shard(len(self._records)):
+            self._last_texts[features] = texts
+            if len(self._last_texts) > TEXTS_KEPT:
+                del self._last_texts[next(iter(self._last_texts))]
+        return texts
+
+    def _read_texts(self, features: Sequence[Feature]) -> _Texts:
+        without, sample = self.settings.without, self.sample
+        distinct = [_distinct([as_text(feature.read(record)) for record in self._records]) for feature in features]
+        # The first field is the one that a request is judged familiar by, so one that never varies goes last.
+        order = sorted(range(len(distinct)), key=lambda field: len(distinct[field][0]) == 1)
+        features, distinct = [features[field] for field in order], [distinct[field] for field in order]
+        read = [[self.reader.read(part, "query") for part in _batches(texts)] for texts, _ in distinct]
+        corpus = [self._described, *(terms for field in read for terms in field)]
+        space = TextSpace.fit(corpus, "characters" not in without, "embedding" not in without)
+        centres = np.array([np.concatenate([terms.embeddings for terms in field]).mean(axis=0) for field in read])
+        columns = [
+            Column(Vectors.stack([space.vectors(terms, centre) for terms in field]), value_of)
+            for field, centre, (_, value_of) in zip(read, centres, distinct, strict=True)
+        ]
+        del read, corpus
+        means = Vectors.stack([_mean(column.values, "centring" not in without) for column in columns])
+        catalog = Catalog.of(self._described, self._named, space, means)
+        # A single shard's ridge has already seen every word of training.
+        with_words = not fits_one_shard(len(self._records))
+        profiles = fit_profiles(columns[0], centres.shape[1], space, self.outcomes, sample, with_words)
+        stacks = (Vectors.stack([each.take(sample[part]) for each in columns]) for part in chunks(len(sample), 128))
+        matches = np.concatenate(list(map(catalog.matches, stacks)))
+        return _Texts(features, space, centres, columns, means, catalog, *profiles, matches)
 
 
 def _distinct(values: Sequence[Value]) -> tuple[list[Value], Ints]:

@@ -33,4 +33,4 @@ def _curve(measured: Measurement) -> Picture:
     curve, popularity = measured.learning_curve, measured.methods[POPULARITY].score.value
     points = [Point(str(point.training_groups), HEAD, *astuple(point.score)) for point in curve]
     points += [Point(str(point.training_groups), "popularity, from all tasks", popularity) for point in curve]
-    return draw(lines, [Panel("", points, "training tasks", measured.metric)])
+    return draw(lines, [Panel("", points, "training tasks", measured.metric)], with_pdf=False)

@@ -69,7 +69,7 @@ Colours = dict[str, str]
 Chart = Callable[["Axes", Panel, Colours], None]
 
 
-def draw(chart: Chart, panels: Sequence[Panel]) -> Picture:
+def draw(chart: Chart, panels: Sequence[Panel], with_pdf: bool = True) -> Picture:
     """The panels two abreast, over one legend."""
     from matplotlib import style
     from matplotlib.figure import Figure
@@ -98,8 +98,9 @@ def draw(chart: Chart, panels: Sequence[Panel]) -> Picture:
             )
         pdf, full, small = io.BytesIO(), io.BytesIO(), io.BytesIO()
         figure.savefig(full, format="png", dpi=DOTS_PER_INCH)
-        figure.set_layout_engine("none")  # Laying out is half of the time, and once is enough.
-        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+        if with_pdf:
+            figure.set_layout_engine("none")  # Laying out is half of the time, and once is enough.
+            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
     Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(small, "png", optimize=True)
     return Picture(small.getvalue(), pdf.getvalue())
 
