@@ -17,8 +17,8 @@ from time import monotonic
 
 import numpy as np
 import orjson
-import psutil
 import uvloop
+from server_process import RECOVERY_SECONDS, Server
 
 from tabagent_cli.benchmarks import example
 from tabagent_cli.decisions import DecisionSet, read_set
@@ -30,7 +30,6 @@ from tabagent_cli.serving.live_head import version_of
 
 NEW_TOOLS = [{"id": "translate", "description": "Translate a document into another language."}, "play_music"]
 REPLY_SECONDS = 10
-RECOVERY_SECONDS = 60
 
 
 def two_heads_and_requests(decisions: DecisionSet, count: int) -> tuple[list[Head], list[dict]]:
@@ -97,29 +96,10 @@ class Load:
             writer.close()
 
 
-class Server:
-    def __init__(self, folder: Path, workers: int) -> None:
-        self._log = folder.with_name("log")
-        command = [sys.executable, "-m", "tabagent_cli", "serve", folder, "--port", "0", "--workers", str(workers)]
-        with self._log.open("w") as log:
-            self.process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
-        if not (line := self.process.stdout.readline()):
-            sys.exit(self._log.read_text())
-        self.port = int(line.rpartition(":")[2])
-
-    def pids_of(self, event: str) -> list[int]:
-        return [orjson.loads(line)["pid"] for line in self._log.read_text().splitlines() if f'"{event}"' in line]
-
-    def workers(self) -> list[psutil.Process]:
-        return [child for child in self.process.children() if child.pid in self.pids_of("worker_started")]
-
-    def cpu_seconds(self) -> dict[int, float]:
-        return {worker.pid: sum(worker.cpu_times()[:2]) for worker in self.workers()}
-
-    async def until(self, event: str, count: int) -> None:
-        async with asyncio.timeout(RECOVERY_SECONDS):
-            while len(self.pids_of(event)) < count:
-                await asyncio.sleep(0.05)
+async def until(server: Server, event: str, count: int) -> None:
+    async with asyncio.timeout(RECOVERY_SECONDS):
+        while len(server.pids_of(event)) < count:
+            await asyncio.sleep(0.05)
 
 
 async def run_phases(server: Server, load: Load, heads: list[Head], folder: Path, options) -> list[Phase]:
@@ -129,12 +109,12 @@ async def run_phases(server: Server, load: Load, heads: list[Head], folder: Path
     async def swap() -> None:
         program = "import sys, tabagent_cli; tabagent_cli.load(sys.argv[1]).save(sys.argv[2])"
         await asyncio.to_thread(subprocess.run, [sys.executable, "-c", program, second, folder], check=True)
-        await server.until("head_swapped", options.workers)
+        await until(server, "head_swapped", options.workers)
 
     async def kill() -> None:
         await asyncio.sleep(options.seconds / 4)
         server.workers()[0].kill()
-        await server.until("worker_started", options.workers + 1)
+        await until(server, "worker_started", options.workers + 1)
 
     rate, phases = options.rate, []
     plan = [("Warm-up", None, None), ("Full load", None, None), ("Steady", rate, None), ("Head swapped", rate, swap)]
@@ -148,8 +128,7 @@ async def run_phases(server: Server, load: Load, heads: list[Head], folder: Path
         phase.over = True
         await callers
         count, (median, tail) = len(phase.waits), 1000 * np.percentile(phase.waits, [50, 99])
-        spent = sum(seconds - cpu.get(pid, 0) for pid, seconds in server.cpu_seconds().items())
-        memory = " + ".join(str(worker.memory_info().rss >> 20) for worker in server.workers())
+        spent, memory = server.cpu_since(cpu), server.megabytes()
         row = f"{count / (monotonic() - start):,.0f} | {median:.2f} | {tail:.2f} | {phase.failed}"
         print(f"| {name} | {row} | {'' if event else f'{1000 * spent / count:.2f}'} | {memory} |", flush=True)
     return phases
@@ -187,13 +166,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         heads[0].save(folder := Path(temporary, "head"))
         versions = [version_of(HEAD_FORMAT.read_manifest(folder))]
-        server = Server(folder, options.workers)
+        server = Server(Path(temporary), "serve", folder, "--workers", options.workers)
         try:
             load = Load(server.port, requests, options.connections)
             phases = uvloop.run(run_phases(server, load, heads, folder, options))
         finally:
-            server.process.terminate()
-            status = server.process.wait()
+            status = server.stop()
         versions.append(version_of(HEAD_FORMAT.read_manifest(folder)))
 
     counts = tally(load.replies, requests, dict(zip(versions, heads, strict=True)))

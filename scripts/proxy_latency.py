@@ -8,10 +8,8 @@ import argparse
 import asyncio
 import itertools
 import multiprocessing
-import os
 import re
 import socket
-import subprocess
 import sys
 import tempfile
 import time
@@ -24,6 +22,7 @@ import numpy as np
 import orjson
 import psutil
 import uvloop
+from server_process import RECOVERY_SECONDS, Server
 
 import tabagent_cli
 from tabagent_cli.benchmarks.help_desk_logs import log_lines
@@ -31,7 +30,6 @@ from tabagent_cli.extraction import extract
 from tabagent_cli.filtering import Tool, ToolFilter
 from tabagent_cli.traces.messages import events_of
 
-RECOVERY_SECONDS = 60
 REPLY = b'{"id":"%d","choices":[{"message":{"role":"assistant","content":"Done."},"finish_reason":"stop"}]}'
 SIZES = {"Small": (0, 3, 1, 0), "Large": (80, 15, 15, 1500)}
 """Tools that the head does not know, each other tool's fields, repeats of a run's calls, and padding of each result."""
@@ -81,27 +79,14 @@ def timed(connection: HTTPConnection, body: bytes) -> tuple[float, int]:
     return 1000 * (time.perf_counter() - start), int(orjson.loads(reply)["id"])
 
 
-class Bench:
+class Bench(Server):
     def __init__(self, folder: Path, upstream: int, options: argparse.Namespace, *arguments: str | Path) -> None:
-        self._log, self._options, self.faults = folder / "log", options, 0
+        self._options, self.faults = options, 0
         self._filters = [ToolFilter(folder / name) for name in ("first", "second")]
         self._filters[0].head.save(folder / "live")
-        command = [sys.executable, "-m", "tabagent_cli", "proxy", folder / "live", "--port", "0", *arguments]
-        command += ["--upstream", f"http://127.0.0.1:{upstream}", "--workers", str(options.workers)]
-        with self._log.open("w") as log:
-            environment = os.environ | {"TABAGENT_CACHE": str(folder / "cache")}
-            self.process = psutil.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
-        if not (line := self.process.stdout.readline()):
-            sys.exit(self._log.read_text())
-        self._direct, self._proxied = (
-            HTTPConnection("127.0.0.1", int(port)) for port in (upstream, line.split(":")[2])
-        )
-
-    def pids_of(self, event: str) -> list[int]:
-        return list(map(int, re.findall(rf'"{event}","pid":(\d+)', self._log.read_text())))
-
-    def workers(self) -> list[psutil.Process]:
-        return [child for child in self.process.children() if child.pid in self.pids_of("worker_started")]
+        settings = "--upstream", f"http://127.0.0.1:{upstream}", "--workers", options.workers
+        super().__init__(folder, "proxy", folder / "live", *settings, *arguments)
+        self._direct, self._proxied = (HTTPConnection("127.0.0.1", port) for port in (upstream, self.port))
 
     def kill_the_worker_in_use(self) -> None:
         psutil.Process(self.pids_of("call")[-1]).kill()
@@ -111,7 +96,7 @@ class Bench:
     ) -> None:
         """`event` happens halfway, and the phase goes on `until` the proxy has recovered."""
         rows, answers, failed, count = [], [], 0, self._options.calls
-        cpu = {worker.pid: sum(worker.cpu_times()[:2]) for worker in self.workers()}
+        cpu = self.cpu_seconds()
         deadline = time.monotonic() + RECOVERY_SECONDS
         for number, request in enumerate(requests):
             if number == count // 2 and event:
@@ -130,15 +115,14 @@ class Bench:
             time.sleep(self._options.pause)
             rows.append((len(body) / 1000, direct, proxied, proxied - direct))
             answers.append((request, checksum))
-        spent = sum(sum(worker.cpu_times()[:2]) - cpu.get(worker.pid, 0) for worker in self.workers())
+        spent = self.cpu_since(cpu)
         wrong = sum(all(checksum != expected(each, request) for each in self._filters) for request, checksum in answers)
         trimmed = np.mean([checksum != zlib.crc32(orjson.dumps(request)) for request, checksum in answers])
         self.faults += wrong + (not recovered) + (failed > (event == self.kill_the_worker_in_use))
         size, direct, proxied, added = np.median(rows, axis=0)
-        memory = " + ".join(str(worker.memory_info().rss >> 20) for worker in self.workers())
         cells = [f"{size:.0f}", f"{trimmed:.0%}", *(f"{each:.2f}" for each in (direct, proxied, added))]
         cells += [f"{np.percentile(rows, 99, axis=0)[3]:.2f}", "" if event else f"{1000 * spent / len(rows):.2f}"]
-        print(f"| {name} | {' | '.join(cells)} | {wrong} | {failed} | {memory} |", flush=True)
+        print(f"| {name} | {' | '.join(cells)} | {wrong} | {failed} | {self.megabytes()} |", flush=True)
 
 
 def expected(tool_filter: ToolFilter, request: dict) -> int:
@@ -173,8 +157,7 @@ def measure(folder: Path, upstream: int, options: argparse.Namespace) -> int:
                 for name in ("Small again", "Small, last"):
                     bench.phase(name, small)
         finally:
-            bench.process.terminate()
-            faults += bench.faults + abs(bench.process.wait())
+            faults += bench.faults + abs(bench.stop())
     return faults
 
 

@@ -1,9 +1,6 @@
 """A real proxy process, and a made-up travel agent that talks to it through the providers' own clients."""
 
 import json
-import os
-import subprocess
-import sys
 import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
@@ -12,6 +9,7 @@ from types import SimpleNamespace
 from anthropic import Anthropic
 from openai import OpenAI
 
+from tests.running_service import listening
 from tests.set_files import CITIES, TOOLS
 
 KEY = "the-callers-own-credential"
@@ -66,28 +64,9 @@ class RunningProxy:
 @contextmanager
 def running_proxy(folder, upstream, *arguments, env=None, **popen):
     log = folder / f"proxy-{time.time_ns()}.log"
-    command = [sys.executable, "-m", "tabagent_cli", "proxy", "--upstream", upstream, "--port", "0", *arguments]
-    env = {**os.environ, "TABAGENT_CACHE": str(folder / "cache"), **(env or {})}
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(
-            map(str, command), env=env, stdout=subprocess.PIPE, stderr=errors, text=True, **popen
-        ) as process,
-    ):
-        try:
-            line = process.stdout.readline()
-            assert line.startswith("Listening on "), log.read_text()
-            yield RunningProxy(process, line.split()[-1], log)
-        finally:
-            process.terminate()
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not (result := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
-    return result
+    env = {"TABAGENT_CACHE": str(folder / "cache"), **(env or {})}
+    with listening(log, "proxy", "--upstream", upstream, *arguments, env=env, **popen) as (process, url):
+        yield RunningProxy(process, url, log)
 
 
 class Agent:

@@ -34,24 +34,32 @@ class Service:
 
 
 @contextmanager
-def running(head, *options, env=None):
-    log = head.with_name("service.log")
-    command = [sys.executable, "-m", "tabagent_cli", "serve", head, "--port", "0", "--budget-ms", "100000", *options]
-    with (
-        log.open("w") as errors,
-        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | (env or {})) as process,
-    ):
+def listening(log, *arguments, env=None, **popen):
+    """Yields the process of `tabagent ARGUMENTS`, and its URL."""
+    command = [sys.executable, "-m", "tabagent_cli", *map(str, arguments), "--port", "0"]
+    popen |= {"stdout": subprocess.PIPE, "text": True, "env": os.environ | (env or {})}
+    with log.open("w") as errors, subprocess.Popen(command, stderr=errors, **popen) as process:
         try:
-            line = process.stdout.readline().decode()
+            line = process.stdout.readline()
             assert line.startswith("Listening on http://127.0.0.1:"), log.read_text()
-            with httpx.Client(base_url=line.split()[-1], timeout=PATIENCE, trust_env=False) as client:
-                yield Service(process, client, log)
+            yield process, line.split()[-1]
         finally:
             process.terminate()
 
 
+@contextmanager
+def running(head, *options, env=None):
+    log = head.with_name("service.log")
+    with (
+        listening(log, "serve", head, "--budget-ms", 100_000, *options, env=env) as (process, url),
+        httpx.Client(base_url=url, timeout=PATIENCE, trust_env=False) as client,
+    ):
+        yield Service(process, client, log)
+
+
 def until(condition):
     deadline = time.monotonic() + PATIENCE
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline
-        time.sleep(0.05)
+        time.sleep(0.02)
+    return result

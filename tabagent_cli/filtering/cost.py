@@ -59,7 +59,7 @@ def tool_tokens(tool: Tool) -> float:
     return tool.size / CHARACTERS_PER_TOKEN or TOOL_TOKENS
 
 
-def expected_saving(prices: FilterSettings, hidden: float, start: float, calls: float, recurrence: float = 0) -> float:
+def expected_saving(prices: FilterSettings, hidden: float, start: float, calls: float, recurrence: float) -> float:
     """Of hiding these tokens from a conversation whose prompt then starts with `start` tokens of tools and system text.
 
     A cold cache holds nothing. A shared one holds the full list, and this one if it recurs.

@@ -9,6 +9,8 @@ from tabagent_cli.filtering.records import Tool
 from tabagent_cli.filtering.settings import FilterSettings
 from tabagent_cli.filtering.toolkits import Outlook, Toolkits
 from tabagent_cli.head.head import Answer, Head
+from tabagent_cli.head.terms import STEM_LENGTH
+from tabagent_cli.schema.words import id_words
 from tabagent_cli.traces.context import next_tool_query
 from tabagent_cli.traces.run import Event, ToolCall, UserText
 
@@ -26,6 +28,8 @@ class Shortlist(NamedTuple):
     chosen: frozenset[str] = frozenset()
     called: frozenset[str] = frozenset()
     scores: Mapping[str, float] = {}
+    recurrence: float = 0.0
+    """A rough share of conversations that begin with this list."""
 
     @property
     def hides(self) -> bool:
@@ -49,6 +53,7 @@ class Policy:
         self._offer = sorted(self._known)
         untried = self._known - toolkits.tools
         self._untried = untried if len(untried) <= FEW_UNTRIED * len(tools) and settings.policy != "rerank" else set()
+        self._words = {stem for name in self._known for stem in _stems(name)}
         self._pinned = set(map(self._trained_name, settings.always_include))
         self._is_over_limit = bool(limit and len(tools) > limit)
 
@@ -57,7 +62,8 @@ class Policy:
         forced = set(map(self._trained_name, forced))
         ranks = (forced, self._pinned, shortlist.called, {None}, shortlist.chosen)
         hidden = self._known.difference(*ranks) if shortlist.hides else ()
-        kept = [place for place, name in enumerate(self.names) if name not in hidden]
+        every = range(len(self.names))
+        kept = [place for place in every if self.names[place] not in hidden] or list(every)
         if not self._limit or len(kept) <= self._limit:
             return kept, False
         rank_of = {name: rank for rank, names in reversed(list(enumerate(ranks))) for name in names}
@@ -75,14 +81,14 @@ class Policy:
             return Shortlist("all_needed", called=called)
         if not self._known or len(self.names) <= (settings.max_tools or 1):
             return Shortlist("few_tools", called=called)
-        if not _said(events):
+        if not self._said(events):
             return Shortlist("no_user_text", called=called)
         (answer,) = self._ask([next_tool_query(events, self._head.parts.masked)])
         scores = dict(zip(answer.ids, answer.probabilities, strict=True))
         if answer.unfamiliar:
             return Shortlist("unfamiliar", called=called, scores=scores)
         chosen, novelty, recurrence = self._outlook(scores, called)
-        shortlist = Shortlist("trimmed", frozenset(chosen), called, scores)
+        shortlist = Shortlist("trimmed", frozenset(chosen), called, scores, recurrence)
         kept = sum(self.sizes[place] for place in self.kept(shortlist)[0])
         hidden = sum(self.sizes[place] for place in self.kept(shortlist._replace(reason=""))[0]) - kept
         risk = 1 - self._head.parts.settings.coverage
@@ -122,7 +128,7 @@ class Policy:
 
     def _queries(self, events: Sequence[Event], turn: Sequence[Event]) -> Iterator[Query]:
         parts = self._head.parts
-        said = _said(turn)
+        said = self._said(turn)
         if said:  # The opening request and the history outweigh a new topic, so it is also read by itself.
             yield next_tool_query(said, parts.masked)
         # What follows from the calls so far is in their kits, unless those were cut short.
@@ -140,11 +146,10 @@ class Policy:
         return outlook._replace(needs={name: needs[name] for name in free[: settings.max_tools]})
 
     def _ask(self, queries: Iterable[Query]) -> list[Answer]:
-        whole = {"candidates": self._offer, "k": len(self._offer)}
-        return self._head.decide_many(
-            {"context": query.context, "history": list(map(self._trained_name, query.history)), **whole}
+        return [
+            self._head.decide(query.context, map(self._trained_name, query.history), self._offer, len(self._offer))
             for query in queries
-        )
+        ]
 
     def called(self, events: Sequence[Event]) -> frozenset[str]:
         return frozenset(self._trained_name(event.name) for event in events if isinstance(event, ToolCall))
@@ -152,12 +157,15 @@ class Policy:
     def _trained_name(self, name: str) -> str:
         return self._settings.aliases.get(name, name)
 
+    def _said(self, events: Sequence[Event]) -> list[UserText]:
+        return [event for event in events if isinstance(event, UserText) and not self._is_greeting(event.text)]
 
-def _said(events: Sequence[Event]) -> list[UserText]:
-    return [event for event in events if isinstance(event, UserText) and not _is_greeting(event.text)]
+    def _is_greeting(self, text: str) -> bool:
+        """Or a "do it", but not a "send email". Bytes, because some scripts fit a request into a few characters."""
+        text = text.strip()[: GREETING_BYTES + 1]
+        is_short = len(text.encode(errors="replace")) <= GREETING_BYTES and len(text.split()) <= GREETING_WORDS
+        return is_short and self._words.isdisjoint(_stems(text))
 
 
-def _is_greeting(text: str) -> bool:
-    """Or a "do it". Bytes, because some scripts put a whole request in a few characters and no spaces."""
-    text = text.strip()[: GREETING_BYTES + 1]
-    return len(text.encode(errors="replace")) <= GREETING_BYTES and len(text.split()) <= GREETING_WORDS
+def _stems(text: str) -> list[str]:
+    return [word[:STEM_LENGTH] for word in id_words(text).split() if len(word) > 2]

@@ -83,7 +83,7 @@ class ToolFilter:
             elif calls[0].end < len(events):
                 before = shortlist
         except Exception as error:
-            logger.warning("Sending every tool, because scoring failed with %s", type(error).__name__)
+            logger.warning(f"Sending every tool, because scoring failed with {type(error).__name__}")
             shortlist = Shortlist(
                 "timeout" if isinstance(error, TimeoutError) else "error", called=policy.called(events)
             )
@@ -92,7 +92,7 @@ class ToolFilter:
         hidden = sum(policy.sizes[place] for place in gone)
         start = sum(policy.sizes) - hidden + prompt
         if before is None:
-            saving = expected_saving(self.settings, hidden, start, 1)
+            saving = expected_saving(self.settings, hidden, start, 1, shortlist.recurrence)
         else:
             is_same = before is shortlist or policy.kept(before)[0] == kept
             sent, today = start + history, hidden + start + history

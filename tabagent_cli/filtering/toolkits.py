@@ -1,6 +1,7 @@
 """Tools that training runs used together. A head knows the next step; these say what the rest of the run may need."""
 
 import math
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -16,6 +17,7 @@ JOINING_SHARE = 1 / 3
 ANY_TOOL_SHARE = 0.02
 """The chance that a run opens with a tool of its kit that no training run opened with."""
 ROUNDS = 20
+_SYNTHETIC = re.compile(r"~synth\d+$")
 
 
 @dataclass(slots=True)
@@ -48,7 +50,8 @@ class Toolkits:
         self.calls_per_run = 1 + sum(len(step) for run in runs for step in run) / len(runs)
         repeats = len(runs) / parts.quality["groups"]
         # Ids that do not tell the runs apart leave a next-tool head with no view beyond its next call.
-        is_blind = parts.knowledge.state_space.with_history and all(len(run) == 1 for run in runs)
+        had_history = parts.knowledge.state_space.with_history or "history" in parts.settings.without
+        is_blind = had_history and all(len(run) == 1 for run in runs)
         runs = runs[:: math.ceil(len(runs) / MAX_RUNS)]
         sets = [frozenset[str]().union(*run) for run in runs]
         home = _homes(sets)
@@ -96,16 +99,23 @@ class Toolkits:
 
 
 def _training_runs(parts: Parts) -> list[list[set[str]]]:
-    """What each decision chose, from the head's memory. `extract` names a decision `run/step`."""
+    """What each real decision chose, from the head's memory. `extract` names a decision `run/step`."""
     chosen: dict[int, set[str]] = defaultdict(set)
     for shard in parts.knowledge.memory.shards:
         columns = shard.vote_candidates.repeat(np.diff(shard.vote_starts, append=len(shard.voters)))
         for row, column in zip(shard.decisions[shard.voters].tolist(), columns.tolist(), strict=True):
             chosen[row].add(parts.candidates[column])
-    runs: dict[str, list[set[str]]] = defaultdict(list)
-    for row in sorted(chosen):
-        runs[parts.examples[row].rpartition("/")[0] or parts.examples[row]].append(chosen[row])
+    rows = [row for row in sorted(chosen) if not _SYNTHETIC.search(parts.examples[row])] or sorted(chosen)
+    # A run lies within one group, so fewer starts than groups name something else, as in `airline/17`.
+    names_runs = len(set(map(run_of, parts.examples))) >= parts.quality["groups"]
+    runs: dict[str | int, list[set[str]]] = defaultdict(list)
+    for row in rows:
+        runs[run_of(parts.examples[row]) if names_runs else row].append(chosen[row])
     return list(runs.values())
+
+
+def run_of(decision_id: str) -> str:
+    return decision_id.rpartition("/")[0] or decision_id
 
 
 def _homes(sets: list[frozenset[str]]) -> dict[frozenset[str], int]:

@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from typing import Any
 
 from tabagent_cli.filtering import Tool
-from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing
+from tabagent_cli.hooks.hook import HeadOrPath, Hook, is_claude, needing
 from tabagent_cli.traces.values import dig
 
 with needing("agents"):
@@ -66,14 +66,15 @@ class _FilteredModel(Model):
     def _trim(self, call: dict[str, Any]) -> None:
         tools, settings = call["tools"], call["model_settings"]
         items = [call["input"]] if isinstance(call["input"], str) else call["input"]
-        is_claude = "claude" in str(getattr(self._wrapped, "model", "")).lower()
+        may_think = is_claude(self._wrapped)
         selection = self._hook.select(
             list(map(_tool, tools)),
             None if call.get("previous_response_id") or call.get("conversation_id") else items,
+            self._wrapped,
             reserved=len(call["handoffs"]),
             forced=[settings.tool_choice] if isinstance(settings.tool_choice, str) else [],
-            locked=is_claude and any(isinstance(item, dict) and item.get("type") == "reasoning" for item in items),
-            grow=not (is_claude and _asks_for_thinking(settings)),
+            locked=may_think and any(isinstance(item, dict) and item.get("type") == "reasoning" for item in items),
+            grow=not (may_think and _asks_for_thinking(settings)),
             prompt_size=len(call["system_instructions"] or ""),
         )
         call["tools"] = [tools[place] for place in selection.kept]

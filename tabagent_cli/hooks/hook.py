@@ -45,14 +45,16 @@ class Hook:
         self._has_warned = False
 
     def select(
-        self, tools: Sequence[Tool], messages: Iterable[Any] | None, *, reserved: int = 0, **call: Any
+        self, tools: Sequence[Tool], messages: Iterable[Any] | None, model: Any = None, reserved: int = 0, **call: Any
     ) -> Selection:
         """`ToolFilter.select` after these messages, which are None if the provider holds them.
 
         `reserved` is the number of tools that the framework will add.
         """
         events, failure = ([], "no_history") if messages is None else _read(messages, call.get("locked", False))
-        limit = self.filter.settings.tool_limit
+        settings = self.filter.settings
+        # The default is OpenAI's limit. Anthropic has none, and a cut may hide a tool that is needed.
+        limit = None if is_claude(model) and "tool_limit" not in settings.model_fields_set else settings.tool_limit
         selection = self.filter.select(tools, events, tool_limit=limit and max(1, limit - reserved), **call)
         if failure and selection.reason == "no_user_text":
             selection = replace(selection, reason=failure)
@@ -61,6 +63,11 @@ class Hook:
             logger.warning("The head knows none of the offered tools, such as %r; set aliases", selection.unknown[0])
         self.last = selection
         return selection
+
+
+def is_claude(model: Any) -> bool:
+    """For a framework's model object."""
+    return any("claude" in str(getattr(model, key, "")).lower() for key in ("model", "model_name", "model_id"))
 
 
 def best_first(tools: Sequence[Tool], selection: Selection) -> list[str]:

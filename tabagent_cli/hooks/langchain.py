@@ -45,6 +45,7 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
         selection = self.select(
             list(map(_tool, tools)),
             messages,
+            request.model,
             reserved=_output_tools(request.response_format),
             forced=_texts_in(request.tool_choice) + marked,
             locked=any(map(_has_thinking, request.messages)),

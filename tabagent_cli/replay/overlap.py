@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tabagent_cli.decisions import Decision
+from tabagent_cli.filtering.toolkits import run_of
 from tabagent_cli.head.head import QUERIES_AT_ONCE, Head
 from tabagent_cli.head.requests import checked_query
 from tabagent_cli.head.space import Reader
@@ -24,7 +25,7 @@ def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
     for rows in chunks(len(decisions), QUERIES_AT_ONCE):
         some = [decisions[row] for row in rows]
         for decision, is_recalled in zip(some, _recalled(head, reader, some).tolist(), strict=True):
-            runs[decision.group, decision.id.rpartition("/")[0] or decision.id].append(is_recalled)
+            runs[decision.group, run_of(decision.id)].append(is_recalled)
     return {group for (group, _), recalled in runs.items() if 2 * sum(recalled) > len(recalled)}
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import codecs
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import orjson
@@ -10,10 +10,15 @@ from starlette.types import Receive, Scope
 
 from tabagent_cli.decisions.records import MAX_NESTING
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.head.requests import arguments_of, checked_k, checked_query, read_offer
+from tabagent_cli.head.requests import Newcomer, arguments_of, checked_k, checked_query, read_offer
+from tabagent_cli.serving.starting import Options
 
 MAX_NEW_CANDIDATES = 2000
 """The head indexes them and caches the index, at a few kB each."""
+MAX_NEW_VOCABULARY = 200_000
+"""The characters of their distinct words in one body. A word is slow to read only the first time."""
+BYTES_FOR_EACH_PART = 32
+"""The limit on a body's size allows one list, object or key for so many bytes."""
 MAX_KEY_LENGTH = 64
 READ_SECONDS = 30
 QUICK_TO_CHECK_BYTES = 2**15
@@ -32,7 +37,7 @@ class Question(NamedTuple):
     """For `Head.decide`."""
     explain: bool
     offered: list[str] | None
-    new_candidates: int
+    newcomers: Sequence[Newcomer]
 
 
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
@@ -52,14 +57,18 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
     raise Refused(413, f"the body is larger than the limit of {limit:,} bytes (--max-body-mb)")
 
 
-async def read_questions(body: bytearray, known: Mapping[str, Any], max_batch: int | None) -> list[Question]:
-    """Without `max_batch`, the body is a single request."""
-
+async def read_questions(body: bytearray, known: Mapping[str, Any], is_batch: bool, limits: Options) -> list[Question]:
     def read() -> list[Question]:
         given = _parse(body)
-        return _read_batch(given, known, max_batch) if max_batch else [_read_question(given, known)]
+        return _read_batch(given, known, limits.max_batch) if is_batch else [_read_question(given, known)]
 
-    return read() if len(body) <= QUICK_TO_CHECK_BYTES else await asyncio.to_thread(read)
+    def read_large() -> list[Question]:
+        _check_parts(body, limits.max_body_bytes // BYTES_FOR_EACH_PART)
+        questions = read()
+        _check_vocabulary({newcomer for question in questions for newcomer in question.newcomers})
+        return questions
+
+    return read() if len(body) <= QUICK_TO_CHECK_BYTES else await asyncio.to_thread(read_large)
 
 
 def status_of(error: TabAgentError) -> int:
@@ -99,7 +108,7 @@ def _read_question(given: Any, known: Mapping[str, Any]) -> Question:
     _check_new_candidates(len(newcomers))
     history = checked_query(context, history, offered, masked=False).history
     arguments = {"context": context, "history": history, "candidates": candidates, "k": checked_k(k)}
-    return Question(arguments, bool(explain), offered, len(newcomers))
+    return Question(arguments, bool(explain), offered, newcomers)
 
 
 def _read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> list[Question]:
@@ -119,6 +128,20 @@ def _read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> 
 def _check_new_candidates(count: int) -> None:
     if count > MAX_NEW_CANDIDATES:
         raise Refused(413, f"candidates: more than the limit of {MAX_NEW_CANDIDATES:,} besides those of training")
+
+
+def _check_vocabulary(newcomers: set[Newcomer]) -> None:
+    words = {word for newcomer in newcomers for text in newcomer for word in text.split()}
+    if sum(map(len, words)) > MAX_NEW_VOCABULARY:
+        cause = f"the new ones' distinct words have more than the limit of {MAX_NEW_VOCABULARY:,} characters"
+        raise Refused(413, f"candidates: {cause}; shorten their descriptions")
+
+
+def _check_parts(body: bytearray, limit: int) -> None:
+    """Before parsing, which no other request can interrupt."""
+    outside_texts = b"".join(bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+    if sum(map(outside_texts.count, b"[{:")) > limit:
+        raise Refused(413, f"the body has more than the limit of {limit:,} lists, objects and keys (--max-body-mb)")
 
 
 def _check_nesting(given: dict[str, Any]) -> None:

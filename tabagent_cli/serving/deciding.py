@@ -52,7 +52,7 @@ class Decider:
         return replies + [self._timed_out(question) for question in questions[len(replies) :]]
 
     def _takes_a_moment(self, question: Question) -> bool:
-        return self._is_quick and not question.explain and question.new_candidates <= QUICK_NEW_CANDIDATES
+        return self._is_quick and not question.explain and len(question.newcomers) <= QUICK_NEW_CANDIDATES
 
     def _work(self, questions: list[Question], replies: list[Reply], deadline: float) -> None:
         for part in self._parts(questions):
@@ -71,7 +71,7 @@ class Decider:
 
     def _parts(self, questions: list[Question]) -> Iterator[list[Question]]:
         # An agent's questions mostly share their new candidates, but each may bring its own, which are slow to index.
-        cost = len(self.priors) + 100 * max((question.new_candidates for question in questions), default=0)
+        cost = len(self.priors) + 100 * max((len(question.newcomers) for question in questions), default=0)
         step = min(QUESTIONS_BETWEEN_CLOCK_CHECKS, 1 + PAIRS_BETWEEN_CLOCK_CHECKS // cost)
         return (questions[start : start + step] for start in range(0, len(questions), step))
 

@@ -40,7 +40,7 @@ class Drift:
             counts["all"] += 1
             counts["unfamiliar"] += reply["reason"] == "unfamiliar"
             counts["deferred"] += reply["defer"]
-            counts["new_candidates"] += question.new_candidates > 0
+            counts["new_candidates"] += bool(question.newcomers)
             counts["new_history"] += not self._known >= set(question.arguments["history"])
             if counts["all"] == WINDOW:
                 self._publish({signal: counts[signal] / WINDOW for signal in self._training})

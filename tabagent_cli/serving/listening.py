@@ -1,8 +1,10 @@
 """Run an ASGI app in worker processes, under a parent that replaces any that dies."""
 
+import gc
 import ipaddress
 import os
 import socket
+import sys
 import tempfile
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -28,7 +30,7 @@ def require_serve_extra() -> None:
 
 def read_token(file: Path | None) -> str | None:
     """From the file, or else from the environment. It is never an argument, which other users could read."""
-    token = file.read_text("latin-1") if file else os.environ.get(TOKEN_VARIABLE)
+    token = file.read_text("utf-8-sig", "replace") if file else os.environ.get(TOKEN_VARIABLE)
     if token is None:
         return None
     token = token.strip()
@@ -50,6 +52,13 @@ def is_loopback(host: str) -> bool:
 def shared_folder() -> Path | None:
     """A private folder that the workers share, and that goes when the server stops. None outside `listen`."""
     return Path(os.environ[_SHARED]) if _SHARED in os.environ else None
+
+
+def favour_requests() -> None:
+    """Call this in a worker after its imports, and before it loads a head, which has to stay collectable."""
+    sys.setswitchinterval(1e-4)  # The loop often gives up the GIL, and would wait 5 ms for a busy thread to return it.
+    gc.freeze()  # A full collection would otherwise walk every imported module, while requests wait.
+    gc.set_threshold(50_000)  # Parsing one body makes thousands of objects, and none of them is in a cycle.
 
 
 def listen(

@@ -4,6 +4,7 @@ import gc
 import hashlib
 import math
 import threading
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -32,21 +33,24 @@ class Loaded(NamedTuple):
 
 
 class LiveHead:
-    """Make one in each worker. Read `head` or `current` once per request: a swap only replaces that reference."""
+    """Make one in each worker. Read `head` or `current` once per request: a swap only replaces that reference.
 
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._closed = folder, threading.Event()
+    `adopt` is given each head before it goes live, off the event loop, and may refuse it by raising.
+    """
+
+    def __init__(self, folder: Path, adopt: Callable[[Loaded], None] = lambda _: None) -> None:
+        self._folder, self._adopt, self._closed = folder, adopt, threading.Event()
         shared = shared_folder()
         self._spare = shared and shared / "last-good-head"
         try:
-            self.current = self._load_settled()
+            self._go_live(self._load_settled())
         except Exception as error:
             # A worker that replaces a dead one goes on with the head that the others serve.
             if not (self._spare and self._spare.exists()):
                 raise
             self._refuse(error)
             with FileLock(self._spare.with_suffix(".lock")):
-                self.current = _load(self._spare)
+                self._go_live(_load(self._spare))
         self._keep_spare()
         threading.Thread(target=self._follow, name="live-head", daemon=True).start()
 
@@ -68,14 +72,19 @@ class LiveHead:
         gc.collect()  # A head's caches refer back to it, so nothing else frees the one before last.
         try:
             loaded = self._load_settled()
+            if loaded.version == self.current.version:
+                return
+            self._go_live(loaded)
         except Exception as error:
             self._refuse(error)
             return
-        if loaded.version != self.current.version:
-            self.current = loaded
-            self._keep_spare()
-            _SWAPPED.inc()
-            log("head_swapped", head=loaded.version)
+        self._keep_spare()
+        _SWAPPED.inc()
+        log("head_swapped", head=loaded.version)
+
+    def _go_live(self, loaded: Loaded) -> None:
+        self._adopt(loaded)
+        self.current = loaded
 
     def _load_settled(self) -> Loaded:
         """A load that a write cut across may have failed, or have the version of another head, so it is repeated."""

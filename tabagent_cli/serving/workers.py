@@ -14,14 +14,39 @@ from pathlib import Path
 from typing import Any
 
 from uvicorn.config import STARTUP_FAILURE, Config
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.serving.logs import LibraryLogs, describe, log
 
 START_SECONDS = 300
+MAX_HEADER_BYTES = 2**16
+
+
+class _BoundedHeaders(HttpToolsProtocol):
+    """uvicorn's own would keep headers of any size, before the token is checked."""
+
+    _unfinished = 0
+
+    def data_received(self, data: bytes) -> None:
+        self._unfinished += len(data)
+        super().data_received(data)
+        if self._unfinished > MAX_HEADER_BYTES and not self.transport.is_closing():
+            self.send_400_response(f"The headers are larger than the limit of {MAX_HEADER_BYTES:,} bytes.")
+
+    def on_body(self, body: bytes) -> None:
+        self._unfinished = 0
+        super().on_body(body)
+
+    def on_message_complete(self) -> None:
+        self._unfinished = 0
+        super().on_message_complete()
+
+
 _SETTINGS: dict[str, Any] = {
     "factory": True,
+    "http": _BoundedHeaders,
     "log_config": None,
     "access_log": False,
     "proxy_headers": False,

@@ -5,8 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tabagent_cli.extraction import Options
 from tabagent_cli.filtering import FilterSettings, Tool, ToolFilter, tool_filter
+from tabagent_cli.filtering.toolkits import Toolkits
 from tabagent_cli.head.head import Head
+from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.training import train_head
+from tabagent_cli.replay.conversations import read_logged
+from tabagent_cli.synth.marks import copy_of, extended
 from tabagent_cli.traces.messages import events_of
 from tests.concierge import KITS, NAMES, TOOLS, call, chat, reply, runs, trained, user, write_log
 
@@ -118,9 +124,37 @@ def test_tasks_that_keep_needing_new_tools_get_no_shortlist(tmp_path):
     assert select(trained(write_log(tmp_path / "log", records)), FLIGHT[:1]).reason == "low_confidence"
 
 
-def test_a_head_that_cannot_tell_its_runs_apart_gives_no_shortlist(head):
-    unnamed = Head(replace(head.parts, examples=[str(number) for number in range(len(head.parts.examples))]))
-    assert names(select(unnamed, FLIGHT[:1])) >= KITS["flight"]
+@pytest.mark.parametrize("start", ["", "support/"])
+@pytest.mark.parametrize(
+    ("decision", "without", "reason"),
+    [("next-tool", (), "low_confidence"), ("next-tool", ["history"], "low_confidence"), ("task-tools", (), "trimmed")],
+)
+def test_with_ids_that_name_no_run_only_a_head_for_whole_tasks_gives_a_shortlist(log, start, decision, without, reason):
+    parts = trained(log, decision, without=without).parts
+    unnamed = Head(replace(parts, examples=[f"{start}{number}" for number in range(len(parts.examples))]))
+    assert select(unnamed, FLIGHT[:1]).reason == reason
+
+
+def test_synthetic_decisions_are_not_taken_for_further_calls(log):
+    real = read_logged([log], Options(), "next-tool", (), None).decisions
+    more = extended(real, (copy_of(each, "a test", context={"request": each.id}) for each in real.decisions))
+    assert len(more.decisions) == 2 * len(real.decisions)
+    assert Toolkits(train_head(more, HeadSettings()).parts).calls_per_run == 3
+
+
+def test_two_words_that_name_a_tool_are_a_request(head):
+    assert names(select(head, [user("parcel delivery")])) == KITS["parcel"]
+    assert names(select(head, [*FLIGHT, user("parcel delivery")])) == KITS["flight"] | KITS["parcel"]
+
+
+def test_a_list_that_is_chosen_for_its_saving_reports_one(head):
+    selection = select(head, FLIGHT[:1], prompt_size=40_000)
+    assert (selection.reason, selection.saving > 0) == ("trimmed", True)
+
+
+def test_scores_that_are_no_numbers_do_not_empty_the_list(head):
+    linear = replace(head.parts.linear, weights=head.parts.linear.weights * float("nan"))
+    assert names(select(Head(replace(head.parts, linear=linear)), FLIGHT[:1])) == set(NAMES)
 
 
 def test_a_greeting_over_the_limit_is_cut_and_makes_room_for_the_request(head):

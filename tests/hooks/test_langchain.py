@@ -1,4 +1,5 @@
 import asyncio
+from contextlib import suppress
 
 import openai
 import pytest
@@ -187,6 +188,14 @@ def test_the_list_never_changes_after_a_thinking_block_of_anthropic(head, upstre
     ask(made, PARCEL)
     ask(made, PARCEL, thought, {"role": "tool", "content": "ok", "tool_call_id": "1"}, INVOICE)
     assert (upstream.requests[0].tools != upstream.requests[1].tools) == changes
+
+
+@pytest.mark.parametrize(("settings", "sent"), [({}, 148), ({"tool_limit": 100}, 100)])
+def test_claude_has_no_limit_unless_one_is_set(head, upstream, settings, sent):
+    hook, model = ToolFilterMiddleware(head, **settings), ChatOpenAI(model="claude-scripted", max_retries=0)
+    with suppress(openai.BadRequestError):  # The scripted server has OpenAI's limit.
+        ask(create_agent(model, list(map(tool, NAMES + STRANGERS)), middleware=[hook]), "hello")
+    assert len(upstream.requests[0].tools) == sent
 
 
 def test_an_error_of_the_provider_is_not_swallowed_or_retried(head, upstream):

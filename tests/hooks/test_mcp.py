@@ -60,6 +60,10 @@ def test_it_lists_every_tool_when_it_cannot_judge(head, break_scoring, request_,
     assert (sorted(names_in(answer)), answer["reason"]) == (sorted(NAMES), reason)
 
 
+def test_a_request_of_two_words_is_ranked(head):
+    assert names_in(shortlist(ShortlistServer(head, max_tools=1), request="my parcel")) == ["track_parcel"]
+
+
 def test_a_greeting_among_hundreds_of_tools_gets_the_limit(head, tmp_path):
     (catalog := tmp_path / "tools.json").write_text(json.dumps(NAMES + STRANGERS))
     answer = shortlist(ShortlistServer(head, catalog), request="hello")

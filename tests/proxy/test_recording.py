@@ -24,10 +24,10 @@ from tests.proxied import (
     TASKS,
     Agent,
     body_for,
-    eventually,
     running_proxy,
     tools_for,
 )
+from tests.running_service import until
 from tests.scripted_upstream import USAGE, Reply, calls
 
 FORMATS = dict(zip(APIS, ["openai-chat", "openai-responses", "anthropic"], strict=True))
@@ -42,7 +42,7 @@ def recorded(proxy, opening, lines=1):
         ours = [line for line in whole if any(key in line for key in keys)]
         return len(ours) >= lines and ours
 
-    return eventually(found)
+    return until(found)
 
 
 def test_the_loop_record_train_check_swap(tmp_path, upstream, tabagent):
@@ -146,7 +146,7 @@ def test_a_recording_grows_in_step_with_its_conversation(proxy, upstream, tmp_pa
 def test_a_full_disk_or_a_removed_file_loses_only_recordings(tmp_path, upstream):
     def say(text, count, key):
         agent.say(text)
-        eventually(lambda: proxy.get("/report")[key] == count)
+        until(lambda: proxy.get("/report")[key] == count)
 
     with running_proxy(tmp_path, upstream.url, "--record", tmp_path / "runs") as proxy:
         agent, worker = Agent(proxy, CHAT), json.loads(proxy.log().splitlines()[0])["pid"]

@@ -7,7 +7,8 @@ from http.client import IncompleteRead
 import openai
 import pytest
 
-from tests.proxied import APIS, CHAT, KEY, MESSAGES, NAMES, body_for, eventually, running_proxy
+from tests.proxied import APIS, CHAT, KEY, MESSAGES, NAMES, body_for, running_proxy
+from tests.running_service import until
 from tests.scripted_upstream import Reply, ScriptedUpstream
 
 
@@ -38,7 +39,7 @@ def test_the_upstream_is_closed_when_the_client_leaves(proxy, upstream, stream):
     upstream.play([Reply("Never.", hold=threading.Event())])
     connection = proxy.connect()
     connection.request("POST", CHAT, json.dumps(body_for(CHAT, stream=stream)))
-    eventually(lambda: upstream.requests)
+    until(lambda: upstream.requests)
     connection.close()
     assert upstream.requests[0].abandoned.wait(60)
 

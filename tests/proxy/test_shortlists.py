@@ -1,10 +1,14 @@
 import json
 import random
 import shutil
+from dataclasses import replace
 
 import psutil
 import pytest
 
+import tabagent_cli
+from tabagent_cli.decisions import Kind
+from tabagent_cli.head.head import Head
 from tabagent_cli.traces.logs import Logs
 from tests.proxied import (
     APIS,
@@ -15,10 +19,10 @@ from tests.proxied import (
     RESPONSES,
     Agent,
     body_for,
-    eventually,
     running_proxy,
     tools_for,
 )
+from tests.running_service import until
 from tests.scripted_upstream import Reply, calls
 
 THINKING = {"type": "adaptive"}
@@ -50,7 +54,7 @@ def test_what_was_done_can_be_inspected(proxy, upstream):
     hidden = [name for name in offered if name not in upstream.requests[0].tools]
     assert (headers["X-Tabagent-Reason"], headers["X-Tabagent-Hidden-Tools"]) == ("trimmed", ",".join(hidden))
     assert (headers["X-Tabagent-Unknown-Tools"], headers["X-Evil"]) == ("new%0D%0AX-Evil%3A%201", None)
-    line = json.loads(eventually(lambda: [line for line in proxy.log().splitlines() if "X-Evil" in line])[0])
+    line = json.loads(until(lambda: [line for line in proxy.log().splitlines() if "X-Evil" in line])[0])
     assert (line["hidden"], line["unknown"], next(iter(line["scores"]))) == (hidden, offered[-1:], "get_weather")
     assert b'tabagent_proxy_calls_total{api="openai-chat",reason="trimmed"}' in proxy.send("/metrics").body
     assert RAIN not in proxy.log()
@@ -95,6 +99,12 @@ def test_only_openai_has_a_limit_on_tools(proxy, upstream):
     assert list(map(len, lists(upstream))) == [128, 128, 200]
 
 
+def test_the_limit_holds_also_when_a_message_cannot_be_read(proxy, upstream):
+    tools = tools_for(CHAT, [f"tool_{number}" for number in range(200)])
+    proxy.send(CHAT, {"model": "m", "messages": [{"role": "narrator", "content": RAIN}], "tools": tools})
+    assert len(upstream.requests[0].tools) == 128
+
+
 def test_the_cache_marker_moves_to_the_last_tool_that_is_not_deferred(proxy, upstream):
     tools = tools_for(MESSAGES)
     tools[-2]["defer_loading"], tools[-1]["cache_control"] = True, MARKER
@@ -124,7 +134,9 @@ def test_thinking_locks_the_list(proxy, upstream, stream, asked):
     upstream.play([thought("get_weather"), thought(), thought("find_food"), thought()])
     agent = Agent(proxy, MESSAGES, stream, **asked)
     agent.say(RAIN)
+    saved = proxy.get("/report")["saved_usd"]
     agent.say("I am hungry in Lima")
+    assert proxy.get("/report")["saved_usd"] > saved
     assert lists(upstream) == [lists(upstream)[0]] * 4
     assert "find_food" not in lists(upstream)[0]
 
@@ -152,6 +164,14 @@ def test_a_history_that_the_provider_holds_gives_the_same_lists(proxy, upstream,
     assert seen[0] == seen[1] == seen[2]
     assert seen[0][0] != NAMES
     assert "find_food" in seen[0][-1]
+
+
+def test_a_system_message_that_the_provider_holds_still_counts(proxy, upstream):
+    upstream.play([calls("get_weather")])
+    agent = Agent(proxy, RESPONSES, chain=True)
+    agent.messages = [{"role": "developer", "content": "Be brief. " * 100_000}]
+    agent.say(RAIN)
+    assert lists(upstream) == [NAMES, NAMES]
 
 
 def test_a_chain_that_begins_in_mid_conversation_keeps_its_list_until_the_user_speaks(proxy, upstream):
@@ -187,15 +207,26 @@ def test_a_swap_a_dead_worker_and_a_restart_change_no_running_conversation(tmp_p
         before = new_list(proxy)
         assert next_list(locked) == next_list(free) == before
         shutil.copytree(other_head, live, dirs_exist_ok=True)
-        eventually(lambda: new_list(proxy) != before)
+        until(lambda: new_list(proxy) != before)
         assert next_list(locked) == next_list(free) == before
         psutil.Process(json.loads(proxy.log().splitlines()[0])["pid"]).kill()
-        eventually(lambda: proxy.log().count("worker_started") == 2)
+        until(lambda: proxy.log().count("worker_started") == 2)
         locked.proxy = type(proxy)(None, proxy.url, None)
         assert next_list(locked) == before
     with running_proxy(tmp_path, upstream.url, live) as locked.proxy:
         assert next_list(locked) == before
     assert not any(request.refusal for request in upstream.requests)
+
+
+def test_a_head_that_cannot_filter_is_refused_also_by_a_restarted_worker(tmp_path, upstream, head):
+    live = shutil.copytree(head, tmp_path / "live")
+    with running_proxy(tmp_path, upstream.url, live) as proxy:
+        version = proxy.get("/readyz")["head"]
+        Head(replace(tabagent_cli.load(head).parts, kind=Kind.POLICY)).save(live)
+        until(lambda: "a policy head" in proxy.log())
+        psutil.Process(json.loads(proxy.log().splitlines()[0])["pid"]).kill()
+        until(lambda: proxy.log().count("worker_started") == 2)
+        assert proxy.get("/readyz")["head"] == proxy.send(CHAT, body_for(CHAT)).headers["X-Tabagent-Head"] == version
 
 
 @pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])

@@ -3,6 +3,7 @@ import codecs
 import http.client
 import json
 import re
+import socket
 import threading
 from dataclasses import asdict
 
@@ -86,8 +87,10 @@ REFUSALS = [
     (SINGLE, {"x" * 9999: 1}, 422, "unknown key of more than 64 characters"),
     (SINGLE, {"context": "x", "candidates": list(map(str, range(2001)))}, 413, "limit of 2,000"),
     (SINGLE, nested(65), 422, "limit of 64 levels"),
-    (SINGLE, nested(200_000), 400, "depth"),
+    (SINGLE, nested(20_000), 400, "depth"),
     (SINGLE, iter([b" " * 2**20] * 3), 413, "--max-body-mb"),
+    (SINGLE, {"context": {"a": "\\", "b": '"', "c": [[]] * 70_000}}, 413, "65,536 lists, objects and keys"),
+    (BATCH, {"requests": [{"context": "x", "candidates": [f"{n:03}" * 300]} for n in range(256)]}, 413, "200,000"),
     (BATCH, {"context": "x"}, 422, 'expected {"requests"'),
     (BATCH, {"requests": ["x"] * 257}, 413, "--max-batch"),
     (BATCH, {"requests": ["x", {"context": "x", "k": 0}]}, 422, "requests.1: k: expected"),
@@ -106,6 +109,7 @@ def test_a_bad_request_is_told_why(service, path, body, status, message):
 def test_a_request_at_a_limit_is_answered(service):
     assert service.client.post(SINGLE, content=nested(64)).status_code == 200
     assert service.client.post(SINGLE, content=b'{"context": "[{"}'.ljust(2 * 2**20)).status_code == 200
+    assert service.decide(context='{"a": ["\\"]}' * 70_000)["ids"]
     assert len(service.client.post(BATCH, json={"requests": ["[{"] * 256}).json()["answers"]) == 256
 
 
@@ -114,6 +118,13 @@ def test_a_body_declared_too_large_is_refused_before_it_is_sent(service):
     connection.request("POST", SINGLE, headers={"Content-Length": 2**40})
     assert connection.getresponse().status == 413
     connection.close()
+
+
+def test_headers_that_do_not_end_are_cut_off(service):
+    assert service.client.get("/healthz", headers={"Cookie": "x" * 60_000}).status_code == 200
+    with socket.create_connection(("127.0.0.1", service.client.base_url.port), PATIENCE) as caller:
+        caller.sendall(b"GET /healthz HTTP/1.1\r\nCookie: ".ljust(2**16 + 1, b"x"))
+        assert b"headers are larger than the limit" in caller.makefile("rb").read()
 
 
 TEXTS = st.text(st.characters(), max_size=12) | st.sampled_from([*TOOLS, "fly me to Lima"])

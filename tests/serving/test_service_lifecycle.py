@@ -105,8 +105,9 @@ def test_a_head_with_good_checksums_that_gives_no_numbers_is_refused(folder):
 
 def test_a_token_guards_all_but_health_and_sigterm_lets_a_request_finish(folder, tmp_path):
     (tmp_path / "temporary").mkdir()
-    env = {"TABAGENT_TOKEN": TOKEN, "TMPDIR": str(tmp_path / "temporary")}
-    with running(folder, "--workers", "2", "--budget-ms", "0", env=env) as service:
+    (tmp_path / "token").write_text(f"\ufeff{TOKEN}\r\n", "utf-8")
+    env = {"TMPDIR": str(tmp_path / "temporary")}
+    with running(folder, "--workers", 2, "--budget-ms", 0, "--token-file", tmp_path / "token", env=env) as service:
         client = service.client
         statuses = [client.get(path).status_code for path in ("/healthz", "/readyz", "/metrics", "/v1/head")]
         assert statuses == [200, 200, 401, 401]
@@ -164,7 +165,8 @@ def test_the_load_test_runs():
     assert (done.returncode, " 0 wrong" in done.stdout) == (0, True), done.stdout + done.stderr
 
 
-def test_the_load_test_notices_a_wrong_answer(heads):
+def test_the_load_test_notices_a_wrong_answer(heads, monkeypatch):
+    monkeypatch.syspath_prepend(LOAD_TEST.parent)
     tally = runpy.run_path(str(LOAD_TEST))["tally"]
     bodies = [asdict(head.decide(**REQUEST)) | {"head": "first"} for head in heads] + [{"error": {}}]
     replies = {(0, json.dumps(body)): 1 for body in bodies}

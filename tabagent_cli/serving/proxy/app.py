@@ -1,8 +1,6 @@
 """The proxy's ASGI app. Whatever fails in it, the request goes on as the client sent it."""
 
 import asyncio
-import gc
-import sys
 import time
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -13,11 +11,11 @@ import aiohttp
 import orjson
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import Receive, Scope, Send
 
 from tabagent_cli.filtering import Selection
 from tabagent_cli.serving import metrics
-from tabagent_cli.serving.guard import Guard, refusal
+from tabagent_cli.serving.guard import refusal
 from tabagent_cli.serving.listening import shared_folder
 from tabagent_cli.serving.logs import describe, log
 from tabagent_cli.serving.proxy import tally
@@ -26,7 +24,7 @@ from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, endpoint_of, r
 from tabagent_cli.serving.proxy.recording import Recorder
 from tabagent_cli.serving.proxy.relay import Client, Upstream, relay
 from tabagent_cli.serving.proxy.replies import ReplyReader
-from tabagent_cli.serving.proxy.settings import TOKEN_HEADER, ProxySettings
+from tabagent_cli.serving.proxy.settings import ProxySettings
 from tabagent_cli.serving.proxy.shortlists import Shortlist, Shortlister, every_tool
 from tabagent_cli.traces.run import ToolCall
 
@@ -36,13 +34,6 @@ INLINE_BYTES = 512 * 2**10
 MAX_LOGGED_NAMES, MAX_NAME_LENGTH = 256, 128
 HEALTH_PATHS = ("/healthz", "/readyz")
 _CREDENTIALS = (b"authorization", b"x-api-key", b"api-key")
-
-
-def make_app(settings: ProxySettings) -> ASGIApp:
-    app = Guard(Proxy(settings), settings.token, TOKEN_HEADER, HEALTH_PATHS)
-    sys.setswitchinterval(0.0002)  # The longest that a request waits for the recording thread, where 5 ms is usual.
-    gc.set_threshold(50_000)  # Parsing one body makes thousands of objects, and none of them is in a cycle.
-    return app
 
 
 @dataclass

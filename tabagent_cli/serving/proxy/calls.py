@@ -17,7 +17,7 @@ CONVERSATIONS = "/conversations"
 _APIS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": ANTHROPIC, CONVERSATIONS: RESPONSES}
 _COUNTERS = {"/messages/count_tokens": ANTHROPIC, "/responses/input_tokens": RESPONSES}
 _DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
-_MARKER = "cache_control"
+_MARKER, _TOOLS = "cache_control", b'"tools"'
 
 
 def endpoint_of(path: str) -> str | None:
@@ -50,8 +50,8 @@ class Call:
         self.messages = body.get(key) or []
         self.definitions = body["tools"] if isinstance(body.get("tools"), list) else []
         self.written_tools = orjson.dumps(self.definitions)
-        read = _tools if len(self.written_tools) <= MAX_CACHED_BYTES else _tools.__wrapped__
-        self.tools = read(self.api, self.written_tools)
+        self._is_cached = len(self.written_tools) <= MAX_CACHED_BYTES
+        self.tools = (_tools if self._is_cached else _tools.__wrapped__)(self.api, self.written_tools)
         self.follows = follows(body) if self.api == RESPONSES else None
         """The response or conversation whose history the provider holds."""
 
@@ -92,25 +92,33 @@ class Call:
         """The body with these tools only. Every other value stays as it was, down to the digits of an integer."""
         if len(kept) == len(self.tools):
             return self.raw
-        before, found, after = self.raw.partition(b'"tools":' + self.written_tools)
-        if found and b'"tools"' not in before and b'"tools"' not in after:  # As the official clients write it.
-            return b'%b"tools":%b%b' % (before, orjson.dumps(self._kept(self.definitions, kept)), after)
+        before, _, after = self.raw.partition(_TOOLS + b":")
+        rest = after.removeprefix(self.written_tools)
+        if len(rest) < len(after) and _TOOLS not in before and _TOOLS not in rest:  # As the official clients write it.
+            tools = (_written if self._is_cached else _written.__wrapped__)(self.written_tools, tuple(kept))
+            return b"%b%b:%b%b" % (before, _TOOLS, tools, rest)
         if b"0" * 19 not in self.raw.translate(_DIGITS) and b"\\ud" not in self.raw.lower():
-            return orjson.dumps(self.body | {"tools": self._kept(self.definitions, kept)})
+            return orjson.dumps(self.body | {"tools": _kept(self.definitions, kept)})
         exact = json.loads(self.raw)  # orjson rounds long integers, and refuses half an emoji.
-        return json.dumps(exact | {"tools": self._kept(exact["tools"], kept)}, separators=(",", ":")).encode()
+        return json.dumps(exact | {"tools": _kept(exact["tools"], kept)}, separators=(",", ":")).encode()
 
-    def _kept(self, definitions: list[Any], kept: Sequence[int]) -> list[Any]:
-        """A cache marker on a tool that goes moves to the nearest tool before it, so it ends the same prefix."""
-        tools: list[Any] = []
-        places, bearer = set(kept), None
-        for place, tool in enumerate(definitions):
-            if place in places:
-                bearer = len(tools) if isinstance(tool, dict) and not tool.get("defer_loading") else bearer
-                tools.append(tool)
-            elif bearer is not None and isinstance(tool, dict) and tool.get(_MARKER) and not tools[bearer].get(_MARKER):
-                tools[bearer] = tools[bearer] | {_MARKER: tool[_MARKER]}
-        return tools
+
+@lru_cache(maxsize=32)
+def _written(written: bytes, kept: tuple[int, ...]) -> bytes:
+    return orjson.dumps(_kept(orjson.loads(written), kept))
+
+
+def _kept(definitions: list[Any], kept: Sequence[int]) -> list[Any]:
+    """A cache marker on a tool that goes moves to the nearest tool before it, so it ends the same prefix."""
+    tools: list[Any] = []
+    places, bearer = set(kept), None
+    for place, tool in enumerate(definitions):
+        if place in places:
+            bearer = len(tools) if isinstance(tool, dict) and not tool.get("defer_loading") else bearer
+            tools.append(tool)
+        elif bearer is not None and isinstance(tool, dict) and tool.get(_MARKER) and not tools[bearer].get(_MARKER):
+            tools[bearer] = tools[bearer] | {_MARKER: tool[_MARKER]}
+    return tools
 
 
 def signature_in(message: dict[str, Any]) -> str | None:

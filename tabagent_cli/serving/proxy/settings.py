@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.filtering import FilterSettings
-from tabagent_cli.serving.listening import is_loopback
+from tabagent_cli.serving.listening import favour_requests, is_loopback
 
 TOKEN_HEADER = "x-tabagent-token"
 """Not `Authorization`, which holds the provider's key."""
@@ -40,6 +40,8 @@ class ProxySettings:
 
 def start_worker(settings: ProxySettings) -> object:
     """The app is imported here, in the worker, where its metrics find the folder that the workers share."""
-    from tabagent_cli.serving.proxy.app import make_app
+    from tabagent_cli.serving.guard import Guard
+    from tabagent_cli.serving.proxy.app import HEALTH_PATHS, Proxy
 
-    return make_app(settings)
+    favour_requests()
+    return Guard(Proxy(settings), settings.token, TOKEN_HEADER, HEALTH_PATHS)

@@ -1,16 +1,14 @@
 """Ask the filter about a call, with what the request itself does not tell: its history, its head, its earlier list."""
 
-import threading
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.filtering import FilterSettings, Selection, ToolFilter
-from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN
+from tabagent_cli.filtering.cost import call_bill, tool_tokens
 from tabagent_cli.places import cache_folder
-from tabagent_cli.serving.live_head import LiveHead
-from tabagent_cli.serving.logs import log
+from tabagent_cli.serving.live_head import LiveHead, Loaded
+from tabagent_cli.serving.logs import describe, log
 from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, signature_in
 from tabagent_cli.serving.proxy.masked import masked_messages
 from tabagent_cli.serving.proxy.replies import ReplyReader
@@ -33,6 +31,7 @@ class Shortlist:
     """On a conversation's first call, the key to keep its head under."""
     history: list | None = None
     """Of the Responses API: all messages so far, for a call that will only name this one."""
+    prompt_size: int = 0
 
 
 def every_tool(call: Call, reason: str) -> Shortlist:
@@ -41,26 +40,25 @@ def every_tool(call: Call, reason: str) -> Shortlist:
 
 class Shortlister:
     def __init__(self, head: Path, settings: FilterSettings, shadow: bool, shared: Path) -> None:
-        self.live, self._settings, self._shadow = LiveHead(head), settings, shadow
+        self._settings, self._shadow = settings, shadow
         self._filters: dict[str, ToolFilter] = {}
-        self._seen, self._swapping = "", threading.Lock()
+        """By the version of their head, the newest last."""
+        self.live = LiveHead(head, self._adopt)
         self._conversations = Store(shared / "proxy" / "conversations.sqlite", CONVERSATION_BYTES, lasting=False)
         # A conversation whose list is lost can never go on, so these outlast the process. They hold no text.
         self._locks = Store(cache_folder() / "proxy" / "locks-1.sqlite", LOCK_BYTES, lasting=True)
-        self._current()
 
     def choose(self, call: Call, client: Sequence[str]) -> Shortlist:
         """`client` is the caller's credentials, which keep the conversations of different callers apart."""
         if call.signature and not self._shadow:
             hidden = self._locks.get(_lock_key(call, call.signature))
             if hidden is not None:
-                return _as_before(call, hidden, "locked")
-        if call.follows:
-            return self._go_on(call, client)
-        shortlist = self._select(call, call.events, client)
-        if call.api == RESPONSES and (call.endpoint == CONVERSATIONS or _is_opening(call.events)):
-            shortlist.history = masked_messages(call.events, TEXT_LENGTH)
-        return shortlist
+                return self._as_before(call, hidden, "locked")
+        try:
+            return self._go_on(call, client) if call.follows else self._by_messages(call, client)
+        except Exception as error:
+            log("choosing_failed", **describe(error))
+            return self._without_history(call, client, "error")
 
     def remember(self, call: Call, shortlist: Shortlist, reply: ReplyReader, client: Sequence[str]) -> None:
         """Call this before the client has the end of the reply, since its next call may reach another worker."""
@@ -70,27 +68,41 @@ class Shortlister:
         if call.api == ANTHROPIC and (signature := signature_in(whole)):
             self._locks.put(_lock_key(call, signature), [] if self._shadow else hidden)
         elif call.api == RESPONSES and (call.follows or call.body.get("store") is not False):
-            state: dict = {"hidden": hidden}
+            state: dict = {"hidden": hidden, "prompt_size": shortlist.prompt_size}
             if shortlist.history is not None:
                 state["history"] = shortlist.history + masked_messages(reply.events(), TEXT_LENGTH)
             name = call.follows if call.body.get("conversation") else whole.get("id")
             self._conversations.put([client, name], state)
 
+    def _by_messages(self, call: Call, client: Sequence[str]) -> Shortlist:
+        shortlist = self._select(call, call.events, client, len(call.system))
+        if call.api == RESPONSES and (call.endpoint == CONVERSATIONS or _is_opening(call.events)):
+            shortlist.history = masked_messages(call.events, TEXT_LENGTH)
+        return shortlist
+
     def _go_on(self, call: Call, client: Sequence[str]) -> Shortlist:
         state = self._conversations.get([client, call.follows])
         if state and "history" in state:
             history = state["history"] + masked_messages(call.events, TEXT_LENGTH)
-            return replace(self._select(call, events_of(history), client), history=history)
+            events = events_of(history)
+            # System messages are sent only once, and the list must not change when they are no longer in the request.
+            prompt_size = state["prompt_size"] + len(call.system) * _is_opening(events)
+            return replace(self._select(call, events, client, prompt_size), history=history)
         # With no history to go by, a list holds only until the user speaks again.
         if state and state["hidden"] and not request_in(call.events):
-            return _as_before(call, state["hidden"], "reused")
-        shortlist = self._select(call, [], client)
+            return self._as_before(call, state["hidden"], "reused")
+        return self._without_history(call, client, "no_history")
+
+    def _without_history(self, call: Call, client: Sequence[str], reason: str) -> Shortlist:
+        """Every tool, within the provider's limit."""
+        shortlist = self._select(call, [], client, 0)
         if shortlist.selection.reason == "no_user_text":
-            shortlist.selection.reason = "no_history"
+            shortlist.selection.reason = reason
         return shortlist
 
-    def _select(self, call: Call, events: Sequence[Event], client: Sequence[str]) -> Shortlist:
-        version, filters = self._current()
+    def _select(self, call: Call, events: Sequence[Event], client: Sequence[str], prompt_size: int) -> Shortlist:
+        filters = self._filters
+        version = next(reversed(filters))
         if len(filters) > 1 and not _is_opening(events):  # A conversation stays with the head that it began with.
             begun = self._conversations.get(_opening_key(events, client))
             version = begun if begun in filters else version
@@ -100,26 +112,25 @@ class Shortlister:
             forced=call.forced,
             locked=bool(call.signature),
             grow=not call.thinks,
-            prompt_size=len(call.system),
+            prompt_size=prompt_size,
             tool_limit=None if call.api == ANTHROPIC else ...,
         )
         opening = _opening_key(events, client) if call.tools and events and _is_opening(events) else None
-        return Shortlist(selection, version, bool(call.signature), opening)
+        return Shortlist(selection, version, bool(call.signature), opening, prompt_size=prompt_size)
 
-    def _current(self) -> tuple[str, dict[str, ToolFilter]]:
-        """The newest version that can filter, and the filters of the last few."""
-        head, version = self.live.current
-        with self._swapping:
-            if version != self._seen:
-                self._seen = version
-                earlier = [entry for entry in self._filters.items() if entry[0] != version][1 - KEPT_HEADS :]
-                try:
-                    self._filters = dict(earlier) | {version: ToolFilter(head, self._settings)}
-                except TabAgentError as error:
-                    if not earlier:
-                        raise
-                    log("head_refused", reason=str(error))
-            return next(reversed(self._filters)), self._filters
+    def _as_before(self, call: Call, hidden: Collection[str], reason: str) -> Shortlist:
+        hidden = set(hidden) - call.forced
+        kept = [place for place, tool in enumerate(call.tools) if tool.name not in hidden]
+        if not kept:
+            return every_tool(call, reason)
+        gone = [tool for tool in call.tools if tool.name in hidden]
+        tokens, names = sum(map(tool_tokens, gone)), [tool.name for tool in gone if tool.name]
+        saving = call_bill(self._settings, tokens, tokens)
+        return Shortlist(Selection(kept, reason, names, saved_tokens=round(tokens), saving=saving))
+
+    def _adopt(self, loaded: Loaded) -> None:
+        earlier = [entry for entry in self._filters.items() if entry[0] != loaded.version][1 - KEPT_HEADS :]
+        self._filters = dict(earlier) | {loaded.version: ToolFilter(loaded.head, self._settings)}
 
 
 def _is_opening(events: Sequence[Event]) -> bool:
@@ -133,13 +144,3 @@ def _opening_key(events: Sequence[Event], client: Sequence[str]) -> list:
 def _lock_key(call: Call, signature: str) -> list:
     """Without the credentials: a signature is one conversation's own, and tokens are renewed in mid-conversation."""
     return [signature, [tool.name for tool in call.tools if tool.name]]
-
-
-def _as_before(call: Call, hidden: Collection[str], reason: str) -> Shortlist:
-    hidden = set(hidden) - call.forced
-    kept = [place for place, tool in enumerate(call.tools) if tool.name not in hidden]
-    gone = [tool for tool in call.tools if tool.name in hidden] if kept else []
-    if not gone:
-        return every_tool(call, reason)
-    saved = sum(tool.size for tool in gone) // CHARACTERS_PER_TOKEN
-    return Shortlist(Selection(kept, reason, [tool.name for tool in gone if tool.name], saved_tokens=saved))

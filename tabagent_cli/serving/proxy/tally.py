@@ -42,8 +42,9 @@ def headers_of(shortlist: Shortlist, shadow: bool) -> Headers:
 def count_call(api: str, offered: int, selection: Selection, answered: bool) -> None:
     CALLS.labels(api, selection.reason).inc()
     for state, count in (("offered", offered), ("hidden", len(selection.hidden)), ("unknown", len(selection.unknown))):
-        TOOLS.labels(state).inc(count)
-    if answered:
+        if count:
+            TOOLS.labels(state).inc(count)
+    if answered and (selection.hidden or selection.saving):
         SAVED_TOKENS.inc(selection.saved_tokens)
         USD.labels("saved" if selection.saving > 0 else "lost").inc(abs(selection.saving))
 
