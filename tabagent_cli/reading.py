@@ -12,6 +12,7 @@ from tabagent_cli.errors import TabAgentError, suggestion
 
 MAX_LINE_BYTES = 64 * 2**20
 MAX_YAML_BYTES = 2**20
+MAX_YAML_VALUES = 5_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -99,12 +100,23 @@ def parse_yaml(text: str | bytes, place: object) -> Any:
     from ruamel.yaml import YAML, YAMLError
 
     try:
-        return YAML(typ="safe", pure=True).load(text)
+        return _bounded(YAML(typ="safe", pure=True).load(text))
     except (YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise TabAgentError(f"{place}{line}: not valid YAML ({cause})") from None
+
+
+def _bounded(document: Any) -> Any:
+    """A few lines of aliases can stand for more values than memory holds."""
+    waiting, count = [document], 1
+    while waiting:
+        if isinstance(value := waiting.pop(), dict | list):
+            waiting += value.values() if isinstance(value, dict) else value
+            if (count := count + len(value)) > MAX_YAML_VALUES:
+                raise ValueError(f"its aliases expand to more than the limit of {MAX_YAML_VALUES:,} values")
+    return document
 
 
 def _not_json(path: Path, line: int, error: orjson.JSONDecodeError) -> TabAgentError:

@@ -12,11 +12,9 @@ from tabagent_cli.errors import TabAgentError
 from tabagent_cli.reading import read_yaml
 from tabagent_cli.traces.files import JSON, kind_of, read_values
 from tabagent_cli.traces.guard import reading
-from tabagent_cli.traces.reader import Malformed
 from tabagent_cli.traces.tools import candidate, merged, tools_in
 from tabagent_cli.traces.values import as_text, dig, first, objects
 
-MAX_VALUES = 5_000_000
 _METHODS = ("get", "put", "post", "delete", "patch", "options", "head")
 
 
@@ -24,7 +22,7 @@ def read_catalog(path: Path) -> tuple[Candidate, ...]:
     """JSON, JSON Lines or YAML. Several values in a file, such as the pages of a listing, add up."""
     is_json = kind_of(path) == JSON
     with reading(str(path), "catalog"):
-        documents = [value for _, value in read_values(path, Counter())] if is_json else [_bounded(read_yaml(path))]
+        documents = [value for _, value in read_values(path, Counter())] if is_json else [read_yaml(path)]
         catalog = merged(_tools_of(document) for document in documents if isinstance(document, dict | list))
     if not catalog:
         raise TabAgentError(
@@ -32,20 +30,6 @@ def read_catalog(path: Path) -> tuple[Candidate, ...]:
             " 'tools', or an OpenAPI document with 'paths'"
         )
     return catalog
-
-
-def _bounded(document: Any) -> Any:
-    """A few lines of YAML aliases can stand for more values than memory holds."""
-    waiting = [document]
-    for _ in range(MAX_VALUES):
-        if not waiting:
-            return document
-        value = waiting.pop()
-        if isinstance(value, dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
-        if len(waiting) > MAX_VALUES:
-            break
-    raise Malformed(f"its aliases expand to more than the limit of {MAX_VALUES:,} values")
 
 
 def _tools_of(document: Any) -> tuple[Candidate, ...] | None:

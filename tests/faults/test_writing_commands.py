@@ -87,7 +87,7 @@ def test_a_kill_leaves_a_whole_output_and_the_next_run_works(command, tmp_path, 
         assert killed.returncode == -signal.SIGKILL
         checksums_of_whole(folder)
     tabagent(*command(OLD, folder.name))
-    assert not [path for path in folder.rglob(".tabagent-*")]
+    assert not list(folder.rglob(".tabagent-*"))
 
 
 def test_a_full_disk_is_named_and_changes_nothing(command, tmp_path):
