@@ -42,18 +42,21 @@ def promote(
         fail("give recent runs to compare the heads on: logs, or a decision set")
     if not 0 <= margin <= 100:
         fail(f"--margin: expected points from 0 to 100, not {margin}")
-    promotion = Promotion(new, live)
+    promotion = Promotion(new, live, compares=bool(runs))
     with progress_bar() as progress:
         found = promotion.compare(promotion.read(runs, options, decision, progress), margin) if runs else Comparison()
     accepted = force or not found.objections
-    kept = promotion.swap() if accepted and not dry_run else None
+    promoted = accepted and not dry_run
+    kept = promotion.swap() if promoted else None
     if as_json:
-        print_json({"accepted": accepted, "promoted": bool(kept), "previous": kept and str(kept), **asdict(found)})
+        print_json({"accepted": accepted, "promoted": promoted, "previous": kept and str(kept), **asdict(found)})
     else:
         left_out = f"Left out {shared.counted(found.trained_groups, 'task')} that one of the heads was trained on."
         print_tables([found.table()] if found.measures else [], [left_out] if found.trained_groups else [])
         for objection in found.objections:
             say(f"{'Overruled' if force else 'Refused'}: {objection}.")
-        if accepted:
-            say(f"Promoted {new} into {live}. The old head is in {kept}." if kept else f"{new} would be promoted.")
+        if promoted:
+            say(f"Promoted {new} into {live}. The old head {f'is in {kept}' if kept else 'was damaged, and is gone'}.")
+        elif accepted:
+            say(f"{new} would be promoted.")
     raise typer.Exit(0 if accepted else 1)

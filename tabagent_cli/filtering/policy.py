@@ -1,5 +1,6 @@
 """How a conversation's list of tools is chosen, and when it changes."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from tabagent_cli.filtering.toolkits import Outlook, Toolkits
 from tabagent_cli.head.head import Answer, Head
 from tabagent_cli.head.terms import STEM_LENGTH
 from tabagent_cli.schema.words import id_words
-from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.traces.context import TEXT_LENGTH, next_tool_query
 from tabagent_cli.traces.run import Event, ToolCall, UserText
 
 CLEAR = 0.5
@@ -53,7 +54,10 @@ class Policy:
         self._offer = sorted(self._known)
         untried = self._known - toolkits.tools
         self._untried = untried if len(untried) <= FEW_UNTRIED * len(tools) and settings.policy != "rerank" else set()
-        self._words = {stem for name in self._known for stem in _stems(name)}
+        self._tools_with: dict[str, set[str]] = defaultdict(set)
+        for name in self._known:
+            for stem in _stems(name):
+                self._tools_with[stem].add(name)
         self._pinned = set(map(self._trained_name, settings.always_include))
         self._is_over_limit = bool(limit and len(tools) > limit)
 
@@ -114,10 +118,10 @@ class Policy:
         wanted = [{name: 1.0} for name in sorted(newly_called & unsent)]
         for answer in self._ask(self._queries(events, turn)) if settings.policy == "grow" and unsent else ():
             scores = dict(zip(answer.ids, answer.probabilities, strict=True))
-            needs = {} if answer.unfamiliar else self._outlook(scores, shortlist.called).needs
-            if needs and (
-                not shortlist.chosen or any(need >= CLEAR and name in unsent for name, need in needs.items())
-            ):
+            # An aside is seldom worded like an opening request, so there a word of a tool's name has to agree.
+            awaited = self._named_in(turn, unsent) if answer.unfamiliar else unsent
+            needs = self._outlook(scores, shortlist.called).needs if awaited else {}
+            if needs and (not shortlist.chosen or any(needs.get(name, 0) >= CLEAR for name in awaited)):
                 wanted.append(scores)
         for scores in wanted:
             more = self._outlook(scores, shortlist.called).needs if settings.policy == "grow" else scores
@@ -157,6 +161,12 @@ class Policy:
     def _trained_name(self, name: str) -> str:
         return self._settings.aliases.get(name, name)
 
+    def _named_in(self, turn: Sequence[Event], unsent: set[str]) -> set[str]:
+        """The tools that share a word with the user's message, if no tool that is sent has that word."""
+        stems = {stem for event in self._said(turn) for stem in _stems(event.text[:TEXT_LENGTH])}
+        holders = (self._tools_with[stem] for stem in stems & self._tools_with.keys())
+        return set[str]().union(*(names for names in holders if names <= unsent))
+
     def _said(self, events: Sequence[Event]) -> list[UserText]:
         return [event for event in events if isinstance(event, UserText) and not self._is_greeting(event.text)]
 
@@ -164,7 +174,7 @@ class Policy:
         """Or a "do it", but not a "send email". Bytes, because some scripts fit a request into a few characters."""
         text = text.strip()[: GREETING_BYTES + 1]
         is_short = len(text.encode(errors="replace")) <= GREETING_BYTES and len(text.split()) <= GREETING_WORDS
-        return is_short and self._words.isdisjoint(_stems(text))
+        return is_short and self._tools_with.keys().isdisjoint(_stems(text))
 
 
 def _stems(text: str) -> list[str]:

@@ -3,6 +3,7 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -12,8 +13,9 @@ from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.decisions.storage import DECISIONS, read_set
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.extraction import Options
+from tabagent_cli.folders import current_file
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.storage import HEAD_FORMAT, load_head
+from tabagent_cli.head.storage import ARRAYS, HEAD_FORMAT, MODEL_CARD, STRUCTURE, TREES, load_head
 from tabagent_cli.replay.conversations import decision_of, read_logged
 from tabagent_cli.replay.figures import Figure, ratios
 from tabagent_cli.replay.overlap import trained_groups
@@ -44,11 +46,18 @@ class Comparison:
 
 
 class Promotion:
-    def __init__(self, new: Path, live: Path) -> None:
+    def __init__(self, new: Path, live: Path, compares: bool) -> None:
+        """Unless it `compares`, the live head may be damaged, which is one reason to roll back."""
         if new.resolve() == live.resolve():
             raise TabAgentError(f"{new}: is the live head itself; train the new one into another folder")
-        self._folders, self._stored = (live, new), [HEAD_FORMAT.read(live), HEAD_FORMAT.read(new)]
-        self.live, self.new = load_head(live), load_head(new)
+        self._manifests = {folder: HEAD_FORMAT.read_manifest(folder) for folder in (live, new)}
+        self._new_files, self.new = _files_of(new), load_head(new)
+        try:
+            self._old_files, self.live = _files_of(live), load_head(live)
+        except TabAgentError:
+            if compares:
+                raise
+            self._old_files, self.live = {}, self.new
         if self.new.parts.kind is not self.live.parts.kind:
             raise TabAgentError(f"{new}: is a {self.new.parts.kind} head, and the live one is {self.live.parts.kind}")
 
@@ -78,17 +87,19 @@ class Promotion:
         found.objections += self._objections(found.measures, margin)
         return found
 
-    def swap(self) -> Path:
-        """Returns where the old head is kept."""
-        live, ((old_manifest, old_files), (manifest, files)) = self._folders[0].resolve(), self._stored
+    def swap(self) -> Path | None:
+        """Returns where the old head is kept, unless it was damaged."""
+        (live, old_manifest), (_, manifest) = self._manifests.items()
+        live = live.resolve()
         digest = hashlib.sha256(orjson.dumps(old_manifest["files"], option=orjson.OPT_SORT_KEYS)).hexdigest()
         kept = live.with_name(f"{live.name}.previous") / digest[:12]
-        HEAD_FORMAT.write(kept, old_files, old_manifest)
-        for folder, (compared, _) in zip(self._folders, self._stored, strict=True):
+        if self._old_files:
+            HEAD_FORMAT.write(kept, self._old_files, old_manifest)
+        for folder, compared in self._manifests.items():
             if HEAD_FORMAT.read_manifest(folder) != compared:
                 raise TabAgentError(f"{folder}: was replaced during the comparison; run it again")
-        HEAD_FORMAT.write(live, files, manifest)
-        return kept
+        HEAD_FORMAT.write(live, self._new_files, manifest)
+        return kept if self._old_files else None
 
     def _objections(self, measures: dict[str, dict[str, Figure]], margin: float) -> Iterator[str]:
         gain = measures["first_choice"]["difference"]
@@ -127,3 +138,11 @@ class Promotion:
             if head.parts.kind is Kind.RANKING:
                 parts["shortlist_whole"].append((decision.labels.keys() <= set(answer.ids), 1))
         return parts
+
+
+def _files_of(folder: Path) -> dict[str, bytes]:
+    """The model card is taken as it stands, since people may edit it."""
+    files = HEAD_FORMAT.read(folder, (STRUCTURE, ARRAYS, TREES))[1]
+    with suppress(FileNotFoundError):
+        files[MODEL_CARD] = current_file(folder, MODEL_CARD).read_bytes()
+    return files

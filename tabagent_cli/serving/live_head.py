@@ -2,7 +2,6 @@
 
 import gc
 import hashlib
-import math
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -25,6 +24,8 @@ _DECIDING_FILES = (STRUCTURE, ARRAYS, TREES)  # Not the model card, which people
 SWAPS = Counter("tabagent_head_swaps", "New heads that a worker took or refused.", ["result"])
 _SWAPPED, _REFUSED = SWAPS.labels("swapped"), SWAPS.labels("refused")
 
+Stamp = dict[str, tuple[int, int, int]]
+
 
 class Loaded(NamedTuple):
     head: Head
@@ -42,8 +43,9 @@ class LiveHead:
         self._folder, self._adopt, self._closed = folder, adopt, threading.Event()
         shared = shared_folder()
         self._spare = shared and shared / "last-good-head"
+        stamp = self._stamp()
         try:
-            self._go_live(self._load_settled())
+            self._go_live(_load(folder))
         except Exception as error:
             # A worker that replaces a dead one goes on with the head that the others serve.
             if not (self._spare and self._spare.exists()):
@@ -52,7 +54,7 @@ class LiveHead:
             with FileLock(self._spare.with_suffix(".lock")):
                 self._go_live(_load(self._spare))
         self._keep_spare()
-        threading.Thread(target=self._follow, name="live-head", daemon=True).start()
+        threading.Thread(target=self._follow, args=[stamp], name="live-head", daemon=True).start()
 
     @property
     def head(self) -> Head:
@@ -61,17 +63,18 @@ class LiveHead:
     def close(self) -> None:
         self._closed.set()
 
-    def _follow(self) -> None:
-        stamp = self._tried
+    def _follow(self, tried: Stamp) -> None:
+        stamp = tried
         while not self._closed.wait(POLL_SECONDS):
             before, stamp = stamp, self._stamp()
-            if stamp == before != self._tried:  # Changed, and now at rest.
+            if stamp == before != tried:  # Changed, and now at rest.
+                tried = stamp
                 self._swap()
 
     def _swap(self) -> None:
         gc.collect()  # A head's caches refer back to it, so nothing else frees the one before last.
         try:
-            loaded = self._load_settled()
+            loaded = _load(self._folder)
             if loaded.version == self.current.version:
                 return
             self._go_live(loaded)
@@ -86,24 +89,11 @@ class LiveHead:
         self._adopt(loaded)
         self.current = loaded
 
-    def _load_settled(self) -> Loaded:
-        """A load that a write cut across may have failed, or have the version of another head, so it is repeated."""
-        while True:
-            self._tried = self._stamp()
-            try:
-                loaded = _load(self._folder)
-            except Exception:
-                if self._stamp() == self._tried:
-                    raise
-            else:
-                if self._stamp() == self._tried:
-                    return loaded
-
     def _refuse(self, error: Exception) -> None:
         _REFUSED.inc()
         log("head_refused", **({"reason": str(error)} if isinstance(error, TabAgentError) else describe(error)))
 
-    def _stamp(self) -> dict[str, tuple[int, int, int]]:
+    def _stamp(self) -> Stamp:
         stamp = {}
         for name in (MANIFEST, *_DECIDING_FILES):
             with suppress(OSError):
@@ -129,11 +119,8 @@ def version_of(manifest: dict) -> str:
 
 
 def _load(folder: Path) -> Loaded:
-    version = version_of(HEAD_FORMAT.read_manifest(folder))
-    head = load_head(folder)
-    # The first decisions read the embedding table, and show that the head works.
-    for candidates in (None, [*head.parts.candidates[:1], "a_new_candidate"]):
-        answer = head.decide("Warm up.", candidates=candidates, k=2)
-        if not math.isfinite(sum(answer.probabilities, answer.confidence)):
-            raise TabAgentError(f"{folder}: is damaged: its probabilities are not numbers")
-    return Loaded(head, version)
+    while True:  # A write in between would give a head the version of another.
+        manifest = HEAD_FORMAT.read_manifest(folder)
+        head = load_head(folder)
+        if HEAD_FORMAT.read_manifest(folder) == manifest:
+            return Loaded(head, version_of(manifest))

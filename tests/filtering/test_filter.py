@@ -142,9 +142,10 @@ def test_synthetic_decisions_are_not_taken_for_further_calls(log):
     assert Toolkits(train_head(more, HeadSettings()).parts).calls_per_run == 3
 
 
-def test_two_words_that_name_a_tool_are_a_request(head):
-    assert names(select(head, [user("parcel delivery")])) == KITS["parcel"]
-    assert names(select(head, [*FLIGHT, user("parcel delivery")])) == KITS["flight"] | KITS["parcel"]
+@pytest.mark.parametrize("aside", ["parcel delivery", "Oh, and where has that parcel got to?"])
+def test_an_aside_that_names_a_hidden_tool_grows_the_list(head, aside):
+    assert names(select(head, [*FLIGHT, user(aside)])) == KITS["flight"] | KITS["parcel"]
+    assert names(select(head, [*FLIGHT, user("Oh, and where has that cat got to?")])) == KITS["flight"]
 
 
 def test_a_list_that_is_chosen_for_its_saving_reports_one(head):

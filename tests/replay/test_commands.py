@@ -1,7 +1,6 @@
 import json
 import re
 import shlex
-import time
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
 from tabagent_cli.serving.live_head import LiveHead
 from tests.concierge import DEFINITIONS, NAMES, call, chat, runs, trained, write_log
+from tests.running_service import until
 
 
 @pytest.fixture(scope="module")
@@ -103,12 +103,26 @@ def test_a_better_head_is_swapped_in_and_the_old_one_can_come_back(request):
     promoted = found("promote", "good", "bad", "recent.jsonl")
     assert promoted["measures"]["first_choice"]["difference"]["low"] > 0
     assert (files("bad"), files(promoted["previous"])) == (files("good"), old)
-    deadline = time.monotonic() + 60
-    while following.head.parts.quality != tabagent_cli.load("good").parts.quality:
-        assert time.monotonic() < deadline
-        time.sleep(0.1)
+    quality = tabagent_cli.load("good").parts.quality
+    until(lambda: following.head.parts.quality == quality)
     run("promote", promoted["previous"], "bad", "--force")
     assert (files("bad"), len(list(Path("bad.previous").iterdir()))) == (old, 2)
+
+
+def test_edited_model_cards_go_along_with_their_heads():
+    for name in ("good", "bad"):
+        Path(name, "model-card.md").write_text(f"Notes on {name}.")
+    previous = found("promote", "good", "bad", "recent.jsonl")["previous"]
+    cards = [Path(name, "model-card.md").read_text() for name in ("bad", previous)]
+    assert cards == ["Notes on good.", "Notes on bad."]
+
+
+def test_only_force_replaces_a_damaged_head():
+    Path("bad", "head.json").write_text("cut short")
+    with pytest.raises(TabAgentError, match="is damaged"):
+        run("promote", "good", "bad", "recent.jsonl")
+    assert found("promote", "good", "bad", "--force")["previous"] is None
+    assert files("bad") == files("good")
 
 
 @pytest.mark.parametrize(
