@@ -23,7 +23,7 @@ from tabagent_cli.synth.settings import Synthesis, SynthKind
 INNER_FOLDS = FoldSettings(count=4, pinned=False)
 MIN_GROUPS = 8
 MOST_TO_PARAPHRASE = 1500
-"""Past this many decisions our head gained nothing from paraphrases, and trying them takes minutes."""
+"""Past this many decisions, trying paraphrases takes minutes, and no set has shown a gain from them."""
 PAPER_KINDS: tuple[SynthKind, ...] = ("none", "rules", "recompute", "swap", "allocation")
 
 _paper_choices: dict[str, SynthKind] = {}
