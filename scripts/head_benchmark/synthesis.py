@@ -61,7 +61,7 @@ def kinds(validation, name):
 
 
 def new_candidates(validation, name):
-    """In each fold, another fifth of the catalog is struck from training's labels, histories and offers."""
+    """In each fold, another fifth of the catalog is struck from the training decisions, and stays in the catalog."""
     if validation.decision_set.kind is not Kind.RANKING:
         return
     ids, measures, found = validation.decision_set.ids, {}, {}
@@ -128,12 +128,10 @@ def rare_decisions(validation):
 
 def without(train, new):
     def known(names):
-        return tuple(name for name in names if name not in new)
+        return names and tuple(name for name in names if name not in new)
 
     return train.with_decisions(
-        each.model_copy(
-            update={"chosen": chosen, "history": known(each.history), "candidates": known(train.offered(each))}
-        )
+        each.model_copy(update={"chosen": chosen, "history": known(each.history), "candidates": known(each.candidates)})
         for each in train.decisions
         if (chosen := known(each.chosen))
     )
