@@ -155,6 +155,9 @@ class Training:
         with one_thread():
             self._described, self._named = read_candidates(self.reader, train.candidates)
             self._usage, self._held_usage = self.outcomes.usage(self._described, sample)
+        # A candidate that training never offered would lie far outside the range on which this weight is fitted.
+        fitted_on = self._held_usage.lookalikes[self.offers.offered]
+        self._usage.lookalikes.clip(fitted_on.min(), fitted_on.max(), out=self._usage.lookalikes)
 
     def without_history(self) -> "Training":
         """Equal to a new training with that setting, but what does not depend on it is not computed again."""

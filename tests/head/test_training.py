@@ -161,3 +161,12 @@ def test_one_boilerplate_request_larger_than_a_shard_is_still_learned_from_its_s
     stages = enumerate(random.Random(0).choices("ab", k=300))
     decisions = [{"id": n, "group": n, "context": {"request": "go", "at": at}, "chosen": at} for n, at in stages]
     assert train(decisions, AB).parts.quality["first_choice_right"] == 1
+
+
+def test_a_candidate_that_was_never_offered_does_not_win_for_a_popular_one_s_words(train):
+    ids = [candidate["id"] for candidate in CANDIDATES]
+    decisions = [{**each, "candidates": ids} for each in travel_decisions(noise=0.3)]
+    twin = {"id": "sign_out", "description": "Authenticate the traveller."}
+    head = train(decisions, [*CANDIDATES, twin])
+    answers = head.decide_many({"context": each["context"], "k": 2} for each in travel_decisions(10, seed=1))
+    assert not any("sign_out" in answer.ids for answer in answers if "book" in answer.ids[0] + answer.ids[1])
