@@ -15,6 +15,7 @@ from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
 from tabagent_cli.llm.client import LlmClient
 from tabagent_cli.llm.reply import Reply
 from tabagent_cli.llm.settings import LlmSettings
+from tabagent_cli.masking import mask, mask_value
 from tabagent_cli.schema.table import real_decisions
 from tabagent_cli.schema.words import tokens
 
@@ -35,11 +36,14 @@ class FewShot:
     def fit(self, train: DecisionSet) -> Self:
         self._client = LlmClient(self.llm)
         self._view = View(train)
+        self._view.candidates = list(map(mask, self._view.candidates))
         self._prompts = Prompts(self._view, train.kind)
-        self._examples = self._draw_examples(train)
+        drawn = self._draw_examples(train)
+        self._examples = [each.model_copy(update={"context": mask_value(each.context)}) for each in drawn]
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
+        queries = [query._replace(context=mask_value(query.context)) for query in queries]
         if self.settings.per_candidate:
             return [self._ask_about_each(query) for query in queries]
         replies = self._client.ask([self._prompts.conversation(query, self._examples) for query in queries])

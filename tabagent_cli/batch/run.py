@@ -39,7 +39,7 @@ class Batch:
             missing = [unit for unit in units if unit.key not in outcomes]
             for unit, outcome in _computed(missing, workers, lambda label: report(label, len(outcomes), len(units))):
                 outcomes[unit.key] = outcome
-                if self.cache and outcome.lasts:
+                if self.cache and outcome.lasts and not unit.has_users_code:
                     self.cache.put(unit.key, outcome)
         if self.cache:
             self.cache.trim()

@@ -68,16 +68,6 @@ class Guard:
                 yield ("context", *path), why
 
 
-_latest: list[Guard] = []
-
-
-def refusal(feature: Feature, train: DecisionSet) -> str | None:
-    """Why the feature may not be used, if so. Calls in a row on one set share the search for its leaking fields."""
-    guard = next((guard for guard in _latest if guard.train is train), None) or Guard(train)
-    _latest[:] = [guard]
-    return guard.refusal(feature)
-
-
 def leak_warnings(train: DecisionSet, card: Card | None) -> list[str]:
     """For a head that reads what it is given. The guard can be wrong: only the user knows when a field is set."""
     guard = Guard(train)

@@ -19,7 +19,15 @@ from tabagent_cli.evaluation.methods import METHODS, ORACLE, MethodSettings, def
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.results import DecisionResult, MethodRun, TaskResult
 from tabagent_cli.evaluation.runner import CrossValidation, Measures
-from tabagent_cli.evaluation.units import Outcome, Unit, asks_an_llm, code_version, fingerprint, local_models
+from tabagent_cli.evaluation.units import (
+    Outcome,
+    Unit,
+    asks_an_llm,
+    code_version,
+    fingerprint,
+    local_models,
+    names_users_code,
+)
 from tabagent_cli.evaluation.views import Limited
 
 NEURAL_IS_OFF = "neural methods take hours on a CPU; add --neural, or name one with --method"
@@ -108,13 +116,14 @@ class Plan:
         label = f"{self.job.experiment.benchmark}: {self.task.name}: {name}"
         given = {seed: entry.arguments(settings, seed) for seed in seeds}
         made_from = {seed: fingerprint(entry.target, each, local_models(each), view) for seed, each in given.items()}
-        stays_here = asks_an_llm(given)
+        users_code = names_users_code(given)
+        stays_here = users_code or asks_an_llm(given)
         for number, part in enumerate(self.parts):
             family = fingerprint(part.fingerprint, made_from[seeds[0]])
             for fold, seed in product(part.validation.folds, seeds):
                 key = fingerprint(part.fingerprint, made_from[seed], fold)
                 work = partial(Plan._fit, name=name, part=number, fold=fold, seed=seed)
-                units.setdefault(key, Unit(key, label, self, work, family, stays_here))
+                units.setdefault(key, Unit(key, label, self, work, family, stays_here, users_code))
                 yield Fit(key=key, fold=fold, apart=part.slice)
 
     def _fit(self, name: str, part: int, fold: int, seed: int) -> Outcome:

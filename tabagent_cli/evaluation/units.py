@@ -18,6 +18,7 @@ from tabagent_cli.encoders import STATIC
 from tabagent_cli.evaluation.results import Measurement, TaskResult
 from tabagent_cli.evaluation.runner import Measures
 from tabagent_cli.folders import file_checksum
+from tabagent_cli.schema.operators import BUILT_IN
 
 LIBRARIES = (
     *("tabagent-cli", "numpy", "scipy", "scikit-learn", "wordllama", "tokenizers", "bm25s", "jmespath"),
@@ -55,6 +56,8 @@ class Unit:
     """The folds and seeds of one method share this. Where one of them cannot run, the others do not try."""
     stays_here: bool = False
     """Whether it must run in the command's own process."""
+    has_users_code: bool = False
+    """No key can see that change, and no worker need have it, so the unit is never cached and stays here."""
 
 
 def compute(work: Callable[[Any], Outcome], plan: Any) -> Outcome:
@@ -75,6 +78,10 @@ def fingerprint(*inputs: Any) -> str:
 def asks_an_llm(settings: Any) -> bool:
     """The spend cap and the key belong to one process."""
     return any(_values_of(("base_url",), to_jsonable_python(settings)))
+
+
+def names_users_code(settings: Any) -> bool:
+    return not BUILT_IN.issuperset(_values_of(("operator",), to_jsonable_python(settings)))
 
 
 def local_models(settings: Any) -> list[list[str]]:

@@ -8,7 +8,7 @@ from tabagent_cli.decisions import SET_FORMAT
 from tabagent_cli.discovery.findings import Discovery
 from tabagent_cli.discovery.storage import CARD, VERDICTS, discovery_files
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.folders import MANIFEST, FolderFormat, file_checksum
+from tabagent_cli.folders import MANIFEST, FolderFormat, current_file, file_checksum
 from tabagent_cli.head.storage import HEAD_FORMAT
 
 SET, HEAD, REPORT = "set", "head", "report.html"
@@ -38,6 +38,6 @@ def _has_users_card(folder: Path) -> bool:
     if not os.path.lexists(folder / CARD):
         return False
     try:
-        return _FORMAT.read_manifest(folder)["files"].get(CARD) != file_checksum(folder / CARD)
+        return _FORMAT.read_manifest(folder)["files"].get(CARD) != file_checksum(current_file(folder, CARD))
     except TabAgentError:
         return True

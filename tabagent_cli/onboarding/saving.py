@@ -76,7 +76,9 @@ def shortlist_saving(trials: Sequence[Trial], catalog: DecisionSet, assumed: Ass
     return Saving(
         bill("every tool in every call", [[call._replace(shortlist=call.offered) for call in run] for run in runs]),
         ways,
-        "A changed list of tools bills the whole prompt at the uncached price, and a missed tool costs a second call."
+        "These are plain shortlists. The filter of the proxy and the hooks also weighs cost, and sends every tool where"
+        " it expects no saving; `tabagent replay` measures it."
+        " A changed list of tools bills the whole prompt at the uncached price, and a missed tool costs a second call."
         f" The logs give the size of {logged:,} of {calls:,} prompts"
         f" and of {sum(map(bool, characters.values())):,} of {len(sizes):,} tools.",
     )

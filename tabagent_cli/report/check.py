@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from tabagent_cli.evaluation.plan import NEURAL_IS_OFF
 from tabagent_cli.evaluation.results import Results
-from tabagent_cli.report.cells import STUDY, Cell, measured_cell, protocol_of, summarise
+from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, measured_cell, protocol_of, summarise
 from tabagent_cli.report.formats import markdown_table, one_line
 from tabagent_cli.report.numbers import is_out_of_100
 from tabagent_cli.report.tables import Table
@@ -36,7 +36,13 @@ class Check:
     ) -> None:
         self.against, self.tolerance = against, tolerance
         self._checksums, self._stored_checksums = _checksums(results), _checksums(stored)
-        tasks = [task for task in stored.tasks if (task.benchmark, protocol_of(task), task.name) in self._checksums]
+        self._changed = {
+            place[0]
+            for place, now in self._checksums.items()
+            if now and now != (self._stored_checksums.get(place) or now)
+        }
+        benchmarks = {cell.benchmark for cell in cells}
+        tasks = [task for task in stored.tasks if task.benchmark in benchmarks]
         before = [cell for task in tasks for cell in summarise(task).cells] + [*map(measured_cell, stored.measurements)]
         self.cells = list(self._checked(cells, before))
         self.counts = Counter(cell.status for cell in self.cells)
@@ -68,9 +74,12 @@ class Check:
             yield CheckedCell(*_name(cell), *self._judged(cell, before.pop(_name(cell), None)))
         # What a method that ran here no longer gives. Other methods and metrics were not asked for.
         asked = {(_place(cell), cell.method, cell.metric) for cell in cells if cell.value is not None}
+        not_run = [cell for cell in cells if cell.verdict == NOT_RUN and not cell.n_decisions]
         for name, cell in before.items():
             if (_place(cell), cell.method, cell.metric) in asked and not self._other_data(cell):
                 yield CheckedCell(*name, "failed", f"was {cell.value:.5g}, and is gone")
+            elif blank := next((each for each in not_run if _stands_for(each, cell)), None):
+                yield CheckedCell(*name, *self._judged(replace(cell, value=None, reason=blank.reason), cell))
 
     def _judged(self, cell: Cell, before: Cell | None) -> tuple[Status, str]:
         if before is None or before.value is None:
@@ -90,7 +99,8 @@ class Check:
         now, then = self._checksums.get(_place(cell)), self._stored_checksums.get(_place(cell))
         if not then:
             return "the stored results have no data checksum"
-        return f"{cell.benchmark}: {cell.decision} has another data checksum" if now and now != then else ""
+        differs = now != then if now else cell.benchmark in self._changed
+        return f"{cell.benchmark}: {cell.decision} has another data checksum" if differs else ""
 
     def _junit(self) -> str:
         unmet = [] if self.counts["passed"] + self.counts["failed"] else [NOTHING_COMPARED]
@@ -115,6 +125,13 @@ def _totals(cells: Sequence[CheckedCell]) -> dict[str, str]:
 def _checksums(results: Results) -> dict[tuple[str, str, str], str]:
     measured = {(row.benchmark, STUDY + row.study, row.decision): row.data_sha256 for row in results.measurements}
     return measured | {(task.benchmark, protocol_of(task), task.name): task.data_sha256 for task in results.tasks}
+
+
+def _stands_for(blank: Cell, stored: Cell) -> bool:
+    """What could not run has no cells for its slices or other protocols, and may name no method or metric."""
+    studies = {cell.protocol if cell.protocol.startswith(STUDY) else "" for cell in (blank, stored)}
+    keys = "benchmark", "decision", "method", "metric"
+    return len(studies) == 1 and all(getattr(blank, key) in ("", getattr(stored, key)) for key in keys)
 
 
 def _place(cell: Cell) -> tuple[str, str, str]:

@@ -42,6 +42,7 @@ OPERATORS: dict[str, type[Operator]] = {
     "neighbour-ease": outcomes.NeighbourEase,
     "mean-cost": outcomes.MeanCost,
 }
+BUILT_IN = frozenset(OPERATORS)
 
 PairFunction = Callable[[Any, dict[str, Any]], float]
 

@@ -22,7 +22,7 @@ from tabagent_cli.evaluation.jobs import Job, benchmark_jobs, describe_failure, 
 from tabagent_cli.evaluation.methods import ORACLE
 from tabagent_cli.evaluation.plan import Plan
 from tabagent_cli.evaluation.results import Measurement, TaskResult
-from tabagent_cli.evaluation.units import Outcome, Unit, asks_an_llm, fingerprint, local_models
+from tabagent_cli.evaluation.units import Outcome, Unit, asks_an_llm, fingerprint, local_models, names_users_code
 from tabagent_cli.reading import with_overrides
 from tabagent_cli.studies.study import SetStudy, Study, read_study
 from tabagent_cli.studies.subject import WHOLE, SetChoice, Subject
@@ -107,7 +107,9 @@ class _OnOneSet:
         task = job.benchmark.edition, plan.task.name, plan.task.protocol, plan.task.differs_from_paper
         key = fingerprint(plan.parts[0].fingerprint, config, local_models(plan.choices), task)
         label = f"{study.study}: {job.experiment.benchmark}"
-        return Unit(key, label, plan, self.measured, stays_here=study.is_timed or asks_an_llm(config))
+        users_code = names_users_code(config)
+        stays_here = users_code or study.is_timed or asks_an_llm(config)
+        return Unit(key, label, plan, self.measured, stays_here=stays_here, has_users_code=users_code)
 
     def measured(self, plan: Plan) -> Outcome:
         subject = Subject(self.study.study, self.choice, plan, self.study.differs_from_paper)
@@ -124,7 +126,8 @@ class _OnOneSet:
             if not self.one_of_many:
                 raise TabAgentError(f"{self.path}: {source}: {error}") if isinstance(error, TabAgentError) else error
             reason, failure = f"failed: {describe_failure(error)}", f"{source}: {describe_failure(error)}"
-        where = {"benchmark": Path(source).stem, "edition": job.benchmark.edition if job else "no"}
+        benchmark, edition = (job.experiment.benchmark, job.benchmark.edition) if job else (Path(source).stem, "no")
+        where = {"benchmark": benchmark, "edition": edition}
         blank = {"decision": self.choice.decision or "", "slice": WHOLE, "method": "", "metric": ""}
         row = Measurement.model_validate({"study": self.study.study, "reason": reason, **where, **blank})
         return Outcome(measurements=[row], failure=failure, lasts=False)

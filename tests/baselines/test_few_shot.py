@@ -38,6 +38,14 @@ def test_the_prompt_lists_the_offer_once_and_has_solved_examples(server, kind):
     assert list(map(right_answer, examples[::2])) == examples[1::2]
 
 
+@pytest.mark.parametrize("per_candidate", [False, True])
+def test_secrets_are_masked_before_they_are_sent(server, per_candidate):
+    contexts = [{"request": f"badge for ann{n}@corp.example", "password": f"hunter{n}"} for n in range(4)]
+    train = set_of(*({"context": context, "chosen": "door"} for context in contexts[1:]))
+    FewShot(FewShotSettings(per_candidate=per_candidate), server.settings(), 0).fit(train).score([Query(contexts[0])])
+    assert [word for word in ("badge", "@corp", "hunter") if word in str(server.requests)] == ["badge"]
+
+
 def test_another_offer_is_numbered_anew_whatever_its_order(server):
     server.script = [completion("2")]
     assert ask(server, tickets(), candidates=["wifi", "door"]) == [1, 0]

@@ -14,6 +14,7 @@ from tabagent_cli.evaluation.experiment import work_of
 from tabagent_cli.evaluation.jobs import own_set_job
 from tabagent_cli.evaluation.results import read_results
 from tabagent_cli.evaluation.units import Outcome
+from tabagent_cli.schema import operators
 from tests.batch.conftest import installation, wait_until
 from tests.set_files import CITIES, TOOLS, travel_decisions, write_folder
 
@@ -204,3 +205,20 @@ def test_a_run_that_asks_an_llm_keeps_one_spend_cap(tmp_path):
         ("set: ranking: few-shot", True),
         ("set: ranking: bm25", False),
     }
+
+
+def test_a_card_with_a_users_operator_is_never_cached(run, tmp_path, monkeypatch):
+    def cells(operator):
+        monkeypatch.setattr(operators, "OPERATORS", dict(built_in))
+        operators.register_operator("mine", operator)
+        run("eval", "set", "-m", "tabagent", "--card", "card.yaml", "--out", "R", "--set", "folds.count=2")
+        return (tmp_path / "R" / "scores.jsonl").read_bytes()
+
+    built_in, request = operators.OPERATORS, {"family": "state", "source": "context.request"}
+    gives = {"text": "text", "mine": "number"}
+    features = [{"name": name, "type": kind, "operator": name} | request for name, kind in gives.items()]
+    (tmp_path / "card.yaml").write_text(json.dumps({"features": features}))
+    answers = {each["context"]["request"]: each["chosen"] for each in travel_decisions(15, noise=0.3)}
+    assert cells(lambda text, tool: 0) != cells(lambda text, tool: tool["id"] in answers.get(text, ()))
+    job = own_set_job(tmp_path / "set", DecisionSettings(), [], ["tabagent", "bm25"], tmp_path / "card.yaml")
+    assert {unit.label for unit in work_of([job]).units.values() if unit.stays_here} == {"set: ranking: tabagent"}

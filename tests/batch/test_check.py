@@ -1,12 +1,14 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 from tabagent_cli.baselines.bm25 import Bm25
+from tabagent_cli.benchmarks import Source
 from tabagent_cli.errors import NotAvailable
 from tests.set_files import travel_decisions, write_folder
 
@@ -63,6 +65,24 @@ def test_a_cell_that_can_no_longer_be_run_fails(run, committed, tmp_path, monkey
     monkeypatch.setattr(Bm25, "fit", unavailable)
     run(*EVAL, "--out", "R", "--check", status=1)
     assert len(junit(tmp_path / "R")["failure"]) == 3
+
+
+def test_a_decision_or_a_studys_set_that_is_lost_fails(run, tmp_path, monkeypatch):
+    def without_triage(*given, load=Source.load):
+        whole = load(*given)
+        tasks = [task for task in whole.tasks if task.name != "ticket-triage"]
+        return replace(whole, tasks=tasks, missing={"ticket-triage": "a file is gone"})
+
+    desk = {"benchmark": "example", "methods": ["chance"], "bootstrap": {"resamples": 100}}
+    (tmp_path / "desk.yaml").write_text(json.dumps(desk))
+    sets = [{"source": "desk.yaml", "decision": "ticket-triage"}, {"source": "set"}]
+    (tmp_path / "errors.yaml").write_text(json.dumps({"study": "errors", "sets": sets, "methods": ["bm25"]}))
+    for name in ("desk", "errors"):
+        run("reproduce", f"{name}.yaml", "--out", f"results/{name}")
+    monkeypatch.setattr(Source, "load", without_triage)
+    for name in ("desk", "errors"):
+        assert "now has no value: a file is gone" in run("reproduce", f"{name}.yaml", "--out", "R", "--check", status=1)
+        assert junit(tmp_path / "R")["passed"]
 
 
 def test_comparing_nothing_does_not_pass(run, committed, tmp_path):

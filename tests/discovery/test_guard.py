@@ -3,7 +3,7 @@ import random
 import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, read_set
-from tabagent_cli.discovery.guard import Guard, refusal
+from tabagent_cli.discovery.guard import Guard
 from tabagent_cli.schema.card import Feature
 from tests.set_files import CANDIDATES, travel_decisions
 
@@ -25,6 +25,10 @@ def routing(extra):
         for number, each in enumerate(outcomes)
     ]
     return DecisionSet.build([Candidate(id="large"), Candidate(id="small")], decisions)
+
+
+def refusal(feature, train):
+    return Guard(train).refusal(feature)
 
 
 def reading(source, family="state", operator="text", **more):
