@@ -15,17 +15,13 @@ from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.decisions.storage import write_set_lines
 from tabagent_cli.extraction.census import NO_OUTCOME, Census
 from tabagent_cli.extraction.choices import STEP, Choice, chooser, hidden, stored
-from tabagent_cli.extraction.grouping import FEWEST_GROUPS, Grouper
+from tabagent_cli.extraction.grouping import Grouper
 from tabagent_cli.masking import mask
 from tabagent_cli.traces import Run, UserText
 from tabagent_cli.traces.context import TEXT_LENGTH, shortened
 
 IN_MEMORY_BYTES = 16 * 2**20
 GREETING_WORDS = 3
-ONLY_EXACT_REPEATS = (
-    f"The requests are so alike that near-duplicates make fewer than {FEWEST_GROUPS} groups, so only exact repeats"
-    " share one. Scores on this set will be optimistic."
-)
 _NAMES_SHOWN = 5
 
 
@@ -120,8 +116,7 @@ class SetBuilder:
         built.skipped["runs without that step" if self._is_step else "runs with no tool call"] = (
             self._runs_without_choice
         )
-        if self._grouper.is_exact:
-            built.notes.append(ONLY_EXACT_REPEATS)
+        built.notes += self._grouper.notes()
         if not self._is_step and (bare := sorted(self._chosen - described.keys())):
             shown = ", ".join(bare[:_NAMES_SHOWN]) + (", …" if len(bare) > _NAMES_SHOWN else "")
             built.notes.append(

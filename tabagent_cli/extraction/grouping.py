@@ -18,6 +18,14 @@ SIMILARITY = 0.72
 FEWEST_GROUPS = 5
 MAX_WORDS = 160
 PREAMBLE_WORDS = PREAMBLE_REQUESTS = 20
+GUESSED = (
+    "Groups were guessed from the requests' words, so a reworded repeat counts as a new task and scores can be far too"
+    " high for really new ones. Name the tasks: task_id in a log, --group for a table, X-Tabagent-Task at the proxy."
+)
+ONLY_EXACT_REPEATS = (
+    f"The requests are so alike that near-duplicates make fewer than {FEWEST_GROUPS} groups, so only exact repeats"
+    " share one. Scores on this set will be optimistic."
+)
 _HASHES, _BANDS = 96, 16
 _TEXTS_AT_ONCE = 4096
 _SPACED = bytes.maketrans(f"{punctuation}{digits}".encode(), b" " * len(punctuation) + b"0" * len(digits))
@@ -77,6 +85,10 @@ class Grouper:
             self.is_exact = len(set(apart)) >= 4 * FEWEST_GROUPS
             return apart if self.is_exact else names
         return names
+
+    def notes(self) -> list[str]:
+        """What the user should know about the `names`."""
+        return [GUESSED] * bool(self._wordings) + [ONLY_EXACT_REPEATS] * self.is_exact
 
     def _keep_words(self, words: list[bytes], text: str) -> None:
         if not text.isascii() and len(text) > 12 * len(words):  # Chinese, Japanese and Thai have no spaces.

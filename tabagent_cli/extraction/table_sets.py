@@ -11,7 +11,7 @@ import orjson
 
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.errors import TabAgentError
-from tabagent_cli.extraction.builder import ONLY_EXACT_REPEATS, Built
+from tabagent_cli.extraction.builder import Built
 from tabagent_cli.extraction.census import Census
 from tabagent_cli.extraction.choices import Spellings, hidden, stored
 from tabagent_cli.extraction.grouping import Grouper, as_compared
@@ -71,8 +71,7 @@ class TableSet:
         names = {name for case in cases for name in (*case.chosen, *case.rewards)} | self._catalog.keys()
         tools = (self._catalog.get(name) or Candidate(id=name) for name in sorted(names))
         candidates = [stored(tool, self._options.masked) for tool in tools]
-        if grouper.is_exact:
-            self._notes.append(ONLY_EXACT_REPEATS)
+        self._notes += grouper.notes()
         if self._unused:
             unused = ", ".join(map(hidden, list(self._unused)[:12]))
             self._notes.append(f"Columns left out: {unused}. --context adds one that is known before the choice.")

@@ -70,7 +70,7 @@ def test_named_columns_and_what_is_left_out(table):
         ({"request": "Reset it", "tier": 1}, ("it",), "7"),
     ]
     assert summary.skipped == {"rows with no request": 1, "rows with no choice": 1}
-    assert "Columns left out: note." in summary.notes[0]
+    assert "Columns left out: note." in summary.notes[-1]
 
 
 @pytest.mark.parametrize(

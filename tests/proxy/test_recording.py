@@ -178,3 +178,19 @@ def test_a_stream_reads_the_same_wherever_it_is_split(proxy, upstream, api):
             rest = rest[size:]
         made = [(event.name, event.arguments or {}) for event in reader.events() if isinstance(event, ToolCall)]
         assert made == [("get_weather", {"city": "Tromsø"}), ("find_food", {})]
+
+
+@pytest.mark.parametrize("api", APIS)
+def test_a_task_named_in_a_header_is_the_group_and_goes_no_further(tmp_path, upstream, proxy, tabagent, api):
+    lines = []
+    for task, text in [("rain-ann", "is it wet outside"), ("rain-ann", "do I need an umbrella"), ("", "feed me now")]:
+        upstream.play([calls("get_weather")])
+        opening = f"{text} {FORMATS[api]} " * 2
+        Agent(proxy, api, extra_headers={"X-Tabagent-Task": task}).say(opening)
+        assert not any("X-Tabagent-Task" in request.headers for request in upstream.requests)
+        lines += recorded(proxy, opening.strip(), 2)
+    assert "rain-ann" not in "".join(lines)
+    for kept, groups, is_guessed in ((lines[:4], "2 decisions in 1 group", False), (lines, "in 2 groups", True)):
+        (tmp_path / "log").write_text("\n".join(kept))
+        said = tabagent("extract", "log").stdout
+        assert (groups in said, "Groups were guessed" in said) == (True, is_guessed)

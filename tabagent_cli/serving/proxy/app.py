@@ -24,7 +24,7 @@ from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, endpoint_of, r
 from tabagent_cli.serving.proxy.recording import Recorder
 from tabagent_cli.serving.proxy.relay import Client, Upstream, relay
 from tabagent_cli.serving.proxy.replies import ReplyReader
-from tabagent_cli.serving.proxy.settings import ProxySettings
+from tabagent_cli.serving.proxy.settings import TASK_HEADER, ProxySettings
 from tabagent_cli.serving.proxy.shortlists import Shortlist, Shortlister, every_tool
 from tabagent_cli.traces.run import ToolCall
 
@@ -130,6 +130,7 @@ class Proxy:
         started = time.perf_counter()
         if not (call := read_call(endpoint, raw)):
             return None
+        call.task = dict(scope["headers"]).get(TASK_HEADER, b"").decode("latin-1")
         client = sorted(value.decode("latin-1") for name, value in scope["headers"] if name in _CREDENTIALS)
         try:
             shortlist = self._shortlister.choose(call, client) if self._shortlister else every_tool(call, "no_head")

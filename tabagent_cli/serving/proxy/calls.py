@@ -54,6 +54,8 @@ class Call:
         self.tools = (_tools if self._is_cached else _tools.__wrapped__)(self.api, self.written_tools)
         self.follows = follows(body) if self.api == RESPONSES else None
         """The response or conversation whose history the provider holds."""
+        self.task = ""
+        """As the client names it in a header."""
 
     @cached_property
     def events(self) -> list[Event]:

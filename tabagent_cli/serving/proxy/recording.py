@@ -67,6 +67,8 @@ class Recorder:
         }
         line = {RECORDING: RECORDING_VERSION, "id": name, "api": call.api, "time": self._time, "opening": opening}
         line |= {"repeats": repeats, "request": request, "response": response, "latency": round(seconds, 4)}
+        if call.task:
+            line["task_id"] = alias(call.task)
         self._append(orjson.dumps(line | {"tabagent": outcome}, option=orjson.OPT_APPEND_NEWLINE))
         self._written.update(written | {response["id"]: (opening, 0)})
         while len(self._written) > MAX_REMEMBERED:

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from yarl import URL
 
 from tabagent_cli.serving.listening import is_loopback
-from tabagent_cli.serving.proxy.settings import TOKEN_HEADER
+from tabagent_cli.serving.proxy.settings import TASK_HEADER, TOKEN_HEADER
 
 CONNECT_SECONDS = 30
 MAX_HEADER_BYTES = 2**16
@@ -18,7 +18,7 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
     b" upgrade".split()
 )
-_NOT_FORWARDED = frozenset([b"host", b"expect", TOKEN_HEADER.encode()])
+_NOT_FORWARDED = frozenset([b"host", b"expect", TOKEN_HEADER.encode(), TASK_HEADER])
 
 Headers = list[tuple[bytes, bytes]]
 Watch = Callable[[bytes, bool], None]

@@ -10,6 +10,7 @@ from tabagent_cli.serving.listening import favour_requests, is_loopback
 
 TOKEN_HEADER = "x-tabagent-token"
 """Not `Authorization`, which holds the provider's key."""
+TASK_HEADER = b"x-tabagent-task"
 
 
 @dataclass(frozen=True)

@@ -151,6 +151,7 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
         else:
             run.events += step.events[known:]
             run.catalog, run.record = merged([run.catalog, step.catalog]), record
+            run.task = run.task or step.task
             run.succeeded = run.succeeded if step.succeeded is None else step.succeeded
         ending_in[states[-1]].append(run)
         after_response[response.get("id")] = run
