@@ -22,6 +22,7 @@ from tabagent_cli.reading import read_json
 MANIFEST = "manifest.json"
 _STAGED, _READY = ".tabagent-staged", ".tabagent-ready"
 _RETRIES = 5
+_TAG = "tabagent "
 
 Content = bytes | Iterable[bytes]
 
@@ -98,11 +99,13 @@ class FolderFormat:
 
     def read_manifest(self, folder: Path) -> dict[str, Any]:
         path = current_file(folder, MANIFEST)
+        if not folder.exists():
+            raise TabAgentError(f"{folder}: no such folder")
         if not path.is_file():
             raise TabAgentError(f"{folder}: not a {self.name}: there is no {MANIFEST} in it")
         manifest = read_json(path)
         if not isinstance(manifest, dict) or manifest.get("format") != self.tag:
-            raise TabAgentError(f"{path}: does not describe a {self.name}")
+            raise TabAgentError(self.mix_up(folder) or f"{path}: does not describe a {self.name}")
         if not isinstance(manifest.get("version"), int) or not isinstance(manifest.get("files"), dict):
             raise TabAgentError(f"{path}: is damaged: it needs a version and a list of files")
         if manifest["version"] > self.version:
@@ -111,6 +114,13 @@ class FolderFormat:
                 " upgrade tabagent-cli"
             )
         return manifest
+
+    def mix_up(self, folder: Path) -> str | None:
+        """The message for a folder that we wrote as another kind, which may have the right one inside it."""
+        if (kind := _kind_of(folder)) in (None, self.name):
+            return None
+        inner = next((each for each in sorted(folder.glob("*/")) if _kind_of(each) == self.name), None)
+        return f"{folder}: is a {kind}, not a {self.name}" + (f"; did you mean {inner}?" if inner else "")
 
     def read_file(self, folder: Path, manifest: Mapping[str, Any], name: str) -> bytes:
         path = current_file(folder, name)
@@ -124,7 +134,7 @@ class FolderFormat:
 
     @property
     def tag(self) -> str:
-        return "tabagent " + self.name
+        return _TAG + self.name
 
     def _subfolders(self, folder: Path) -> list[Path]:
         return sorted({(folder / pattern).parent for pattern in self.files} - {folder})
@@ -177,6 +187,14 @@ def write_new_file(path: Path, content: Content) -> None:
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _kind_of(folder: Path) -> str | None:
+    with suppress(TabAgentError):
+        match read_json(current_file(folder, MANIFEST)):
+            case {"format": str(tag)} if tag.startswith(_TAG):
+                return tag.removeprefix(_TAG)
+    return None
 
 
 def _write_file(path: Path, content: Content) -> str:

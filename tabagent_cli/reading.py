@@ -120,6 +120,8 @@ def _bounded(document: Any) -> Any:
 
 
 def _not_json(path: Path, line: int, error: orjson.JSONDecodeError) -> TabAgentError:
+    if "not valid UTF-8" in error.msg:
+        return TabAgentError(f"{path}: is in another encoding; save it as UTF-8")
     return TabAgentError(f"{path}, line {line}, column {error.colno}: not valid UTF-8 JSON ({error.msg})")
 
 

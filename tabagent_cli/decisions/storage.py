@@ -20,8 +20,13 @@ SET_FORMAT = FolderFormat("decision set", 1, (CANDIDATES, DECISIONS), editable=T
 
 
 def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
-    if not folder.is_dir():
-        raise TabAgentError(f"{folder}: no such folder; a decision set is a folder with {CANDIDATES} and {DECISIONS}")
+    if not current_file(folder, CANDIDATES).exists():
+        cause = f"has no {CANDIDATES}" if folder.is_dir() else "no such folder"
+        raise TabAgentError(
+            SET_FORMAT.mix_up(folder)
+            or f"{folder}: {cause}; a decision set is a folder with {CANDIDATES} and {DECISIONS},"
+            " and `tabagent extract` makes one from logs"
+        )
     catalog: dict[str, Candidate] = {}
     for place, line in read_json_lines(current_file(folder, CANDIDATES)):
         candidate = validate(Candidate, line, place)

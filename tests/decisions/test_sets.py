@@ -87,3 +87,11 @@ def test_any_record_is_read_or_clearly_refused(tmp_path_factory, change):
     except TabAgentError as error:
         outcome = "decisions.jsonl, line 1" in str(error)
     assert outcome
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "cp1252"])
+def test_a_set_in_another_encoding_is_to_be_saved_as_utf_8(tmp_path, encoding):
+    path = write_folder(tmp_path / "set", [GOOD]) / "decisions.jsonl"
+    path.write_text(path.read_text().replace("rain?", "café?"), encoding)
+    with pytest.raises(TabAgentError, match=r"decisions\.jsonl: .*save it as UTF-8"):
+        read_set(path.parent)

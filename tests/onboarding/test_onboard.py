@@ -238,3 +238,21 @@ def test_the_next_steps_name_real_commands_and_hooks(tmp_path):
         assert str(get_command(app).commands[name].make_context(name, arguments).params["head"]) == "my $out/head"
     hooks = re.findall(r"tabagent_cli\.hooks\.\w+\.\w+", steps + next_steps(tmp_path, "table", Kind.RANKING))
     assert [callable(resolve_name(hook)) for hook in hooks] == [True] * 3
+
+
+def test_the_wrong_folder_is_named_for_what_it_is(tmp_path):
+    (tmp_path / "logs").mkdir()
+    onboard(write_log(tmp_path / "logs" / "log", 4))
+    for command, message in {
+        "serve out": "out: is a folder of onboarding results, not a head; did you mean",
+        "replay out logs": "did you mean out/head?",
+        "train out": "did you mean out/set?",
+        "eval out": "did you mean out/set?",
+        "train out/head": "is a head, not a decision set",
+        "train logs": "`tabagent extract` makes one from logs",
+        "report nowhere": "nowhere: no such folder",
+    }.items():
+        with pytest.raises(TabAgentError, match=re.escape(message)):
+            run(*command.split())
+    with pytest.raises(TabAgentError, match="did you mean out/head"):
+        tabagent_cli.load("out")
