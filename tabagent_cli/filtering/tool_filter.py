@@ -13,7 +13,7 @@ from types import EllipsisType
 from typing import NamedTuple
 
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill, expected_saving, text_in
 from tabagent_cli.filtering.policy import Policy, Shortlist
 from tabagent_cli.filtering.records import Selection, Tool
@@ -45,7 +45,11 @@ class ToolFilter:
         if self.head.parts.kind is Kind.POLICY:
             raise TabAgentError("a policy head weighs rewards, and cannot say which tools a conversation needs")
         self._toolkits = Toolkits(self.head.parts)
-        self._policy = lru_cache(maxsize=64)(lambda *offer: Policy(self.head, self._toolkits, settings, *offer))
+        self._policy = lru_cache(maxsize=64)(self._policy_for)
+        trained = self.head.parts.candidates
+        for name in sorted(set(settings.aliases.values()).difference(trained)):
+            logger.warning(f"An alias leads to {name!r}, which the head does not know{suggestion(name, trained)}")
+        self._unmatched_pins = set(settings.always_include).difference(trained, settings.aliases)
         # Keyed by the conversation's whole content, so an entry serves only one who would compute the same.
         self._lists: OrderedDict[int, Shortlist] = OrderedDict()
         self._lock = threading.Lock()
@@ -107,6 +111,14 @@ class ToolFilter:
             saved_tokens=round(hidden),
             saving=saving if gone or (before and before.hides) else 0.0,
         )
+
+    def _policy_for(self, tools: Sequence[Tool], limit: int | None) -> Policy:
+        if offered := [tool.name for tool in tools if tool.name]:
+            pins, self._unmatched_pins = self._unmatched_pins, set()
+            for name in sorted(pins.difference(offered)):
+                hint = suggestion(name, [*offered, *self.head.parts.candidates])
+                logger.warning(f"{name!r} is always to be included, but is no offered or trained tool{hint}")
+        return Policy(self.head, self._toolkits, self.settings, tools, limit)
 
     def _follow(
         self, policy: Policy, events: Sequence[Event], calls: Sequence[_Call], prompt_tokens: float

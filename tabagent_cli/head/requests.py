@@ -22,11 +22,11 @@ class Newcomer(NamedTuple):
     description: str
 
 
-def arguments_of(request: Any) -> list[Any]:
+def arguments_of(request: Any, also_known: Sequence[str] = ()) -> list[Any]:
     """The arguments in one request of a batch. It may also have the other keys of a decision."""
     given = request if isinstance(request, Mapping) else {"context": request}
     for key in given.keys() - _REQUEST_KEYS:
-        raise TabAgentError(f"a request has the unknown key {key!r}{suggestion(str(key), _ARGUMENTS)}")
+        raise TabAgentError(f"a request has the unknown key {key!r}{suggestion(str(key), [*_ARGUMENTS, *also_known])}")
     return [given.get(key) for key in _ARGUMENTS]
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import codecs
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +10,10 @@ import orjson
 from starlette.types import Receive, Scope
 
 from tabagent_cli.decisions.records import MAX_NESTING
+from tabagent_cli.discovery.guard import READ_NO_SOURCE
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.head.requests import Newcomer, arguments_of, checked_k, checked_query, read_offer
+from tabagent_cli.schema.card import Card
 from tabagent_cli.serving.starting import Options
 
 MAX_NEW_CANDIDATES = 2000
@@ -40,6 +43,24 @@ class Question(NamedTuple):
     newcomers: Sequence[Newcomer]
 
 
+class Known(NamedTuple):
+    """To the head."""
+
+    ids: Mapping[str, Any]
+    fields: Sequence[str]
+    """Of a context. None are listed if the head may read any."""
+
+
+def fields_read(card: Card) -> list[str]:
+    fields = {"request"}
+    for feature in card.features:
+        if feature.family != "schema" and feature.operator not in READ_NO_SOURCE:
+            if re.search(r"@|\*|\bcontext\b(?!\.\w)", feature.source):
+                return []
+            fields.update(re.findall(r"\bcontext\.(\w+)", feature.source))
+    return sorted(fields)
+
+
 async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
     declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
     body = bytearray()
@@ -57,7 +78,7 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
     raise Refused(413, f"the body is larger than the limit of {limit:,} bytes (--max-body-mb)")
 
 
-async def read_questions(body: bytearray, known: Mapping[str, Any], is_batch: bool, limits: Options) -> list[Question]:
+async def read_questions(body: bytearray, known: Known, is_batch: bool, limits: Options) -> list[Question]:
     def read() -> list[Question]:
         given = _parse(body)
         return _read_batch(given, known, limits.max_batch) if is_batch else [_read_question(given, known)]
@@ -88,8 +109,8 @@ def _parse(body: bytearray) -> dict[str, Any]:
     return given
 
 
-def _read_question(given: Any, known: Mapping[str, Any]) -> Question:
-    """The checks are the head's own, so the service and the library take the same requests."""
+def _read_question(given: Any, known: Known) -> Question:
+    """The checks are the head's own, apart from those that catch a slip in typing JSON."""
     explain = None
     if isinstance(given, dict):
         explain = given.pop("explain", None)
@@ -97,21 +118,23 @@ def _read_question(given: Any, known: Mapping[str, Any]) -> Question:
             raise TabAgentError(f"a request has an unknown key of more than {MAX_KEY_LENGTH} characters")
     if not isinstance(explain, bool | None):
         raise TabAgentError("explain: expected true or false")
-    context, history, candidates, k = arguments_of(given)
+    context, history, candidates, k = arguments_of(given, also_known=["explain"])
     if context is None:
         raise TabAgentError("context: is missing; give a text or an object")
+    if context and isinstance(context, dict) and known.fields and context.keys().isdisjoint(known.fields):
+        raise TabAgentError(f"context: has none of the fields that the head reads: {', '.join(known.fields)}")
     if isinstance(k, bool):
         raise TabAgentError("k: expected a whole number above 0, not true or false")
     if isinstance(candidates, list):  # A list that is far too long would be slow to read.
-        _check_new_candidates(len(candidates) - len(known))
-    offered, newcomers = read_offer(candidates, known)
+        _check_new_candidates(len(candidates) - len(known.ids))
+    offered, newcomers = read_offer(candidates, known.ids)
     _check_new_candidates(len(newcomers))
     history = checked_query(context, history, offered, masked=False).history
     arguments = {"context": context, "history": history, "candidates": candidates, "k": checked_k(k)}
     return Question(arguments, bool(explain), offered, newcomers)
 
 
-def _read_batch(given: dict[str, Any], known: Mapping[str, Any], limit: int) -> list[Question]:
+def _read_batch(given: dict[str, Any], known: Known, limit: int) -> list[Question]:
     if given.keys() != {"requests"} or not isinstance(given["requests"], list):
         raise TabAgentError('the body: expected {"requests": [...]} and no other key')
     if len(given["requests"]) > limit:

@@ -10,7 +10,7 @@ from typing import Any
 
 from tabagent_cli.decisions import Kind
 from tabagent_cli.encoders import STATIC
-from tabagent_cli.serving.bodies import Question
+from tabagent_cli.serving.bodies import Known, Question, fields_read
 from tabagent_cli.serving.drift import Drift
 from tabagent_cli.serving.live_head import Loaded
 
@@ -34,6 +34,7 @@ class Decider:
         parts = self.head.parts
         priors = zip(parts.candidates, parts.knowledge.prior.tolist(), strict=True)
         self.priors = dict(sorted(priors, key=lambda entry: -entry[1]))
+        self.known = Known(self.priors, fields_read(parts.card))
         self.drift = Drift(self.priors, parts.quality["deferred"])
         self._is_quick = parts.settings.encoder == STATIC and len(self.priors) <= QUICK_CANDIDATES
 

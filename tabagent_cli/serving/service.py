@@ -58,7 +58,7 @@ class Service:
         if self._decider.head is not self._live.head:
             self._decider = Decider(self._live.current)
         decider = self._decider
-        questions = await read_questions(body, decider.priors, path == BATCH, options)
+        questions = await read_questions(body, decider.known, path == BATCH, options)
         answers = await decider.answer(questions, len(body), start + options.budget_seconds)
 
         for answer in answers:

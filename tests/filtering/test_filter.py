@@ -206,3 +206,15 @@ def test_threads_share_a_filter_whose_memory_is_bounded(head, monkeypatch):
         lists = list(pool.map(lambda each: names(shared.select(TOOLS, each[1])), asked))
     assert lists == [KITS[desk] for desk, _ in asked]
     assert len(shared._lists) == 3
+
+
+def test_a_misspelt_pin_or_alias_is_warned_of_once(head, caplog):
+    aliases = {"fly": "find_fligt", "phone": "renew_phone"}
+    settings = FilterSettings(always_include=["renew_phne", "find_flight", "new_tool", "phone"], aliases=aliases)
+    choosing = ToolFilter(head, settings)
+    for tools in ([], [*TOOLS, TOOLS[0]._replace(name="new_tool")], TOOLS):
+        choosing.select(tools, events_of(FLIGHT))
+    assert [each.partition("; ")[2] for each in caplog.messages] == [
+        "did you mean 'find_flight'?",
+        "did you mean 'renew_phone'?",
+    ]

@@ -14,6 +14,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tabagent_cli
+from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.serving.bodies import fields_read
 from tabagent_cli.serving.drift import WINDOW
 from tabagent_cli.serving.live_head import LiveHead
 from tabagent_cli.serving.service import Service
@@ -73,7 +75,7 @@ def test_a_body_saved_on_windows_or_sent_in_chunks_gives_the_same_answer(service
 
 
 def nested(levels):
-    return b'{"context": {"a": ' + b"[" * (levels - 2) + b"]" * (levels - 2) + b"}}"
+    return b'{"context": {"request": ' + b"[" * (levels - 2) + b"]" * (levels - 2) + b"}}"
 
 
 REFUSALS = [
@@ -82,6 +84,8 @@ REFUSALS = [
     (SINGLE, b"[]", 422, "expected an object"),
     (SINGLE, {}, 422, "context: is missing"),
     (SINGLE, {"context": "x", "candidate": []}, 422, "did you mean 'candidates'"),
+    (SINGLE, {"context": "x", "why": True}, 422, "candidates, k, explain"),
+    (SINGLE, {"context": {"reqest": "x"}}, 422, "none of the fields that the head reads: request"),
     (SINGLE, {"context": "x", "k": True}, 422, "k: expected a whole number"),
     (SINGLE, {"context": "x", "explain": "yes"}, 422, "explain: expected true or false"),
     (SINGLE, {"x" * 9999: 1}, 422, "unknown key of more than 64 characters"),
@@ -104,6 +108,20 @@ def test_a_bad_request_is_told_why(service, path, body, status, message):
     response = service.client.post(path, content=json.dumps(body) if isinstance(body, dict) else body)
     assert response.status_code == status
     assert message in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("context", [{}, "", {"request": "rain", "reqest": "x"}])
+def test_an_empty_context_or_a_further_field_is_answered(service, context):
+    assert service.decide(context=context)["ids"]
+
+
+@pytest.mark.parametrize(
+    ("source", "fields"),
+    [("context.user.tier", ["request", "user"]), ("@", []), ("context", []), ('context."a b"', [])],
+)
+def test_no_field_is_required_of_a_context_that_a_card_may_read_whole(source, fields):
+    feature = Feature(name="f", family="state", type="text", operator="text", source=source)
+    assert fields_read(Card(features=[feature])) == fields
 
 
 def test_a_request_at_a_limit_is_answered(service):
