@@ -31,7 +31,7 @@ class MethodSettings(Settings):
 
     head: HeadSettings = HeadSettings()
     card: Card | None = None
-    """What `tabagent` reads in every fold. By default, each field that varies."""
+    """What `tabagent` and `tabagent-synth` read in every fold. By default, each field that varies."""
     discovery: DiscoverySettings = DiscoverySettings()
     synth: SynthSettings = SynthSettings()
     paper_card: Card | None = None

@@ -33,8 +33,8 @@ _paper_choices: dict[str, SynthKind] = {}
 class HeadWithSynthesis(HeadMethod):
     """`auto` takes the kind with the best gain among those whose paired interval lies above zero."""
 
-    def __init__(self, settings: MethodSettings, seed: int, card: Card | None = None) -> None:
-        super().__init__(settings.head.model_copy(update={"seed": seed}), card)
+    def __init__(self, settings: MethodSettings, seed: int) -> None:
+        super().__init__(settings.head.model_copy(update={"seed": seed}), settings.card)
         self._all = settings
 
     @property
@@ -51,9 +51,7 @@ class HeadWithSynthesis(HeadMethod):
             kinds += ["rules", "allocation"]
         if train.kind is not Kind.POLICY:
             kinds += ["cold-start"]
-        scores = _validated(
-            train, kinds, lambda kind: HeadWithSynthesis(_using(self._all, kind), self.settings.seed, self.card)
-        )
+        scores = _validated(train, kinds, lambda kind: HeadWithSynthesis(_using(self._all, kind), self.settings.seed))
         gains = {kind: score.minus(scores["none"]).interval("percentile") for kind, score in scores.items()}
         shown = [kind for kind, gain in gains.items() if gain and gain[0] > 0]
         return max(shown, key=lambda kind: scores[kind].value, default="none")
@@ -84,8 +82,8 @@ def train_with_synthesis(
     decisions: DecisionSet, card: Card | None, synthesis: Synthesis, head: HeadSettings
 ) -> tuple[Head, SynthKind]:
     """The head, and the kind of synthesis that it was trained with."""
-    settings = MethodSettings(head=head, synth=synthesis.synth, llm=synthesis.llm)
-    method = HeadWithSynthesis(settings, head.seed, card).fit(decisions)
+    settings = MethodSettings(head=head, card=card, synth=synthesis.synth, llm=synthesis.llm)
+    method = HeadWithSynthesis(settings, head.seed).fit(decisions)
     return method.head, method.kind
 
 

@@ -6,6 +6,7 @@ from hashlib import sha256
 from typing import Self
 
 import numpy as np
+from pydantic import Field
 
 from tabagent_cli.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
@@ -21,7 +22,7 @@ from tabagent_cli.studies.subject import Maker, Subject, Trial
 
 class RenamedTools(SetStudy):
     differs_from_paper = "the heads read the tools' descriptions, where the paper's card for this study has names only"
-    reworded: dict[str, str] = {}
+    reworded: dict[str, str] = Field(default_factory=dict)
     """Other descriptions, by id, for a trial in which the new tools are also described anew."""
 
     def measure(self, subject: Subject) -> Findings:

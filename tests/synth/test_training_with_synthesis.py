@@ -11,10 +11,11 @@ from tabagent_cli.decisions import Candidate, Decision, DecisionSet, write_set
 from tabagent_cli.encoders import STATIC
 from tabagent_cli.evaluation import synthesis
 from tabagent_cli.evaluation.config import read_experiment, shipped_configs
-from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.methods import METHODS, MethodSettings
 from tabagent_cli.evaluation.synthesis import HeadWithSynthesis, RecipeWithSynthesis
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
+from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.synth import synthesize
 from tabagent_cli.synth.cold_start import cold_start
 
@@ -109,3 +110,9 @@ def test_the_papers_choice_takes_the_best_kind_and_the_earlier_on_a_tie(monkeypa
 def test_the_paper_edition_of_tau2_makes_the_papers_choice():
     choices = read_experiment(shipped_configs()["tau2"]).choices("tool-shortlisting", "paper", "paper")
     assert (choices.synth.kind, choices.synth.variants, choices.caveats) == ("auto", 4, {})
+
+
+def test_a_given_card_is_read_with_synthesis_and_without():
+    card = Card(features=[Feature(name="own", family="state", type="text", operator="text", source="context.request")])
+    for name in ("tabagent", "tabagent-synth"):
+        assert METHODS[name].make(MethodSettings(card=card), 0).fit(noise(10)).head.parts.card == card
