@@ -70,6 +70,10 @@ class DecisionSet:
         """The places of ids in the catalog. None stands for all of them."""
         return np.arange(len(self.ids)) if ids is None else np.array([self.column_of[name] for name in ids], int)
 
+    def has_choice(self, decision: Decision) -> bool:
+        """With one candidate on offer every method is right, which shows nothing."""
+        return len(self.offered(decision)) > 1
+
     def offered(self, decision: Decision | Query) -> Sequence[str]:
         return decision.candidates or self.ids
 

@@ -43,6 +43,8 @@ class Guard:
                 return _swept(feature.read, self._candidates, self._attributes)
             if swept := _swept(feature.read, self._records, self.leaks):
                 return swept
+            if feature.operator == "count":  # How many there are names none of them.
+                return None
             why = self._evidence.against([feature.read(record) for record in self._records])
         except TabAgentError as error:
             return f"cannot be checked: {error}"

@@ -57,7 +57,7 @@ class Evidence:
         self._lengths: dict[str, set[int]] = defaultdict(set)
         for words in self._spelled:
             self._lengths[words[0]].add(len(words))
-        self._right = [_best(decision) for decision in decisions]
+        self._right = [_best(each) if train.has_choice(each) else set() for each in decisions]
         self._asked_for = [self._named_in(decision.context.get("request"), None) for decision in decisions]
         self._rewards = None
         if train.kind is Kind.POLICY:

@@ -14,8 +14,9 @@ import numpy as np
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
 from tabagent_cli.evaluation.folds import fold_of_groups, is_scored
-from tabagent_cli.evaluation.methods import METHODS, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import Scored, metric_named
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.runner import CrossValidation, HeldOut
 from tabagent_cli.evaluation.statistics import Estimate, bootstrap
 from tabagent_cli.head.head import Answer
@@ -98,7 +99,10 @@ class Trial(NamedTuple):
 def measure(
     decision_set: DecisionSet, settings: HeadSettings, card_for: CardFinder, progress: Progress
 ) -> tuple[Measurement, list[Trial]]:
-    """`card_for` sees the training part of one fold at a time. The trials are in the order of the set."""
+    """`card_for` sees the training part of one fold at a time. The trials are in the order of the set.
+
+    Decisions with one candidate are among the trials, since they are billed, and count in no figure.
+    """
     sample = _sample(decision_set)
     is_policy = sample.kind is Kind.POLICY
     name = "route_at_1" if is_policy else "p_at_r"
@@ -109,7 +113,7 @@ def measure(
     for baseline in baselines:
         held[baseline] = _by_id(validation.held_out([partial(METHODS[baseline].make, MethodSettings(), 0)]))
 
-    decisions = validation.scored
+    decisions = list(filter(sample.has_choice, validation.scored))
     columns = {key: (metric, [metric.measure(rows[each.id]) for each in decisions]) for key, rows in held.items()}
     groups = [decision.group for decision in decisions]
     estimates = bootstrap(columns, groups, BootstrapSettings())
@@ -117,12 +121,16 @@ def measure(
         method: MethodResult(
             _figure(estimates[method]),
             _figure(estimates[HEAD].minus(estimates[method])),
-            *((None, None) if is_policy else _shortlist_sizes(held[method].values(), len(sample.ids))),
+            *(
+                (None, None)
+                if is_policy
+                else _shortlist_sizes((held[method][each.id] for each in decisions), len(sample.ids))
+            ),
         )
         for method in (HEAD, *baselines)
     }
-    trials = [Trial(decision, answers[decision.id]) for decision in decisions]
-    answered = [trial.is_right for trial in trials if not trial.answer.defer]
+    trials = [Trial(decision, answers[decision.id]) for decision in validation.scored]
+    answered = [trial.is_right for trial in trials if not trial.answer.defer and sample.has_choice(trial.decision)]
     curve = {round(fmean(counts)): _figure(estimates[key]) for key, counts in training_groups.items()}
     return Measurement(
         metric=metric.title,
@@ -130,11 +138,15 @@ def measure(
         groups=len(set(groups)),
         mean_offered=fmean(len(sample.offered(decision)) for decision in decisions),
         methods=methods,
-        deferred=1 - len(answered) / len(trials),
+        deferred=1 - len(answered) / len(decisions),
         right_when_answering=fmean(answered) if answered else None,
         learning_curve=[CurvePoint(*point) for point in curve.items()],
         worst_misses=_worst_misses(trials, held[HEAD], sample.ids),
     ), trials
+
+
+def groups_with_a_choice(decision_set: DecisionSet) -> set[str]:
+    return {each.group for each in decision_set.decisions if is_scored(each) and decision_set.has_choice(each)}
 
 
 def quoted(text: str) -> str:
@@ -168,12 +180,14 @@ def _sample(decision_set: DecisionSet) -> DecisionSet:
     """Whole groups, until they have enough decisions."""
     sizes = Counter(decision.group for decision in decision_set.decisions)
     kept: set[str] = set()
-    total = 0
+    choosing = groups_with_a_choice(decision_set)
+    total = telling = 0
     for group in _shuffled_groups(decision_set.decisions, seed=0):
-        if total >= MAX_DECISIONS and len(kept) >= 20 * FOLDS:
+        if total >= MAX_DECISIONS and telling >= 20 * FOLDS:
             break
         kept.add(group)
         total += sizes[group]
+        telling += group in choosing
     return decision_set.with_decisions(decision for decision in decision_set.decisions if decision.group in kept)
 
 

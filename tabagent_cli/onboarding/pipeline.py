@@ -16,12 +16,13 @@ from tabagent_cli.errors import naming
 from tabagent_cli.evaluation.folds import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
+from tabagent_cli.extraction.grouping import GUESSED
 from tabagent_cli.head.training import train_head
 from tabagent_cli.onboarding import wording
 from tabagent_cli.onboarding.assumptions import Assumptions
 from tabagent_cli.onboarding.findings import Findings
 from tabagent_cli.onboarding.folder import HEAD, SET, OutputFolder
-from tabagent_cli.onboarding.measurement import FOLDS, Measurement, Trial, measure
+from tabagent_cli.onboarding.measurement import FOLDS, Measurement, Trial, groups_with_a_choice, measure
 from tabagent_cli.onboarding.page import page
 from tabagent_cli.onboarding.saving import Saving, replacement_saving, routing_saving, shortlist_saving
 from tabagent_cli.onboarding.snippets import code_to_paste, next_steps
@@ -59,7 +60,7 @@ def onboard(
             head = train_head(decision_set, settings.head, discovery.card if discovery else own)
         head.save(staged / HEAD)
 
-        groups = len({each.group for each in decision_set.decisions if is_scored(each)})
+        groups = len(groups_with_a_choice(decision_set))
         measured = saving = None
         if groups >= FOLDS:
             measured, trials = measure(decision_set, settings.head, lambda part: own or discovered(part).card, progress)
@@ -68,7 +69,11 @@ def onboard(
         findings = Findings(
             decision=decision,
             verdict=verdict,
-            grounds=[ground, *(wording.grounds(measured, saving) if measured else ())],
+            grounds=[
+                ground,
+                *(wording.grounds(measured, saving) if measured else ()),
+                *_caveats(decision_set, summary),
+            ],
             card=head.parts.card.model_dump(),
             held_out=measured,
             saving=saving,
@@ -91,6 +96,17 @@ def _saving(decision: str, decision_set: DecisionSet, trials: list[Trial], assum
     return replacement_saving(trials, assumed)
 
 
+def _caveats(decision_set: DecisionSet, summary: Summary) -> Iterator[str]:
+    total = len(decision_set.decisions)
+    if forced := total - sum(map(decision_set.has_choice, decision_set.decisions)):
+        yield (
+            f"{forced:,} of {total:,} decisions ({forced / total:.0%}) offer a single candidate, so there is nothing to"
+            " decide. They count in no score, and nor do tasks that have no others."
+        )
+    if GUESSED in summary.notes:
+        yield GUESSED
+
+
 def _remarks(
     decision_set: DecisionSet, measured: Measurement | None, own: Card | None, discovery: Discovery | None
 ) -> Iterator[str]:
@@ -108,7 +124,7 @@ def _remarks(
         refused = [each.feature.name for each in discovery.proposals if each.is_refused]
         if refused:
             yield f"Left out, because they read the outcome, the future or an identifier: {', '.join(refused)}."
-    if measured and measured.decisions < sum(map(is_scored, decisions)):
+    if measured and measured.decisions < sum(is_scored(each) and decision_set.has_choice(each) for each in decisions):
         yield f"The figures are from a sample of {measured.decisions:,} decisions. The head is trained on all."
     if measured and decision_set.kind is not Kind.POLICY:
         yield "Right means the same choice as in the logs. Whether tasks still succeed takes a live trial."

@@ -20,7 +20,7 @@ def judge(measured: Measurement | None, groups: int) -> tuple[Verdict, str]:
     """The verdict, and the ground that settled it."""
     if measured is None:
         return Verdict.COLLECT_MORE, (
-            f"Nothing was measured: that takes {FOLDS} distinct tasks, and the logs have {groups}."
+            f"Nothing was measured: that takes {FOLDS} distinct tasks with a choice, and the logs have {groups}."
             f" A verdict takes {GROUPS_TO_DEPLOY}."
         )
     methods = measured.methods
@@ -30,7 +30,7 @@ def judge(measured: Measurement | None, groups: int) -> tuple[Verdict, str]:
     compared = f"lead over {rival} is {_points(lead)}"
     if measured.groups < GROUPS_TO_DEPLOY:
         return Verdict.COLLECT_MORE, (
-            f"The logs have {measured.groups} distinct tasks, and a verdict takes {GROUPS_TO_DEPLOY}."
+            f"The logs have {measured.groups} distinct tasks with a choice, and a verdict takes {GROUPS_TO_DEPLOY}."
             f" So far the head's {compared}."
         )
     undecided = Verdict.COLLECT_MORE if measured.groups < GROUPS_TO_GIVE_UP else Verdict.DO_NOT_DEPLOY
@@ -46,7 +46,7 @@ def judge(measured: Measurement | None, groups: int) -> tuple[Verdict, str]:
     if size and measured.deferred > MOST_DEFERRED and size > measured.mean_offered / 2:
         return undecided, f"The head's {compared}, but it nearly always defers, and a shortlist needs most of the list."
     use = " Use it for shortlists." if size and measured.deferred > MOST_DEFERRED else ""
-    return Verdict.DEPLOY, f"The head beats popularity: its lead is {_points(methods[POPULARITY].head_lead)}.{use}"
+    return Verdict.DEPLOY, f"The head beats popularity and chance: its {compared}.{use}"
 
 
 def _points(lead: Figure) -> str:

@@ -113,3 +113,17 @@ def test_a_candidates_outcome_is_refused_and_its_id_is_not():
 def test_no_reference_set_has_a_field_that_is_refused(reference_sets):
     for folder in sorted(reference_sets.iterdir()):
         assert Guard(read_set(folder)).leaks == {}, folder.name
+
+
+def test_naming_the_only_candidate_on_offer_is_no_leak():
+    train = travel(lambda _, line: {"offer": line["chosen"][0]})
+    forced = train.with_decisions(each.model_copy(update={"candidates": each.chosen}) for each in train.decisions)
+    assert "names the right candidate" in refusal(reading("context.offer"), train)
+    assert refusal(reading("context.offer"), forced) is None
+
+
+def test_counting_repeated_calls_is_no_leak():
+    train = travel(lambda *_: {})
+    repeating = train.with_decisions(each.model_copy(update={"history": each.chosen}) for each in train.decisions)
+    assert "names the right candidate" in refusal(reading("history"), repeating)
+    assert refusal(reading("history", operator="count"), repeating) is None

@@ -14,6 +14,7 @@ from tabagent_cli.cli import app
 from tabagent_cli.decisions import Kind
 from tabagent_cli.onboarding import measurement, pipeline
 from tabagent_cli.onboarding.snippets import next_steps
+from tests.log_files import write_lines
 
 ASKS = {"t1": "refund the charge", "t2": "the app crashes", "t3": "my parcel is late", "t4": "reset my login"}
 OUTPUTS = ("card.yaml", "report.html", "set/decisions.jsonl", "head/head.json")
@@ -256,3 +257,27 @@ def test_the_wrong_folder_is_named_for_what_it_is(tmp_path):
             run(*command.split())
     with pytest.raises(TabAgentError, match="did you mean out/head"):
         tabagent_cli.load("out")
+
+
+@pytest.mark.parametrize(("choosing", "verdict"), [(0, "collect more runs"), (8, "collect more runs"), (24, "deploy")])
+def test_decisions_with_one_candidate_do_not_count(tmp_path, choosing, verdict):
+    records = list(map(json.loads, write_log(tmp_path / "log", 40).read_text().splitlines()))
+    for number, record in enumerate(records):
+        names = ASKS if number < choosing else [list(ASKS)[number % 4]]
+        record["tools"] = [{"type": "function", "function": {"name": name}} for name in names]
+    found = onboard(write_lines(tmp_path / "log", records))
+    assert found["verdict"] == verdict
+    assert found["grounds"][-1].startswith(f"{40 - choosing} of 40 decisions")
+    if choosing:
+        held_out = found["held_out"]
+        assert (held_out["decisions"], held_out["groups"], held_out["mean_offered"]) == (choosing, choosing, 4)
+        assert held_out["methods"]["chance"]["score"]["value"] == pytest.approx(25)
+        rival = min(["popularity", "chance"], key=lambda name: held_out["methods"][name]["head_lead"]["low"])
+        assert f"lead over {rival}" in found["grounds"][0]
+
+
+def test_the_verdict_says_when_tasks_were_guessed(tmp_path):
+    log = write_log(tmp_path / "log", 4)
+    assert "guessed" not in str(onboard(log)["grounds"])
+    log.write_text(log.read_text().replace("task_id", "other"))
+    assert "guessed" in onboard(log)["grounds"][-1]
