@@ -40,7 +40,9 @@ def row(parameter):
 def section(path, command):
     rows = [row(parameter) for parameter in command.params if not parameter.hidden]
     table = ["| Argument | Meaning | Default |", "|---|---|---|", *rows, ""] if rows else []
-    examples = [line.strip() for line in (command.epilog or "").splitlines() if line.startswith("  ")]
+    examples = [
+        line.strip().replace(r"\[", "[") for line in (command.epilog or "").splitlines() if line.startswith("  ")
+    ]
     code = ["```sh", *examples, "```", ""] if examples else []
     return "\n".join([f"## {path}", "", cleandoc(command.help), "", *table, *code])
 

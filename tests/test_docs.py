@@ -12,7 +12,7 @@ import pytest
 from typer.main import get_command
 
 from tabagent_cli.cli import app
-from tabagent_cli.evaluation.methods import METHOD_NAMES
+from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tests.doc_files import ROOT, blocks
 from tests.log_files import chat_run, write_json, write_lines
 from tests.set_files import CANDIDATES, travel_decisions, write_folder

@@ -6,15 +6,17 @@ from typing import Annotated
 import typer
 
 from tabagent_cli.errors import TabAgentError
+from tabagent_cli.evaluation.registry import METHOD_NAMES
+
+KINDS = "ranking", "multi-label", "single-class", "policy"
 
 Methods = Annotated[
     list[str] | None,
     typer.Option(
         "--method",
         "-m",
-        help="Run only this method; repeat for more. tabagent, tabagent-discovered, tabagent-llm-card, tabagent-synth,"
-        " tabagent-paper, tabagent-paper-synth, bm25, popularity, best-fixed, chance, tag-lookup, dsr-zs, dsr-ft,"
-        " dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, cross-encoder, few-shot, ft-slm or oracle.",
+        help=f"Run only this method; repeat for more. {', '.join(METHOD_NAMES[:-1])} or {METHOD_NAMES[-1]}.",
+        autocompletion=lambda: METHOD_NAMES,
     ),
 ]
 Overrides = Annotated[
@@ -24,7 +26,9 @@ Overrides = Annotated[
 KindName = Annotated[
     str | None,
     typer.Option(
-        "--kind", help="ranking, multi-label, single-class or policy. Default: policy with rewards, else ranking."
+        "--kind",
+        help=f"{', '.join(KINDS[:-1])} or {KINDS[-1]}. Default: policy with rewards, else ranking.",
+        autocompletion=lambda: KINDS,
     ),
 ]
 

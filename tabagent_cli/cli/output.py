@@ -1,6 +1,7 @@
 """How commands speak: results on standard output, progress and errors on standard error."""
 
 import json
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -15,7 +16,8 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object for 
 
 def examples(*commands: str) -> str:
     """The epilog of a command's help."""
-    return "Examples:\n\n" + "\n\n".join(f"  tabagent {command}" for command in commands)
+    lines = "\n\n".join(f"  tabagent {command}" for command in commands)
+    return "Examples:\n\n" + re.sub(r"\[(?=[a-z#/@])", r"\\[", lines)  # Rich's own `escape` is slow to import.
 
 
 def print_json(summary: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ from tabagent_cli.cli.data import EditionName
 from tabagent_cli.cli.options import Methods, Overrides
 from tabagent_cli.cli.output import AsJson, examples, fail
 from tabagent_cli.cli.results import measure_and_publish, reference
-from tabagent_cli.places import DEFAULT_OUT
+from tabagent_cli.places import DEFAULT_OUT, shipped
 
 EXAMPLES = examples(
     "reproduce example",
@@ -22,12 +22,17 @@ EXAMPLES = examples(
 )
 
 
+def _names() -> list[str]:
+    return ["all", *sorted(path.stem for path in shipped("configs").rglob("*.yaml"))]
+
+
 def reproduce(
     name: Annotated[
         str,
         typer.Argument(
             help="A benchmark from `tabagent data list`, example (made-up data), a study such as transfer or cost,"
-            " all, or the path of a config."
+            " all, or the path of a config.",
+            autocompletion=_names,
         ),
     ],
     out: Annotated[Path | None, typer.Option(help=f"The results folder. Default: {DEFAULT_OUT}/NAME.")] = None,

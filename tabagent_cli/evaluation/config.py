@@ -11,7 +11,8 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 from tabagent_cli.benchmarks import Edition, Protocol
 from tabagent_cli.decisions import Kind
 from tabagent_cli.errors import TabAgentError, suggestion
-from tabagent_cli.evaluation.methods import METHOD_NAMES, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.views import View
 from tabagent_cli.head.settings import Seed
 from tabagent_cli.places import shipped

@@ -15,8 +15,9 @@ from tabagent_cli.evaluation.config import Choices, Experiment, for_method
 from tabagent_cli.evaluation.draft import Fit, TaskDraft
 from tabagent_cli.evaluation.folds import fold_of_groups
 from tabagent_cli.evaluation.jobs import Job
-from tabagent_cli.evaluation.methods import METHODS, ORACLE, MethodSettings, default_methods
+from tabagent_cli.evaluation.methods import MethodSettings, default_methods
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
+from tabagent_cli.evaluation.registry import METHODS, ORACLE
 from tabagent_cli.evaluation.results import DecisionResult, MethodRun, TaskResult
 from tabagent_cli.evaluation.runner import CrossValidation, Measures
 from tabagent_cli.evaluation.units import (

@@ -8,8 +8,9 @@ from pathlib import Path
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
 from tabagent_cli.evaluation.folds import fold_of_groups
-from tabagent_cli.evaluation.methods import METHODS, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import metric_named
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.runner import CrossValidation
 from tabagent_cli.evaluation.statistics import bootstrap
 from tabagent_cli.extraction import Options, Summary

@@ -5,7 +5,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
-from tabagent_cli.evaluation.methods import ORACLE
+from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import TaskResult
 from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Summary
 from tabagent_cli.report.numbers import with_interval, written

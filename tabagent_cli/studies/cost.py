@@ -11,7 +11,7 @@ from tabagent_cli.baselines.remembering_encoder import shared_encoder
 from tabagent_cli.baselines.torch_models import best_device
 from tabagent_cli.decisions import Method, Query
 from tabagent_cli.errors import NotAvailable
-from tabagent_cli.evaluation.methods import METHODS
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.results import MethodRun
 from tabagent_cli.evaluation.runner import HeldOut
 from tabagent_cli.head.method import HeadMethod

@@ -19,8 +19,8 @@ from tabagent_cli.evaluation.config import (
 from tabagent_cli.evaluation.draft import StudyDraft
 from tabagent_cli.evaluation.experiment import Work, work_of
 from tabagent_cli.evaluation.jobs import Job, benchmark_jobs, describe_failure, own_set_job
-from tabagent_cli.evaluation.methods import ORACLE
 from tabagent_cli.evaluation.plan import Plan
+from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import Measurement, TaskResult
 from tabagent_cli.evaluation.units import Outcome, Unit, asks_an_llm, fingerprint, local_models, names_users_code
 from tabagent_cli.reading import with_overrides

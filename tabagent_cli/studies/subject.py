@@ -13,8 +13,8 @@ from tabagent_cli.benchmarks import Protocol
 from tabagent_cli.decisions import Decision, Method
 from tabagent_cli.errors import NotAvailable, TabAgentError
 from tabagent_cli.evaluation.config import Methods
-from tabagent_cli.evaluation.methods import METHODS
 from tabagent_cli.evaluation.plan import NEURAL_IS_OFF, Plan
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, TaskResult
 from tabagent_cli.evaluation.runner import CrossValidation, HeldOut, Measures
 from tabagent_cli.evaluation.statistics import Estimate, bootstrap

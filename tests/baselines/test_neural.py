@@ -9,7 +9,8 @@ from tabagent_cli.baselines import torch_models
 from tabagent_cli.baselines.dsr_tuned import Pair, TunedDsr, contrastive_loss, false_negatives
 from tabagent_cli.decisions import Candidate, Kind, Query
 from tabagent_cli.errors import NotAvailable
-from tabagent_cli.evaluation.methods import METHODS, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.registry import METHODS
 from tests.tickets import ANSWER_TO, DESKS, set_of, tickets
 
 torch, transformers, _, sentence_transformers = (

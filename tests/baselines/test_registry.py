@@ -8,7 +8,8 @@ import pytest
 from tabagent_cli.baselines import torch_models
 from tabagent_cli.cli.options import Methods
 from tabagent_cli.errors import NotAvailable
-from tabagent_cli.evaluation.methods import METHOD_NAMES, METHODS, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS
 from tests.tickets import tickets
 
 NEURAL = [name for name, entry in METHODS.items() if entry.cost == "neural"]

@@ -12,7 +12,7 @@ from tabagent_cli.baselines.chance import Chance
 from tabagent_cli.baselines.popularity import Popularity
 from tabagent_cli.errors import NotAvailable
 from tabagent_cli.evaluation import config
-from tabagent_cli.evaluation.methods import METHODS, Entry
+from tabagent_cli.evaluation.registry import METHODS, Entry
 from tests.appworld_files import write
 from tests.benchmark_files import publish_bpo, read_cells
 

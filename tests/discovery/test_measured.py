@@ -5,7 +5,8 @@ import pytest
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.discovery import trial
 from tabagent_cli.discovery.measured import discover
-from tabagent_cli.evaluation.methods import METHODS, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.settings import DiscoverySettings
 

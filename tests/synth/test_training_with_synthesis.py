@@ -11,7 +11,8 @@ from tabagent_cli.decisions import Candidate, Decision, DecisionSet, write_set
 from tabagent_cli.encoders import STATIC
 from tabagent_cli.evaluation import synthesis
 from tabagent_cli.evaluation.config import read_experiment, shipped_configs
-from tabagent_cli.evaluation.methods import METHODS, MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.synthesis import HeadWithSynthesis, RecipeWithSynthesis
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
