@@ -24,9 +24,8 @@ from tabagent_cli.benchmarks import example
 from tabagent_cli.decisions import DecisionSet, read_set
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.storage import HEAD_FORMAT
+from tabagent_cli.head.storage import HEAD_FORMAT, version_of
 from tabagent_cli.head.training import train_head
-from tabagent_cli.serving.live_head import version_of
 
 NEW_TOOLS = [{"id": "translate", "description": "Translate a document into another language."}, "play_music"]
 REPLY_SECONDS = 10

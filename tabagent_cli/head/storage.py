@@ -1,5 +1,6 @@
 """A saved head: JSON and arrays under a manifest of checksums. Loading one runs no code."""
 
+import hashlib
 import math
 from dataclasses import asdict, fields, is_dataclass
 from pathlib import Path
@@ -19,6 +20,11 @@ from tabagent_cli.head.model_card import model_card
 
 STRUCTURE, ARRAYS, TREES, MODEL_CARD = "head.json", "arrays.safetensors", "trees.model", "model-card.md"
 HEAD_FORMAT = FolderFormat("head", 2, (STRUCTURE, ARRAYS, TREES, MODEL_CARD))
+DECIDING_FILES = (STRUCTURE, ARRAYS, TREES)  # Not the model card, which people may edit.
+
+
+def version_of(manifest: dict) -> str:
+    return hashlib.sha256(orjson.dumps(list(map(manifest["files"].get, DECIDING_FILES)))).hexdigest()[:12]
 
 
 def save_head(parts: Parts, folder: Path) -> None:
@@ -50,7 +56,7 @@ def save_head(parts: Parts, folder: Path) -> None:
 
 
 def load_head(folder: Path) -> Head:
-    _, files = HEAD_FORMAT.read(folder, (STRUCTURE, ARRAYS, TREES))
+    _, files = HEAD_FORMAT.read(folder, DECIDING_FILES)
 
     def restore(hint: Any, value: Any) -> Any:
         origin = get_origin(hint) or hint

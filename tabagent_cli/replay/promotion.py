@@ -1,13 +1,10 @@
 """Swap a new head into a live head's folder, if recent decisions show it to be no worse."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-
-import orjson
 
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.decisions.storage import DECISIONS, read_set
@@ -15,7 +12,7 @@ from tabagent_cli.errors import TabAgentError
 from tabagent_cli.extraction import Options
 from tabagent_cli.folders import current_file
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.storage import ARRAYS, HEAD_FORMAT, MODEL_CARD, STRUCTURE, TREES, load_head
+from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, load_head, version_of
 from tabagent_cli.replay.conversations import decision_of, read_logged
 from tabagent_cli.replay.figures import Figure, ratios
 from tabagent_cli.replay.overlap import trained_groups
@@ -91,8 +88,7 @@ class Promotion:
         """Returns where the old head is kept, unless it was damaged."""
         (live, old_manifest), (_, manifest) = self._manifests.items()
         live = live.resolve()
-        digest = hashlib.sha256(orjson.dumps(old_manifest["files"], option=orjson.OPT_SORT_KEYS)).hexdigest()
-        kept = live.with_name(f"{live.name}.previous") / digest[:12]
+        kept = live.with_name(f"{live.name}.previous") / version_of(old_manifest)
         if self._old_files:
             HEAD_FORMAT.write(kept, self._old_files, old_manifest)
         for folder, compared in self._manifests.items():
@@ -142,7 +138,7 @@ class Promotion:
 
 def _files_of(folder: Path) -> dict[str, bytes]:
     """The model card is taken as it stands, since people may edit it."""
-    files = HEAD_FORMAT.read(folder, (STRUCTURE, ARRAYS, TREES))[1]
+    files = HEAD_FORMAT.read(folder, DECIDING_FILES)[1]
     with suppress(FileNotFoundError):
         files[MODEL_CARD] = current_file(folder, MODEL_CARD).read_bytes()
     return files

@@ -1,26 +1,23 @@
 """The head in a folder, followed as it is replaced."""
 
 import gc
-import hashlib
 import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import orjson
 from filelock import FileLock
 from prometheus_client import Counter
 
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.folders import MANIFEST, current_file
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.storage import ARRAYS, HEAD_FORMAT, STRUCTURE, TREES, load_head
+from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, load_head, version_of
 from tabagent_cli.serving.listening import shared_folder
 from tabagent_cli.serving.logs import describe, log
 
 POLL_SECONDS = 0.25
-_DECIDING_FILES = (STRUCTURE, ARRAYS, TREES)  # Not the model card, which people may edit.
 SWAPS = Counter("tabagent_head_swaps", "New heads that a worker took or refused.", ["result"])
 _SWAPPED, _REFUSED = SWAPS.labels("swapped"), SWAPS.labels("refused")
 
@@ -95,7 +92,7 @@ class LiveHead:
 
     def _stamp(self) -> Stamp:
         stamp = {}
-        for name in (MANIFEST, *_DECIDING_FILES):
+        for name in (MANIFEST, *DECIDING_FILES):
             with suppress(OSError):
                 status = current_file(self._folder, name).stat()
                 stamp[name] = status.st_ino, status.st_size, status.st_ctime_ns
@@ -109,13 +106,9 @@ class LiveHead:
             with suppress(TabAgentError):
                 if version_of(HEAD_FORMAT.read_manifest(self._spare)) == self.current.version:
                     return
-            manifest, files = HEAD_FORMAT.read(self._folder, _DECIDING_FILES)
+            manifest, files = HEAD_FORMAT.read(self._folder, DECIDING_FILES)
             if version_of(manifest) == self.current.version:
                 HEAD_FORMAT.write(self._spare, files, manifest)
-
-
-def version_of(manifest: dict) -> str:
-    return hashlib.sha256(orjson.dumps(list(map(manifest["files"].get, _DECIDING_FILES)))).hexdigest()[:12]
 
 
 def _load(folder: Path) -> Loaded:

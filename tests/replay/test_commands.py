@@ -100,7 +100,9 @@ def test_a_better_head_is_swapped_in_and_the_old_one_can_come_back(request):
     request.addfinalizer(following.close)
     assert not found("promote", "good", "bad", "recent.jsonl", "--dry-run")["promoted"]
     assert files("bad") == old
+    served = following.current.version
     promoted = found("promote", "good", "bad", "recent.jsonl")
+    assert Path(promoted["previous"]).name == served
     assert promoted["measures"]["first_choice"]["difference"]["low"] > 0
     assert (files("bad"), files(promoted["previous"])) == (files("good"), old)
     quality = tabagent_cli.load("good").parts.quality
