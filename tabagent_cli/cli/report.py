@@ -32,7 +32,8 @@ def report(
         fail("several folders need --out, for the merged results")
     results, shards = read_or_merge(folders)
     out = out or folders[0]
-    stored = reference(folders[0].resolve().name, out, check, against, tolerance)
+    names = {each.study or each.benchmark for each in results.tasks} | {each.study for each in results.measurements}
+    stored = reference(names.pop() if len(names) == 1 else "all", out, check, against, tolerance)
     has_drifted = publish(results, out, as_json, every_figure=True, stored=stored)
     # Stored failures were reported by the run itself. Those of shards show here first.
     finish(results.failures if shards or stored else [], has_drifted)

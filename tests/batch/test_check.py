@@ -133,3 +133,8 @@ def test_check_without_committed_results_says_what_to_do(run):
 def test_the_workflow_passes_actionlint():
     done = subprocess.run(["actionlint", ROOT / ".github/workflows/tables.yml"], capture_output=True, text=True)
     assert done.returncode == 0, done.stdout
+
+
+def test_merged_shards_are_checked_against_their_benchmarks_results(run, committed):
+    run(*EVAL, "--out", "shards", "--shard", "1/1")
+    assert "0 of 6 cells drifted" in run("report", "shards", "--check")
