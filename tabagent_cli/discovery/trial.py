@@ -42,9 +42,8 @@ class Trial:
         scores = np.zeros_like(labels)
         for held_out in inner_folds(self.groups):
             others = ~held_out[pairs.decisions]
-            scores[held_out] = fit_linear(Pairs(*(part[..., others] for part in pairs)), layout, used).logits(
-                table[held_out]
-            )
+            linear = fit_linear(Pairs._make(part[..., others] for part in pairs), layout, used)
+            scores[held_out] = linear.logits(table[held_out])
         if not training.outcomes.is_policy:
             return ((np.logaddexp(0, scores) - labels * scores) * offered).sum(axis=1, dtype=float)
         # Knowing how hard a task is routes it no better, so an error that all arms share does not count.

@@ -43,7 +43,7 @@ class OperatorTrainer:
         for fold in np.unique(self._fold_of[rows]):
             operator, inside = whole, self._fold_of[rows] == fold
             if whole.uses_labels:
-                others = [table.decisions[row] for row in np.flatnonzero(self._fold_of != fold)]
+                others = [table.decisions[row] for row in np.flatnonzero(self._fold_of != fold).tolist()]
                 if not others:
                     continue
                 operator = operator_for(feature, self._encoder)

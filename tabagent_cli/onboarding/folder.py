@@ -31,7 +31,9 @@ class OutputFolder:
         """`staged` holds the set and the head. With a card of the user's there is no discovery."""
         contents = {name: (staged / name).read_bytes() for name in _INNER_FILES if (staged / name).exists()}
         contents[REPORT] = report.encode()
-        self._format.write(self.path, contents | (discovery_files(discovery) if discovery else {}))
+        if discovery:
+            contents |= discovery_files(discovery)
+        self._format.write(self.path, contents)
 
 
 def _has_users_card(folder: Path) -> bool:

@@ -6,13 +6,14 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tabagent_cli.encoders import Vectors, unit_length
 from tabagent_cli.errors import TabAgentError
 from tabagent_cli.schema.card import DEFAULT_AGAINST, Feature
 from tabagent_cli.schema.fields import as_text
 from tabagent_cli.schema.operators_base import Learned, Operator, distinct, offered_rows
-from tabagent_cli.schema.table import Catalog, Numbers, Table, TrainingTable
+from tabagent_cli.schema.table import Catalog, Indices, Numbers, Table, TrainingTable
 from tabagent_cli.schema.words import id_words, names_in, plain_text, tokens
 
 
@@ -27,7 +28,7 @@ class SharedItems(Operator):
     def candidate_items(self, candidate: dict[str, Any]) -> Collection[str]:
         return self.items(self.feature.read_against(candidate))
 
-    def score(self, shared: Numbers, own: int, candidates: Numbers) -> Numbers:
+    def score(self, shared: Indices, own: int, candidates: Numbers) -> NDArray:
         raise NotImplementedError
 
     def prepare(self, catalog: Catalog) -> tuple[dict[str, Any], Numbers]:
@@ -51,14 +52,14 @@ class SharedItems(Operator):
 class Jaccard(SharedItems):
     """Tokens that the source shares with `against`, over all their tokens; 0 if neither has any."""
 
-    def score(self, shared: Numbers, own: int, candidates: Numbers) -> Numbers:
+    def score(self, shared: Indices, own: int, candidates: Numbers) -> NDArray:
         return shared / np.maximum(own + candidates - shared, 1)
 
 
 class Overlap(SharedItems):
     """The share of the tokens of `against` that the source has."""
 
-    def score(self, shared: Numbers, own: int, candidates: Numbers) -> Numbers:
+    def score(self, shared: Indices, own: int, candidates: Numbers) -> NDArray:
         return shared / np.maximum(candidates, 1)
 
 
@@ -71,7 +72,7 @@ class Match(SharedItems):
     def items(self, value: Any) -> Collection[str]:
         return set(id_words(plain_text(value)).split())
 
-    def score(self, shared: Numbers, own: int, candidates: Numbers) -> Numbers:
+    def score(self, shared: Indices, own: int, candidates: Numbers) -> NDArray:
         return (shared == candidates) & (shared > 0)
 
 
@@ -81,7 +82,7 @@ class Listed(SharedItems):
     def items(self, value: Any) -> Collection[str]:
         return {as_text(item) for item in (value if isinstance(value, list) else [value]) if item is not None}
 
-    def score(self, shared: Numbers, own: int, candidates: Numbers) -> Numbers:
+    def score(self, shared: Indices, own: int, candidates: Numbers) -> NDArray:
         return shared > 0
 
 
@@ -94,7 +95,7 @@ class ArgumentsSeen(SharedItems):
     def items(self, value: Any) -> Collection[str]:
         return set(map(_argument, _names(value)))
 
-    def score(self, shared: Numbers, own: int, candidates: Numbers) -> Numbers:
+    def score(self, shared: Indices, own: int, candidates: Numbers) -> NDArray:
         return 1 - (candidates - shared) / np.maximum(candidates, 1)
 
 

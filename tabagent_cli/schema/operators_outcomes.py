@@ -2,13 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, ClassVar
 from zlib import crc32
 
 import numpy as np
 
 from tabagent_cli.schema.fields import as_text
-from tabagent_cli.schema.operators_base import Learned, Operator, distinct, offered_rows
+from tabagent_cli.schema.operators_base import Learned, Level, Operator, distinct, offered_rows
 from tabagent_cli.schema.table import Catalog, Numbers, Table, TrainingTable
 from tabagent_cli.schema.tally import tally, totals
 
@@ -21,7 +21,8 @@ MAX_CONDITIONS = 200
 class Prior(Operator):
     """The candidate's mean label."""
 
-    describes, uses_labels, direction = "candidate", True, 1
+    describes: ClassVar[Level | None] = "candidate"
+    uses_labels, direction = True, 1
 
     def learn(self, train: TrainingTable) -> Learned:
         return {"prior": train.real.mean_labels()}
@@ -36,7 +37,7 @@ class PriorRank(Prior):
     direction = -1
 
     def values(self, table: Table) -> Numbers:
-        return 1.0 + np.sort(-self.learned["prior"]).searchsorted(-self.learned["prior"])
+        return 1 + np.sort(-self.learned["prior"]).searchsorted(-self.learned["prior"]).astype(float)
 
 
 class SharedPrior(Prior):
@@ -64,7 +65,8 @@ class ArgumentTypes(SharedPrior):
 class ValuePrior(Prior):
     """The candidate's mean label where the source had this value, drawn to its prior. Of a list, the items' mean."""
 
-    describes, reads = "row", "decision"
+    describes: ClassVar[Level | None] = "row"
+    reads: ClassVar[Level | None] = "decision"
 
     def conditions(self, table: Table) -> Iterable[Iterable[Any]]:
         return (value if isinstance(value, list) else [value] for value in self.read(table))
@@ -118,7 +120,8 @@ class Precedence(ValuePrior):
 class NeighbourOutcome(Prior):
     """The candidate's mean label in the training decisions with the nearest text; its prior if none offered it."""
 
-    describes, reads = "row", "decision"
+    describes: ClassVar[Level | None] = "row"
+    reads: ClassVar[Level | None] = "decision"
 
     def learn(self, train: TrainingTable) -> Learned:
         step = 1 + (len(train.real.decisions) - 1) // MAX_EXAMPLES
@@ -151,8 +154,9 @@ class NeighbourEase(NeighbourOutcome):
 
     describes = "decision"
 
-    def values(self, table: Table) -> list[float]:
-        return [means[offer].mean() for means, offer in zip(self._by_decision(table), table.offers, strict=True)]
+    def values(self, table: Table) -> Numbers:
+        offers = zip(self._by_decision(table), table.offers, strict=True)
+        return np.array([means[offer].mean() for means, offer in offers])
 
 
 class MeanCost(Operator):
