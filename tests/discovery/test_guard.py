@@ -117,7 +117,8 @@ def test_no_reference_set_has_a_field_that_is_refused(reference_sets):
 
 def test_naming_the_only_candidate_on_offer_is_no_leak():
     train = travel(lambda _, line: {"offer": line["chosen"][0]})
-    forced = train.with_decisions(each.model_copy(update={"candidates": each.chosen}) for each in train.decisions)
+    single = (each for each in train.decisions if len(each.chosen) == 1)
+    forced = train.with_decisions(each.model_copy(update={"candidates": each.chosen}) for each in single)
     assert "names the right candidate" in refusal(reading("context.offer"), train)
     assert refusal(reading("context.offer"), forced) is None
 

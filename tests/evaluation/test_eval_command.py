@@ -79,7 +79,7 @@ def with_decisions(decisions):
 @pytest.mark.parametrize(
     ("damage", "options", "message"),
     [
-        (lambda folder: (folder / "candidates.jsonl").unlink(), (), "candidates.jsonl: No such file or directory"),
+        (lambda folder: (folder / "candidates.jsonl").unlink(), (), "has no candidates.jsonl"),
         (with_line('{"id": "cut'), (), "decisions.jsonl, line 21, column 12: not valid UTF-8 JSON"),
         (with_line('{"id":1,"group":1,"context":{},"chosen":["x"]}'), (), "line 21: 'chosen' names the unknown"),
         (with_decisions(travel_decisions(3)), (), "5 folds need at least 5 groups"),

@@ -69,7 +69,10 @@ def test_caching_can_turn_a_saving_into_a_loss(tmp_path):
     exec(found["code"], {})
 
 
-@pytest.mark.parametrize("tool_for", [lambda *_: "t1", lambda number, _: Random(number).choice(["t1", "t1", "t2"])])
+@pytest.mark.parametrize(
+    "tool_for",
+    [lambda number, _: "t1" if number else "t2", lambda number, _: Random(number).choice(["t1", "t1", "t2"])],
+)
 def test_a_head_that_does_not_beat_popularity_is_not_ready(tmp_path, tool_for):
     printed = run("onboard", write_log(tmp_path / "log", 40, tool_for), "--out", "out").stdout
     assert "Verdict: deploy" not in printed

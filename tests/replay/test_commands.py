@@ -87,7 +87,7 @@ def test_replay_says_when_the_logs_are_training_data(head):
         ("replay good recent.jsonl --cached-price 9", "above the input price"),
         ("replay good recent.jsonl --set max_tool=3", "did you mean 'max_tools'"),
         ("promote good good recent.jsonl", "the live head itself"),
-        ("promote good nowhere recent.jsonl", "not a head"),
+        ("promote good nowhere recent.jsonl", "no such folder"),
     ],
 )
 def test_a_mistake_is_named(arguments, message):

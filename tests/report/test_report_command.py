@@ -106,7 +106,7 @@ def test_damaged_scores_give_one_message_and_change_nothing(saved, tabagent):
     before = contents(folder)
     assert "scores.jsonl: is damaged" in tabagent("report", folder, status=2).stderr
     assert contents(folder) == before
-    assert "not a results folder" in tabagent("report", "nowhere", status=2).stderr
+    assert "no such folder" in tabagent("report", "nowhere", status=2).stderr
 
 
 def on_terminal(columns, *arguments):
