@@ -85,7 +85,7 @@ def edit_manifest(folder, change):
     ("change", "message"),
     [
         (lambda manifest: manifest.update(version=99), "version 99.*upgrade"),
-        (lambda manifest: manifest.update(format="tabagent head"), "is a head, not a results folder"),
+        (lambda manifest: manifest.update(format="other"), "does not describe a results folder"),
         (lambda manifest: manifest.pop("tasks"), "tasks: Field required"),
         (lambda manifest: manifest["tasks"][0]["methods"][0].update(name="other"), "lacks the p_at_r of other"),
         (lambda manifest: manifest["tasks"][0].update(name="other"), "other: scores.jsonl lacks"),
