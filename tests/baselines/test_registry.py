@@ -13,7 +13,7 @@ from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS
 from tests.tickets import tickets
 
 NEURAL = [name for name, entry in METHODS.items() if entry.cost == "neural"]
-NEEDS = {"dsr-zs": "pip install '.[embed]'", "few-shot": "--set llm.base_url="}
+NEEDS = {"dsr-zs": "pip install '.[embed]'", "few-shot": "--set llm.base_url=", "tabagent-llm-card": "llm.base_url="}
 
 
 @pytest.mark.parametrize("name", NEURAL)

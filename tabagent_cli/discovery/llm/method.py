@@ -12,13 +12,13 @@ from tabagent_cli.llm.client import LlmClient
 class LlmCard(HeadMethod):
     def __init__(self, settings: MethodSettings, seed: int) -> None:
         super().__init__(settings.head.model_copy(update={"seed": seed}))
-        self._client, self._points = LlmClient(settings.llm), settings.discovery.points
+        self._llm, self._points = settings.llm, settings.discovery.points
 
     @property
     def model(self) -> str:
-        return f"{super().model}, card by {self._client.model}"
+        return f"{self._llm.model or 'an LLM'} for the card; {super().model}"
 
     def fit(self, train: DecisionSet) -> Self:
         # The sample ignores the head's seed, so that further seeds are answered from the cache.
-        self.card = discover_with_llm(train, self._client, self._points).card
+        self.card = discover_with_llm(train, LlmClient(self._llm), self._points).card
         return super().fit(train)
