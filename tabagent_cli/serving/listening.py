@@ -81,7 +81,10 @@ def listen(
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # A reply's body must not wait for an ACK.
         os.environ.update({**_ONE_THREAD, **os.environ, _SHARED: folder})
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
-        supervise(make_app, listener, url, Path(folder), workers=workers, **uvicorn_settings)
+        try:
+            supervise(make_app, listener, url, Path(folder), workers=workers, **uvicorn_settings)
+        finally:
+            del os.environ[_SHARED]
 
 
 def _bind(host: str, port: int) -> socket.socket:
