@@ -87,7 +87,7 @@ def informative_columns(features: csc_array) -> Indices:
         stored = slice(*features.indptr[column : column + 2])
         rows, values = features.indices[stored], features.data[stored]
         if len(rows) < features.shape[0]:
-            values = np.append(values, 0)
+            values = np.append(values, [0])
         levels, ranks = np.unique(values, return_inverse=True)
         if len(levels) > 1:
             first_with_order.setdefault((rows.tobytes(), ranks.tobytes()), column)

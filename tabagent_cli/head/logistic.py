@@ -59,7 +59,7 @@ def fit_logistic(
             errors * weights
         ) + pull
 
-    bounds = Bounds(np.append(np.multiply(low, scale), -np.inf), np.append(np.multiply(high, scale), np.inf))
+    bounds = Bounds(np.append(np.multiply(low, scale), [-np.inf]), np.append(np.multiply(high, scale), [np.inf]))
     found = minimize(loss_and_slope, centre, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5}).x
     return Linear(
         (found[:-1] / scale).astype(np.float32), np.array([found[-1] - found[:-1] / scale @ mean], np.float32)
