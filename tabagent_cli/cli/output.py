@@ -40,10 +40,13 @@ def fail(message: str) -> NoReturn:
 @contextmanager
 def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
     """Yield `report(label, done, total)`. The bar shows on a terminal only, and vanishes at the end."""
+    if not sys.stderr.isatty():
+        yield lambda label, done, total: None
+        return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
         task = bar.add_task("Starting", total=None)
         yield lambda label, done, total: bar.update(task, description=printable(label), completed=done, total=total)
