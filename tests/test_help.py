@@ -28,6 +28,6 @@ def test_the_help_loads_no_slow_library():
 
 
 def test_an_example_keeps_its_brackets():
-    app = typer.Typer()
+    app = typer.Typer(rich_markup_mode="rich")
     app.command(epilog=examples("eval --set 'a=[text]' --set 'b=[1]'"))(lambda: None)
     assert "'a=[text]' --set 'b=[1]'" in CliRunner().invoke(app, ["--help"]).stdout

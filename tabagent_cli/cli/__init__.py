@@ -29,6 +29,7 @@ from tabagent_cli.errors import TabAgentError
 app = typer.Typer(
     help="Replace an LLM agent's closed-set decisions with a fast classifier, and measure it honestly.",
     no_args_is_help=True,
+    rich_markup_mode="rich",
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )

@@ -172,7 +172,8 @@ class Proxy:
         call, selection = exchange.call, exchange.shortlist.selection
         if call.only_counts or call.endpoint == CONVERSATIONS:
             return
-        seconds = time.perf_counter() - exchange.started
+        # By now the client's next call may have ended on another worker, so only the starts give the calls' order.
+        now, seconds = time.time(), time.perf_counter() - exchange.started
         reply = exchange.reply if exchange.reply and exchange.reply.whole is not None else None
         tally.count_call(call.api, len(call.tools), selection, exchange.status == 200)
         outcome = {"shadow": self._settings.shadow, "head": exchange.shortlist.head, "reason": selection.reason}
@@ -187,7 +188,7 @@ class Proxy:
             self._logging.add(partial(_log_failure, "reply_unread", error))
         self._logging.add(partial(_log_call, call.api, exchange.status, seconds, outcome, selection, missed))
         if self._recorder and reply:
-            record = partial(self._record, self._recorder, call, reply, time.time(), seconds, outcome)
+            record = partial(self._record, self._recorder, call, reply, now - seconds, seconds, outcome)
             self._recording.add(record, len(call.raw) + reply.size)
 
     @staticmethod

@@ -46,9 +46,9 @@ class Recorder:
         """From tools, a prompt or a start of a conversation to a line that has it, and its number of messages; and
         from a response to its `opening`. The reader sees only lines of one `opening` together."""
 
-    def record(self, call: Call, reply: ReplyReader, ended: float, seconds: float, outcome: dict[str, Any]) -> None:
+    def record(self, call: Call, reply: ReplyReader, began: float, seconds: float, outcome: dict[str, Any]) -> None:
         self._turn_file()
-        self._time = max(self._time + 1e-6, ended)  # The reader goes by it, and a clock can be set back.
+        self._time = max(self._time + 1e-6, began)  # The reader goes by it, and a clock can be set back.
         name, whole = secrets.token_hex(8), reply.whole or {}
         follows = alias(call.follows)
         if follows:
