@@ -1,14 +1,8 @@
 """The documentation's own commands and code."""
 
-import re
 import shlex
-from pathlib import Path
 
-DOCS = Path(__file__).parents[2] / "docs"
-
-
-def blocks(page):
-    return re.findall(r"^```(\w+)\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE)
+from tests.doc_files import blocks
 
 
 def test_the_tutorial_runs_as_written(tabagent, tmp_path, monkeypatch):
