@@ -25,7 +25,7 @@ import uvloop
 from server_process import RECOVERY_SECONDS, Server
 
 import tabagent_cli
-from tabagent_cli.benchmarks.help_desk_logs import log_lines
+from tabagent_cli.benchmarks.example import log_lines
 from tabagent_cli.extraction import extract
 from tabagent_cli.filtering import Tool, ToolFilter
 from tabagent_cli.traces.messages import events_of

@@ -17,18 +17,18 @@ from random import Random
 import numpy as np
 import orjson
 
-from tabagent_cli.benchmarks.help_desk_logs import log_lines
-from tabagent_cli.benchmarks.tau2.choices import _common, domain_of
+from tabagent_cli.benchmarks.example import log_lines
+from tabagent_cli.benchmarks.tau2 import _common, domain_of
 from tabagent_cli.extraction import Options
 from tabagent_cli.filtering import FilterSettings, ToolFilter
+from tabagent_cli.filtering.conversations import read_logged
+from tabagent_cli.filtering.replay import Played, play
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
-from tabagent_cli.replay.conversations import read_logged
-from tabagent_cli.replay.playback import Played, play
 from tabagent_cli.traces import ModelStep, ToolCall, ToolResult, UserText
+from tabagent_cli.traces.formats.tau2 import Tau2Run
 from tabagent_cli.traces.logs import Logs
 from tabagent_cli.traces.messages import events_of
-from tabagent_cli.traces.tau2 import Tau2Run
 from tabagent_cli.traces.values import as_text
 
 FOLDS, DEVELOPMENT_FOLDS = 5, 2

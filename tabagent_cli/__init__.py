@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 
 if TYPE_CHECKING:
     from tabagent_cli.head.head import Head
@@ -19,10 +19,9 @@ def train(
 
     The settings are learner, encoder, coverage, risk and seed.
     """
-    from tabagent_cli.head.inputs import training_inputs
+    from tabagent_cli.base.reading import validate
     from tabagent_cli.head.settings import HeadSettings
-    from tabagent_cli.head.training import train_head
-    from tabagent_cli.reading import validate
+    from tabagent_cli.head.training import train_head, training_inputs
 
     chosen = validate(HeadSettings, settings, "settings")
     with training_inputs(Path(decision_set), kind, None if card is None else Path(card)) as (decisions, features):

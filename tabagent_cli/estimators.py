@@ -14,12 +14,12 @@ from sklearn.utils import Tags, check_array, check_consistent_length, column_or_
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
-from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.evaluation.metrics import Scored, metric_named
-from tabagent_cli.head.method import HeadMethod
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.reading import validate
+from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.fields import MAX_FIELDS, as_text
 
 __all__ = ["HeadClassifier", "HeadRanker", "HeadRouter"]

@@ -6,9 +6,9 @@ from random import Random
 
 from tabagent_cli.extraction import Options
 from tabagent_cli.filtering import Tool
+from tabagent_cli.filtering.conversations import read_logged
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
-from tabagent_cli.replay.conversations import read_logged
 
 DESKS = {
     "flight": ("flight ticket", ["cancel", "rebook", "upgrade"]),

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.folders import FolderFormat
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.folders import FolderFormat
 
 INNER = FolderFormat("page", 1, ("x", "y"))
 NOTES = FolderFormat("note", 1, ("a", "b", "c", "page/x", "page/y", "page/manifest.json"), editable=True)

@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.masking import mask, mask_start, mask_value
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.masking import mask, mask_start, mask_value
 
 RANDOM = "a1B2c3D4e5F6g7H8i9J0k1L2m3N4o5P6"
 

@@ -6,11 +6,10 @@ from typing import get_args
 
 from tabagent_cli.decisions import Kind, read_set
 from tabagent_cli.evaluation.config import FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.runner import CrossValidation
-from tabagent_cli.head.method import HeadMethod
+from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.head.settings import HeadSettings, Ingredient
+from tabagent_cli.head.training import HeadMethod
 
 FOLDS = FoldSettings(pinned=False, seed=7)
 

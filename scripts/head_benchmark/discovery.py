@@ -15,17 +15,14 @@ from collections import Counter
 from pathlib import Path
 
 from tabagent_cli.decisions import Kind, read_set
-from tabagent_cli.discovery.measured import discover
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
-from tabagent_cli.evaluation.runner import CrossValidation
+from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.evaluation.statistics import bootstrap
-from tabagent_cli.head.method import HeadMethod
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.training import default_card
-from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.settings import DiscoverySettings
+from tabagent_cli.head.training import HeadMethod, default_card
+from tabagent_cli.schema.card import Card, DiscoverySettings
+from tabagent_cli.schema.discovery.measured import discover
 
 RESULTS = Path(__file__).parents[2] / "results" / "discovery" / "cards.csv"
 KINDS = {"mind2web-operation": Kind.SINGLE_CLASS}

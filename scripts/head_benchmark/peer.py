@@ -10,8 +10,8 @@ from statistics import fmean, geometric_mean
 
 from tabagent_cli.decisions import read_set, write_set
 from tabagent_cli.evaluation.config import FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups
-from tabagent_cli.evaluation.jobs import benchmark_jobs
+from tabagent_cli.evaluation.plan import benchmark_jobs
+from tabagent_cli.evaluation.runner import fold_of_groups
 
 REGROUPED = ("tau2-airline", "tau2-retail", "tau2-all")
 OTHER_SETS = {

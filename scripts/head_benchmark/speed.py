@@ -11,8 +11,8 @@ from pathlib import Path
 from peer import printed_json
 
 import tabagent_cli
+from tabagent_cli.base.encoders import static_embedding
 from tabagent_cli.decisions import read_set
-from tabagent_cli.encoders import static_embedding
 
 SIZES = ((1000, 50), (10_000, 500), (100_000, 5000))
 TESTED = 1000

@@ -15,18 +15,17 @@ from pathlib import Path
 
 import numpy as np
 
+from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.reading import read_yaml
 from tabagent_cli.decisions import Kind, read_set
-from tabagent_cli.encoders import STATIC
-from tabagent_cli.errors import NotAvailable
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named, top_shares
-from tabagent_cli.evaluation.runner import CrossValidation
+from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.evaluation.statistics import bootstrap
+from tabagent_cli.evaluation.studies.robustness import _AsNewTools
 from tabagent_cli.evaluation.synthesis import PAPER_KINDS, HeadWithSynthesis, RecipeWithSynthesis
-from tabagent_cli.reading import read_yaml
-from tabagent_cli.studies.renamed_tools import _AsNewTools
 from tabagent_cli.synth.variants import drop_names
 
 ROOT = Path(__file__).parents[2]

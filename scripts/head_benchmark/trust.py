@@ -5,8 +5,7 @@ from sklearn.metrics import roc_auc_score
 
 from tabagent_cli.decisions import Kind, read_set
 from tabagent_cli.evaluation.config import FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups
-from tabagent_cli.evaluation.runner import CrossValidation
+from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 

@@ -5,8 +5,8 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, RootModel
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.reading import read_json, validate
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.reading import read_json, validate
 
 STRICT_ONLY = "the strict protocol is not the paper's"
 

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.cli import (
     compare,
     data,
@@ -24,7 +25,6 @@ from tabagent_cli.cli import (
     train,
 )
 from tabagent_cli.cli.output import fail
-from tabagent_cli.errors import TabAgentError
 
 app = typer.Typer(
     help="Replace an LLM agent's closed-set decisions with a fast classifier, and measure it honestly.",

@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.cli.options import Overrides
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
-from tabagent_cli.errors import TabAgentError
 
 if TYPE_CHECKING:
     from tabagent_cli.benchmarks import Source
-    from tabagent_cli.benchmarks.inventory import Holding
+    from tabagent_cli.benchmarks.benchmark import Holding
 
 app = typer.Typer(help="List, get and verify the data of the benchmarks.", no_args_is_help=True)
 
@@ -35,7 +35,7 @@ def list_data(name: Name = "all", overrides: Overrides = None, as_json: AsJson =
 @app.command(epilog=examples("data get appworld", "data get tau2 --edition paper", "data get all --edition compact"))
 def get(name: Name, edition: EditionName = None, overrides: Overrides = None, as_json: AsJson = False) -> None:
     """Download what is in neither the mirror nor the cache. A damaged file is fetched again."""
-    from tabagent_cli.benchmarks.inventory import get_data
+    from tabagent_cli.benchmarks.benchmark import get_data
 
     ready, failures = [], []
     with progress_bar() as report:
@@ -78,7 +78,7 @@ def _sources(name: str, overrides: list[str] | None) -> list["Source"]:
 
 
 def _holdings(name: str, overrides: list[str] | None, only: EditionName, by_size_only: bool) -> list["Holding"]:
-    from tabagent_cli.benchmarks.inventory import holdings
+    from tabagent_cli.benchmarks.benchmark import holdings
 
     with progress_bar() as report:
         return [each for source in _sources(name, overrides) for each in holdings(source, only, report, by_size_only)]

@@ -4,11 +4,11 @@ from typing import Annotated
 
 import typer
 
-from tabagent_cli.cli import batch_options as batch
+from tabagent_cli.base.places import DEFAULT_OUT
+from tabagent_cli.cli import options as batch
 from tabagent_cli.cli.options import KindName, Methods, Overrides
 from tabagent_cli.cli.output import AsJson, examples
 from tabagent_cli.cli.results import measure_and_publish, reference
-from tabagent_cli.places import DEFAULT_OUT
 
 EXAMPLES = examples(
     "eval my-set",
@@ -38,12 +38,11 @@ def evaluate(
     tolerance: batch.Tolerance = None,
 ) -> None:
     """Cross-validate methods on your own decision set."""
-    from tabagent_cli.decisions.decision_set import kind_named
-    from tabagent_cli.discovery.guard import leak_warnings
+    from tabagent_cli.base.reading import validate
+    from tabagent_cli.decisions import kind_named
     from tabagent_cli.evaluation.config import DecisionSettings
-    from tabagent_cli.evaluation.experiment import Work, work_of
-    from tabagent_cli.evaluation.jobs import own_set_job
-    from tabagent_cli.reading import validate
+    from tabagent_cli.evaluation.plan import Work, own_set_job, work_of
+    from tabagent_cli.schema.discovery.guard import leak_warnings
 
     def lay_out(_: object) -> Work:
         job = own_set_job(folder, settings, overrides or (), methods or (), card)

@@ -5,8 +5,8 @@ from typing import Annotated
 
 import typer
 
+from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, say
-from tabagent_cli.places import DEFAULT_OUT
 
 EXAMPLES = examples("example-logs --out help-desk.jsonl")
 
@@ -16,8 +16,8 @@ def example_logs(
     as_json: AsJson = False,
 ) -> None:
     """Write the runs of a made-up help-desk agent as OpenAI chat JSON Lines."""
-    from tabagent_cli.benchmarks.help_desk_logs import MADE_UP_NOTE, log_lines
-    from tabagent_cli.folders import write_new_file
+    from tabagent_cli.base.folders import write_new_file
+    from tabagent_cli.benchmarks.example import MADE_UP_NOTE, log_lines
 
     lines = log_lines()
     content = b"".join(lines)

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli import log_options as shared
-from tabagent_cli.cli.batch_options import Cluster
+from tabagent_cli.cli.options import Cluster
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
-from tabagent_cli.places import DEFAULT_OUT
 
 if TYPE_CHECKING:
     from tabagent_cli.extraction import Options
@@ -38,7 +38,7 @@ def extract(
     with progress_bar() as progress, ExitStack() as stack:
         spread = None
         if cluster is not None:
-            from tabagent_cli.batch.workers import cluster_workers
+            from tabagent_cli.evaluation.workers import cluster_workers
 
             spread = partial(stack.enter_context(cluster_workers(cluster)).run, in_order=True)
         summary = extraction.extract(logs, out, decision, options, progress, spread).summary

@@ -22,10 +22,10 @@ def mcp(
     overrides: Overrides = None,
 ) -> None:
     """Run an MCP server over stdio, with one tool that shortlists tools for a request."""
+    from tabagent_cli.base.reading import validate, with_overrides
     from tabagent_cli.filtering import FilterSettings
     from tabagent_cli.hooks.hook import LOOKUP
     from tabagent_cli.hooks.mcp import ShortlistServer
-    from tabagent_cli.reading import validate, with_overrides
 
     settings = with_overrides(
         validate(FilterSettings, LOOKUP | {"max_tools": max_tools}, "--max-tools"), overrides or ()

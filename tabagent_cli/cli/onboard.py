@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli import log_options as shared
 from tabagent_cli.cli.options import Overrides
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
-from tabagent_cli.onboarding.assumptions import Assumptions
-from tabagent_cli.places import DEFAULT_OUT
+from tabagent_cli.onboarding.saving import Assumptions
 
 if TYPE_CHECKING:
     from tabagent_cli.extraction import Options
@@ -44,10 +44,10 @@ def onboard(
     as_json: AsJson = False,
 ) -> None:
     """Extract decisions from logs, discover a card, cross-validate and train a head, and say whether to deploy it."""
-    from tabagent_cli.discovery.settings import DiscoverSettings
+    from tabagent_cli.base.reading import with_overrides
+    from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.onboarding import pipeline, wording
-    from tabagent_cli.reading import with_overrides
     from tabagent_cli.report.terminal import print_tables
 
     of_discovery = [each for each in overrides or () if each.startswith("discovery.")]

@@ -9,7 +9,7 @@ from typing import Annotated, Any, NoReturn
 
 import typer
 
-from tabagent_cli.errors import printable
+from tabagent_cli.base.errors import printable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object for a program to read.")]
 

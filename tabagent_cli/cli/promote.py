@@ -35,7 +35,7 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Swap a new head into a live head's folder if it is no worse on recent runs. Exits with 1 if it is refused."""
-    from tabagent_cli.replay.promotion import Comparison, Promotion
+    from tabagent_cli.filtering.promotion import Comparison, Promotion
     from tabagent_cli.report.terminal import print_tables
 
     if not (runs or force):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tabagent_cli.cli.filter_options import filters_tools
+from tabagent_cli.cli.log_options import filters_tools
 from tabagent_cli.cli.output import examples
 
 EXAMPLES = examples(

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from tabagent_cli.cli import log_options as shared
-from tabagent_cli.cli.filter_options import filters_tools
+from tabagent_cli.cli.log_options import filters_tools
 from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar
 
 if TYPE_CHECKING:
@@ -31,8 +31,9 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run logged conversations through the tool filter: how often it hides a needed tool, and what it costs."""
+    from tabagent_cli.filtering import conversations
+    from tabagent_cli.filtering import replay as summary
     from tabagent_cli.head.storage import load_head
-    from tabagent_cli.replay import conversations, summary
     from tabagent_cli.report.terminal import print_tables
 
     loaded = load_head(head)

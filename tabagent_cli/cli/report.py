@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from tabagent_cli.cli.batch_options import Against, DoCheck, Tolerance
+from tabagent_cli.cli.options import Against, DoCheck, Tolerance
 from tabagent_cli.cli.output import AsJson, examples, fail
 from tabagent_cli.cli.results import finish, publish, reference
 
@@ -26,7 +26,7 @@ def report(
     tolerance: Tolerance = None,
 ) -> None:
     """Make the scorecard, every table and every figure from stored results or shards, with no data and no network."""
-    from tabagent_cli.batch.shards import read_or_merge
+    from tabagent_cli.evaluation.shards import read_or_merge
 
     if out is None and len(folders) > 1:
         fail("several folders need --out, for the merged results")

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
-from tabagent_cli.cli import batch_options as batch
+from tabagent_cli.base.places import DEFAULT_OUT, shipped
+from tabagent_cli.cli import options as batch
 from tabagent_cli.cli.data import EditionName
 from tabagent_cli.cli.options import Methods, Overrides
 from tabagent_cli.cli.output import AsJson, examples, fail
 from tabagent_cli.cli.results import measure_and_publish, reference
-from tabagent_cli.places import DEFAULT_OUT, shipped
 
 EXAMPLES = examples(
     "reproduce example",
@@ -56,7 +56,7 @@ def reproduce(
     tolerance: batch.Tolerance = None,
 ) -> None:
     """Cross-validate a benchmark or run a study, and show our cells beside the paper's."""
-    from tabagent_cli.studies.reproduction import Request, work_of_request
+    from tabagent_cli.evaluation.reproduction import Request, work_of_request
 
     if quick and neural:
         fail("--quick leaves out the neural baselines, and --neural asks for them; give one of the two")

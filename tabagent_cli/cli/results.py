@@ -7,13 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from tabagent_cli.cli.batch_options import DEFAULT_TOLERANCE
+from tabagent_cli.base.places import COMMITTED_RESULTS, cache_folder
+from tabagent_cli.cli.options import DEFAULT_TOLERANCE
 from tabagent_cli.cli.output import fail, print_json, progress_bar, say, warn
-from tabagent_cli.places import COMMITTED_RESULTS, cache_folder
 
 if TYPE_CHECKING:
     from tabagent_cli.benchmarks import Report
-    from tabagent_cli.evaluation.experiment import Work
+    from tabagent_cli.evaluation.plan import Work
     from tabagent_cli.evaluation.results import Results
 
 
@@ -50,10 +50,9 @@ def measure_and_publish(
     shard: str | None,
     cache: bool,
 ) -> None:
-    from tabagent_cli.batch.cache import UnitCache
-    from tabagent_cli.batch.run import Batch
-    from tabagent_cli.batch.shards import SHARD_FORMAT, joined, shard_folder, shard_named
+    from tabagent_cli.evaluation.batch import Batch, UnitCache
     from tabagent_cli.evaluation.results import RESULTS_FORMAT
+    from tabagent_cli.evaluation.shards import SHARD_FORMAT, joined, shard_folder, shard_named
 
     if cluster is not None and jobs != 1:
         fail("--jobs uses this machine, and --cluster uses others; give one of the two")

@@ -7,8 +7,8 @@ from tabagent_cli.cli import log_options as shared
 from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say
 
 if TYPE_CHECKING:
-    from tabagent_cli.evaluation.scan import Finding
     from tabagent_cli.extraction import Options
+    from tabagent_cli.onboarding.scan import Finding
 
 EXAMPLES = examples("scan logs/", "scan traces.jsonl.gz --success 'reward > 0.5' --json")
 
@@ -20,7 +20,7 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """List the repeated closed-set decisions in logs: how often each is made, its cost, and how learnable it is."""
-    from tabagent_cli.evaluation.scan import scan as scan_logs
+    from tabagent_cli.onboarding.scan import scan as scan_logs
 
     with progress_bar() as progress:
         summary, findings = scan_logs(logs, options, progress)

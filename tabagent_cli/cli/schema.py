@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
-from tabagent_cli.places import DEFAULT_OUT
 
 if TYPE_CHECKING:
-    from tabagent_cli.discovery.llm.pipeline import DryRun
-    from tabagent_cli.llm.settings import LlmSettings
+    from tabagent_cli.base.llm_settings import LlmSettings
+    from tabagent_cli.schema.discovery.llm import DryRun
 
 app = typer.Typer(help="Discover a card of features, and show, check or compare cards.", no_args_is_help=True)
 
@@ -39,16 +39,15 @@ def discover(
     as_json: AsJson = False,
 ) -> None:
     """Find the features that a head should read. By default this measures them, offline."""
-    from tabagent_cli.decisions import read_set
-    from tabagent_cli.decisions.decision_set import kind_named
-    from tabagent_cli.discovery import measured, storage
-    from tabagent_cli.discovery.llm import pipeline
-    from tabagent_cli.discovery.settings import DiscoverSettings
-    from tabagent_cli.llm.budget import RUN_BUDGET
-    from tabagent_cli.llm.client import LlmClient
-    from tabagent_cli.reading import with_overrides
+    from tabagent_cli.base.llm import RUN_BUDGET, LlmClient
+    from tabagent_cli.base.reading import with_overrides
+    from tabagent_cli.decisions import kind_named, read_set
+    from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
     from tabagent_cli.report.cards import discovery_tables
     from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.schema.discovery import findings as storage
+    from tabagent_cli.schema.discovery import llm as pipeline
+    from tabagent_cli.schema.discovery import measured
 
     settings = with_overrides(DiscoverSettings(), overrides or ())
     if settings.llm != DiscoverSettings().llm and not (llm or dry_run):
@@ -84,9 +83,9 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a card, and for a folder, why each proposed feature was kept or left out."""
-    from tabagent_cli.discovery.storage import stored_card, stored_discovery
     from tabagent_cli.report import cards
     from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.schema.discovery.findings import stored_card, stored_discovery
 
     card, found = stored_card(path), stored_discovery(path)
     if feature is not None:
@@ -110,12 +109,11 @@ def show(
 @app.command(epilog=examples("schema check my-card my-set", "schema check card.yaml next-months-set --json"))
 def check(path: CardPath, folder: SetFolder, kind: KindName = None, as_json: AsJson = False) -> None:
     """Try each feature of a card on a set. The exit status is 2 if one fails, or reads a leak."""
-    from tabagent_cli.decisions import read_set
-    from tabagent_cli.decisions.decision_set import kind_named
-    from tabagent_cli.discovery.checks import Checker, card_problems
-    from tabagent_cli.discovery.storage import card_file, stored_card
+    from tabagent_cli.decisions import kind_named, read_set
     from tabagent_cli.report.cards import check_table
     from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.schema.discovery.checks import Checker, card_problems
+    from tabagent_cli.schema.discovery.findings import card_file, stored_card
 
     card, checker = stored_card(path), Checker(read_set(folder, kind_named(kind)))
     checks = [checker.check(feature) for feature in card.features]
@@ -135,10 +133,10 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Show which features two or more cards share, by what they compute and not by their names."""
-    from tabagent_cli.discovery.compare import aligned
-    from tabagent_cli.discovery.storage import stored_card
     from tabagent_cli.report.cards import comparison_table
     from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.schema.discovery.checks import aligned
+    from tabagent_cli.schema.discovery.findings import stored_card
 
     if len(paths) < 2:
         fail("compare needs at least two cards")

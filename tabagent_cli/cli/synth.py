@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli.options import Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, say
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.places import DEFAULT_OUT
 
 if TYPE_CHECKING:
-    from tabagent_cli.llm.client import Quote
+    from tabagent_cli.base.llm import Quote
     from tabagent_cli.synth.settings import Synthesis
 
 KINDS = "rules, recompute, swap, allocation, cold-start, name-dropout or llm"
@@ -38,8 +38,7 @@ def synth(
     as_json: AsJson = False,
 ) -> None:
     """Copy a decision set, adding marked decisions that train and are never scored."""
-    from tabagent_cli.decisions import read_set, write_set
-    from tabagent_cli.decisions.storage import SET_FORMAT
+    from tabagent_cli.decisions import SET_FORMAT, read_set, write_set
     from tabagent_cli.synth.kinds import with_synthesis
     from tabagent_cli.synth.llm import LlmSynthesis
 
@@ -73,7 +72,7 @@ def synth(
 
 
 def synthesis_settings(given: dict[str, Any], overrides: Sequence[str]) -> "Synthesis":
-    from tabagent_cli.reading import validate, with_overrides
+    from tabagent_cli.base.reading import validate, with_overrides
     from tabagent_cli.synth.settings import Synthesis
 
     return with_overrides(validate(Synthesis, {"synth": given}, ""), overrides)

@@ -3,10 +3,10 @@ from typing import Annotated
 
 import typer
 
+from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say, warn
 from tabagent_cli.cli.synth import KINDS, synthesis_settings
-from tabagent_cli.places import DEFAULT_OUT
 
 EXAMPLES = examples(
     "train my-set --out my-head",
@@ -31,13 +31,12 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a head on a whole decision set, and save it."""
-    from tabagent_cli.discovery.guard import leak_warnings
-    from tabagent_cli.head.inputs import training_inputs
+    from tabagent_cli.base.reading import with_overrides
     from tabagent_cli.head.outcomes import MIN_GROUPS
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.head.storage import HEAD_FORMAT
-    from tabagent_cli.head.training import train_head
-    from tabagent_cli.reading import with_overrides
+    from tabagent_cli.head.training import train_head, training_inputs
+    from tabagent_cli.schema.discovery.guard import leak_warnings
 
     of_synthesis = [each for each in overrides or () if each.strip().startswith(("synth.", "llm."))]
     synthesis = synthesis_settings({"kind": synth}, of_synthesis)

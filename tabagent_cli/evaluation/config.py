@@ -8,15 +8,15 @@ from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.places import shipped
+from tabagent_cli.base.reading import Settings, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Edition, Protocol
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.views import View
 from tabagent_cli.head.settings import Seed
-from tabagent_cli.places import shipped
-from tabagent_cli.reading import Settings, read_yaml, validate, with_overrides
 
 ALL = "all"
 MADE_UP = "example"

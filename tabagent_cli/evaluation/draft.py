@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.evaluation.results import MethodRun, Results, TaskResult
 from tabagent_cli.evaluation.runner import Measures, averaged
 from tabagent_cli.evaluation.units import Outcome

@@ -1,19 +1,18 @@
 """The settings of the methods in `registry.py`, and which of them run by default."""
 
-from tabagent_cli.baselines.settings import (
+from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.reading import Settings
+from tabagent_cli.decisions import Kind
+from tabagent_cli.evaluation.baselines.settings import (
     CrossEncoderSettings,
     DsrSettings,
     FewShotSettings,
     LookupSettings,
     SlmSettings,
 )
-from tabagent_cli.decisions import Kind
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.llm.settings import LlmSettings
-from tabagent_cli.reading import Settings
-from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.settings import DiscoverySettings
+from tabagent_cli.schema.card import Card, DiscoverySettings
 from tabagent_cli.synth.settings import SynthSettings
 
 

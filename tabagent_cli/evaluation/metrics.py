@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError, suggestion
 
 Floats = NDArray[np.float64]
 Value = float | dict[str, float]

@@ -1,25 +1,35 @@
-"""One task with its folds, metrics and methods settled."""
+"""One task with its folds, metrics and methods settled.
 
-from collections.abc import Iterator
+An experiment together with its data.
+Lay jobs out as units, and record what cannot be run.
+"""
+
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import product
+from pathlib import Path
 from typing import Any
 
-from tabagent_cli.benchmarks import Benchmark, Task
-from tabagent_cli.decisions import DecisionSet, Kind, Method
-from tabagent_cli.decisions.storage import set_checksum
-from tabagent_cli.errors import NotAvailable, TabAgentError
-from tabagent_cli.evaluation.config import Choices, Experiment, for_method
-from tabagent_cli.evaluation.draft import Fit, TaskDraft
-from tabagent_cli.evaluation.folds import fold_of_groups
-from tabagent_cli.evaluation.jobs import Job
+from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
+from tabagent_cli.benchmarks import Benchmark, Report, Source, Task
+from tabagent_cli.decisions import DECISIONS, DecisionSet, Kind, Method, read_set, set_checksum
+from tabagent_cli.evaluation.config import (
+    ALL,
+    Choices,
+    DecisionSettings,
+    Experiment,
+    config_paths,
+    for_method,
+    read_experiment,
+)
+from tabagent_cli.evaluation.draft import Draft, Fit, TaskDraft
 from tabagent_cli.evaluation.methods import MethodSettings, default_methods
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.registry import METHODS, ORACLE
 from tabagent_cli.evaluation.results import DecisionResult, MethodRun, TaskResult
-from tabagent_cli.evaluation.runner import CrossValidation, Measures
+from tabagent_cli.evaluation.runner import CrossValidation, Measures, fold_of_groups
 from tabagent_cli.evaluation.units import (
     Outcome,
     Unit,
@@ -30,6 +40,97 @@ from tabagent_cli.evaluation.units import (
     names_users_code,
 )
 from tabagent_cli.evaluation.views import Limited
+from tabagent_cli.schema.card_files import read_card
+
+GIVEN_CARD = (
+    "tabagent read the given card in every fold. If that card was discovered on this set, the score is optimistic;"
+    " --method tabagent-discovered discovers one inside each fold."
+)
+
+
+@dataclass(frozen=True)
+class Job:
+    experiment: Experiment
+    benchmark: Benchmark
+    place: Path
+    """The file to name in an error."""
+    one_of_many: bool = False
+    """Whether a failure is recorded, so that the other jobs go on, and not raised."""
+    failure: str = ""
+    """Why the data could not be loaded."""
+
+    def as_failure(self, error: Exception) -> str:
+        if not self.one_of_many:
+            raise error
+        return describe_failure(error)
+
+
+def describe_failure(error: Exception) -> str:
+    return str(error) if isinstance(error, TabAgentError) else f"{type(error).__name__}: {error}"
+
+
+def benchmark_jobs(
+    name: str,
+    overrides: Sequence[str] = (),
+    methods: Sequence[str] = (),
+    decisions: Sequence[str] = (),
+    report: Report = lambda *_: None,
+    **switches: Any,
+) -> list[Job]:
+    """`switches` are top-level keys of the configs, such as `edition`. One that is off leaves the config's own."""
+    chosen = {key: value for key, value in switches.items() if value}
+    experiments = {
+        path: read_experiment(path, overrides).with_methods(methods).model_copy(update=chosen)
+        for path in config_paths(name)
+    }
+    if decisions:
+        experiments = _with_only(decisions, experiments)
+    return [_loaded(experiment, path, name == ALL, report) for path, experiment in experiments.items()]
+
+
+def own_set_job(
+    folder: Path,
+    settings: DecisionSettings,
+    overrides: Sequence[str] = (),
+    methods: Sequence[str] = (),
+    card: Path | None = None,
+) -> Job:
+    experiment = Experiment(benchmark=folder.resolve().name, **settings.given).overridden(overrides)
+    decision_set = read_set(folder, experiment.kind)
+    task = Task(decision_set.kind.value, decision_set, differs_from_paper="your own data")
+    if card:
+        experiment = experiment.model_copy(update={"card": read_card(card, decision_set)})
+    benchmark = Benchmark("own", [task], notes=[GIVEN_CARD] if card else [])
+    return Job(experiment.with_methods(methods), benchmark, folder / DECISIONS)
+
+
+def _loaded(experiment: Experiment, path: Path, one_of_many: bool, report: Report) -> Job:
+    empty = Job(experiment, Benchmark(experiment.edition or "no", []), path, one_of_many)
+    try:
+        report(f"Loading {experiment.benchmark}", 0, None)
+        benchmark = Source(experiment.benchmark, experiment.data, path).load(experiment.edition, report)
+        known = [*(task.name for task in benchmark.tasks), *benchmark.missing]
+        for name in experiment.decisions:
+            if name not in known:
+                raise TabAgentError(f"{path}: decisions: unknown decision {name!r}{suggestion(name, known)}")
+    except Exception as error:
+        return Job(experiment, empty.benchmark, path, one_of_many, empty.as_failure(error))
+    return Job(experiment, benchmark, path, one_of_many)
+
+
+def _with_only(names: Sequence[str], experiments: dict[Path, Experiment]) -> dict[Path, Experiment]:
+    """A config that lists no decisions stands for any; one that lists none of these is left out."""
+    listed = {path: each.decisions or dict.fromkeys(names, DecisionSettings()) for path, each in experiments.items()}
+    known = [name for decisions in listed.values() for name in decisions]
+    for name in names:
+        if name not in known:
+            raise TabAgentError(f"--decision: unknown decision {name!r}{suggestion(name, known)}")
+    return {
+        path: experiment.model_copy(update={"decisions": kept})
+        for path, experiment in experiments.items()
+        if (kept := {name: settings for name, settings in listed[path].items() if name in names})
+    }
+
 
 NEURAL_IS_OFF = "neural methods take hours on a CPU; add --neural, or name one with --method"
 
@@ -172,3 +273,52 @@ def methods_to_list(experiment: Experiment, choices: Choices, kind: Kind | None)
 
 def _numbered(prefix: str, names: dict[str, str]) -> dict[str, str]:
     return {name: f"{prefix}{number:0{len(str(len(names)))}}" for number, name in enumerate(sorted(names))}
+
+
+@dataclass
+class Work:
+    """All of it is laid out before anything is fitted, so that a mistake shows at once."""
+
+    draft: Draft = field(default_factory=Draft)
+    units: dict[str, Unit] = field(default_factory=dict)
+    """By key. Two protocols often differ for only some methods, and the others then run once."""
+
+    def describe(self, job: Job) -> None:
+        self.draft.notes += [f"{job.experiment.benchmark}: {note}" for note in job.benchmark.notes]
+        self.draft.configs.append(job.experiment.model_dump(mode="json"))
+
+
+def work_of(jobs: Sequence[Job]) -> Work:
+    work = Work()
+    for job in jobs:
+        work.describe(job)
+        work.draft.benchmarks.append(job.experiment.benchmark)
+        wanted, tasks = job.experiment.decisions, work.draft.tasks
+        if job.failure:
+            tasks += [_not_run(job, name, "strict", failure=job.failure) for name in wanted or [""]]
+        for name, reason in job.benchmark.missing.items():
+            if name in wanted or not wanted:
+                tasks.append(_not_run(job, name, "strict", reason))
+        for task in job.benchmark.tasks:
+            if task.name in wanted or not wanted:
+                try:
+                    tasks.append(Plan(job, task).draft(work.units))
+                except Exception as error:
+                    tasks.append(_not_run(job, task.name, task.protocol, failure=job.as_failure(error)))
+    return work
+
+
+def _not_run(job: Job, decision: str, protocol: str, reason: str = "", failure: str = "") -> TaskDraft:
+    choices = job.experiment.choices(decision, job.benchmark.edition, protocol)
+    task = TaskResult(
+        benchmark=job.experiment.benchmark,
+        edition=job.benchmark.edition,
+        protocol=protocol,
+        name=decision,
+        kind=None,
+        reason=reason or f"failed: {failure}",
+        metrics=list(choices.metrics),
+        methods=[MethodRun(name=name) for name in methods_to_list(job.experiment, choices, None)],
+        bootstrap=job.experiment.bootstrap,
+    )
+    return TaskDraft(task=task, failure=failure)

@@ -34,32 +34,34 @@ def _seeded(target: str, cost: Cost, arguments: Callable[[MethodSettings, int], 
 
 
 def _tuned_dsr(masked: bool, synth: bool) -> Entry:
-    return _seeded("baselines.dsr_tuned:TunedDsr", "neural", lambda s, seed: (s.dsr, seed, masked, synth))
+    return _seeded("evaluation.baselines.dsr_tuned:TunedDsr", "neural", lambda s, seed: (s.dsr, seed, masked, synth))
 
 
 METHODS = {
     "tabagent": _seeded(
-        "head.method:HeadMethod", "cheap", lambda s, seed: (s.head.model_copy(update={"seed": seed}), s.card)
+        "head.training:HeadMethod", "cheap", lambda s, seed: (s.head.model_copy(update={"seed": seed}), s.card)
     ),
-    "tabagent-discovered": _seeded("discovery.method:MeasuredCard", "trees", lambda s, seed: (s, seed)),
-    "tabagent-llm-card": _seeded("discovery.llm.method:LlmCard", "neural", lambda s, seed: (s, seed)),
+    "tabagent-discovered": _seeded("evaluation.card_methods:MeasuredCard", "trees", lambda s, seed: (s, seed)),
+    "tabagent-llm-card": _seeded("evaluation.card_methods:LlmCard", "neural", lambda s, seed: (s, seed)),
     "tabagent-synth": _seeded("evaluation.synthesis:HeadWithSynthesis", "trees", lambda s, seed: (s, seed)),
     "tabagent-paper": _seeded(
-        "baselines.paper_recipe:PaperRecipe", "trees", lambda s, seed: (seed, None, s.paper_card)
+        "evaluation.baselines.paper_recipe:PaperRecipe", "trees", lambda s, seed: (seed, None, s.paper_card)
     ),
     "tabagent-paper-synth": _seeded("evaluation.synthesis:RecipeWithSynthesis", "trees", lambda s, seed: (s, seed)),
-    "bm25": Entry("baselines.bm25:Bm25", "cheap"),
-    "popularity": Entry("baselines.popularity:Popularity", "cheap"),
-    "best-fixed": Entry("baselines.popularity:Popularity", "cheap"),
-    "chance": Entry("baselines.chance:Chance", "cheap"),
-    "tag-lookup": Entry("baselines.tag_lookup:TagLookup", "cheap", lambda s, seed: (s.lookup,)),
-    "dsr-zs": Entry("baselines.dsr:Dsr", "neural", lambda s, seed: (s.dsr,)),
+    "bm25": Entry("evaluation.baselines.bm25:Bm25", "cheap"),
+    "popularity": Entry("evaluation.baselines.simple:Popularity", "cheap"),
+    "best-fixed": Entry("evaluation.baselines.simple:Popularity", "cheap"),
+    "chance": Entry("evaluation.baselines.simple:Chance", "cheap"),
+    "tag-lookup": Entry("evaluation.baselines.simple:TagLookup", "cheap", lambda s, seed: (s.lookup,)),
+    "dsr-zs": Entry("evaluation.baselines.dsr:Dsr", "neural", lambda s, seed: (s.dsr,)),
     "dsr-ft": _tuned_dsr(masked=False, synth=False),
     "dsr-ft-synth": _tuned_dsr(masked=False, synth=True),
     "dsr-ft-masked": _tuned_dsr(masked=True, synth=False),
     "dsr-ft-masked-synth": _tuned_dsr(masked=True, synth=True),
-    "cross-encoder": _seeded("baselines.cross_encoder:CrossEncoder", "neural", lambda s, seed: (s.cross_encoder, seed)),
-    "few-shot": _seeded("baselines.few_shot:FewShot", "neural", lambda s, seed: (s.few_shot, s.llm, seed)),
-    "ft-slm": _seeded("baselines.tuned_slm:TunedSlm", "neural", lambda s, seed: (s.slm, seed)),
+    "cross-encoder": _seeded(
+        "evaluation.baselines.cross_encoder:CrossEncoder", "neural", lambda s, seed: (s.cross_encoder, seed)
+    ),
+    "few-shot": _seeded("evaluation.baselines.few_shot:FewShot", "neural", lambda s, seed: (s.few_shot, s.llm, seed)),
+    "ft-slm": _seeded("evaluation.baselines.tuned_slm:TunedSlm", "neural", lambda s, seed: (s.slm, seed)),
 }
 METHOD_NAMES = (*METHODS, ORACLE)

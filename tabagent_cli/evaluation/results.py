@@ -8,13 +8,13 @@ from typing import Any
 import orjson
 from pydantic import BaseModel
 
+from tabagent_cli.base.errors import TabAgentError, naming
+from tabagent_cli.base.folders import MANIFEST, FolderFormat
+from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError, naming
 from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.runner import Measures
-from tabagent_cli.folders import MANIFEST, FolderFormat
-from tabagent_cli.reading import validate
 
 SCORES = "scores.jsonl"
 REPORTS = (

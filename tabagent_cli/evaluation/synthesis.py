@@ -4,18 +4,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Self
 
-from tabagent_cli.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.decisions import DecisionSet, Kind, Method
-from tabagent_cli.decisions.storage import set_checksum
+from tabagent_cli.decisions import DecisionSet, Kind, Method, set_checksum
+from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups, is_scored
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
-from tabagent_cli.evaluation.runner import CrossValidation
+from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups, is_scored
 from tabagent_cli.evaluation.statistics import Estimate, bootstrap
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.method import HeadMethod
 from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card
 from tabagent_cli.synth.kinds import with_synthesis
 from tabagent_cli.synth.settings import Synthesis, SynthKind

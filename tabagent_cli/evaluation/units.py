@@ -14,10 +14,10 @@ import orjson
 from pydantic import BaseModel
 from pydantic_core import to_jsonable_python
 
-from tabagent_cli.encoders import STATIC
+from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.folders import file_checksum
 from tabagent_cli.evaluation.results import Measurement, TaskResult
 from tabagent_cli.evaluation.runner import Measures
-from tabagent_cli.folders import file_checksum
 from tabagent_cli.schema.operators import BUILT_IN
 
 LIBRARIES = (

@@ -5,8 +5,8 @@ from typing import Any, Self
 
 from pydantic import Field
 
+from tabagent_cli.base.reading import Settings
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
-from tabagent_cli.reading import Settings
 from tabagent_cli.schema.fields import as_text
 
 

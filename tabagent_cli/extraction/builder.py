@@ -11,12 +11,11 @@ from typing import Any
 
 import orjson
 
-from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.decisions.storage import write_set_lines
+from tabagent_cli.base.masking import mask
+from tabagent_cli.decisions import Candidate, Decision, DecisionSet, write_set_lines
 from tabagent_cli.extraction.census import NO_OUTCOME, Census
 from tabagent_cli.extraction.choices import STEP, Choice, chooser, hidden, stored
 from tabagent_cli.extraction.grouping import Grouper
-from tabagent_cli.masking import mask
 from tabagent_cli.traces import Run, UserText
 from tabagent_cli.traces.context import TEXT_LENGTH, shortened
 

@@ -1,4 +1,7 @@
-"""Count what the logs hold, and decide which runs to learn from."""
+"""Count what the logs hold, and decide which runs to learn from.
+
+How logs are read, for `extract` and `scan` alike.
+"""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -6,14 +9,24 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.extraction.options import Options
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.traces import Run
-from tabagent_cli.traces.expressions import compiled
-from tabagent_cli.traces.guard import reading
 from tabagent_cli.traces.logs import Logs, Progress
-from tabagent_cli.traces.tables import Row
+from tabagent_cli.traces.reader import compiled, reading
+from tabagent_cli.traces.tables import Columns, Row
 from tabagent_cli.traces.values import truth
+
+
+@dataclass(frozen=True)
+class Options:
+    catalog: Path | None = None
+    mapping: Path | None = None
+    success: str | None = None
+    """A JMESPath expression over a run's record, in place of the log's own outcome."""
+    all_runs: bool = False
+    masked: bool = True
+    columns: Columns = field(default_factory=Columns)
+
 
 FAILED, NO_OUTCOME, NO_REQUEST = "failed runs", "runs with no outcome", "runs with no request"
 MAX_ROWS = 2_000_000

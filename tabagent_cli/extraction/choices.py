@@ -6,10 +6,10 @@ from dataclasses import fields
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Candidate, Decision
-from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.extraction.grouping import as_compared
-from tabagent_cli.masking import mask, mask_value
 from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage
 from tabagent_cli.traces.context import HISTORY_LENGTH, Known, shortened
 from tabagent_cli.traces.messages import request_in

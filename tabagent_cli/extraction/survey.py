@@ -8,11 +8,10 @@ from pathlib import Path
 
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction.builder import SetBuilder
-from tabagent_cli.extraction.census import Census, Summary
+from tabagent_cli.extraction.census import Census, Options, Summary
 from tabagent_cli.extraction.choices import NEXT_TOOL, STEP, TASK_TOOLS, USAGE_FIELDS, answers_of, summed
 from tabagent_cli.extraction.extract import TABLE, from_table
 from tabagent_cli.extraction.grouping import as_compared
-from tabagent_cli.extraction.options import Options
 from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage
 from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.logs import Progress

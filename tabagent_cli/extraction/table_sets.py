@@ -9,14 +9,13 @@ from typing import Any
 
 import orjson
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.masking import mask_value
 from tabagent_cli.decisions import Candidate
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.extraction.builder import Built
-from tabagent_cli.extraction.census import Census
+from tabagent_cli.extraction.census import Census, Options
 from tabagent_cli.extraction.choices import Spellings, hidden, stored
 from tabagent_cli.extraction.grouping import Grouper, as_compared
-from tabagent_cli.extraction.options import Options
-from tabagent_cli.masking import mask_value
 from tabagent_cli.traces.context import shortened
 from tabagent_cli.traces.tables import Layout, Row, cell_text
 from tabagent_cli.traces.values import number, parsed, truth

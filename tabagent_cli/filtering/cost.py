@@ -3,8 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, Protocol
 
-from tabagent_cli.filtering.records import Tool
-from tabagent_cli.filtering.settings import FilterSettings
+from tabagent_cli.filtering.settings import FilterSettings, Tool
 from tabagent_cli.traces.messages import text_of
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
 from tabagent_cli.traces.values import as_text

@@ -6,12 +6,11 @@ from typing import NamedTuple
 
 from tabagent_cli.decisions import Query
 from tabagent_cli.filtering.cost import call_bill, expected_saving, tool_tokens
-from tabagent_cli.filtering.records import Tool
-from tabagent_cli.filtering.settings import FilterSettings
+from tabagent_cli.filtering.settings import FilterSettings, Tool
 from tabagent_cli.filtering.toolkits import Outlook, Toolkits
 from tabagent_cli.head.head import Answer, Head
-from tabagent_cli.head.terms import STEM_LENGTH
-from tabagent_cli.schema.words import id_words
+from tabagent_cli.head.space import STEM_LENGTH
+from tabagent_cli.schema.fields import id_words
 from tabagent_cli.traces.context import TEXT_LENGTH, next_tool_query
 from tabagent_cli.traces.run import Event, ToolCall, UserText
 

@@ -12,12 +12,11 @@ from pathlib import Path
 from types import EllipsisType
 from typing import NamedTuple
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError, suggestion
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill, expected_saving, text_in
 from tabagent_cli.filtering.policy import Policy, Shortlist
-from tabagent_cli.filtering.records import Selection, Tool
-from tabagent_cli.filtering.settings import FilterSettings
+from tabagent_cli.filtering.settings import FilterSettings, Selection, Tool
 from tabagent_cli.filtering.toolkits import Toolkits
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.storage import load_head

@@ -8,9 +8,8 @@ import numpy as np
 
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.head.requests import Newcomer
-from tabagent_cli.head.space import Reader, TextSpace
+from tabagent_cli.head.space import KIND_BITS, WORD, Reader, Terms, TextSpace
 from tabagent_cli.head.sparse import Bags, Floats, Postings, Vectors, products
-from tabagent_cli.head.terms import KIND_BITS, WORD, Terms
 
 MATCHES = ("description-words", "name-words", "name-coverage", "description-embedding")
 

@@ -1,4 +1,7 @@
-"""A card's features in our head: which are read as they stand, and the operators that compute the rest."""
+"""A card's features in our head: which are read as they stand, and the operators that compute the rest.
+
+Fit a card's operators, and compute them for training decisions as if their own group had never been seen.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,14 +10,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tabagent_cli.decisions import Candidate, Query
-from tabagent_cli.encoders import STATIC, encoder_named
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.head.sparse import Floats
+from tabagent_cli.base.encoders import STATIC, encoder_named
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.decisions import Candidate, DecisionSet, Query
+from tabagent_cli.head.sparse import Floats, Ints
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.operators import operator_class, operator_for
 from tabagent_cli.schema.operators_base import Operator
-from tabagent_cli.schema.table import Catalog, Table
+from tabagent_cli.schema.table import Catalog, Table, TrainingTable
 
 MAX_TEXT_FIELDS = 6
 
@@ -127,3 +130,42 @@ def _as_number(feature: Feature, request: Feature) -> Feature:
     else:
         return feature
     return Feature(**{**feature.model_dump(), "type": "number", **keys})
+
+
+FOLDS = 5
+
+
+class Fitted(NamedTuple):
+    operator: Operator
+    held_out: NDArray
+    """A state's value for every training decision, or else the sampled decisions by candidates."""
+
+
+class OperatorTrainer:
+    def __init__(self, train: DecisionSet, groups: Ints, sample: Ints, encoder: str) -> None:
+        self._table, self._sample, self._encoder = TrainingTable.of(train), sample, encoder_named(encoder)
+        self._fold_of = groups % FOLDS
+        self._fitted: dict[str, Fitted] = {}
+
+    def fit(self, feature: Feature) -> Fitted:
+        if (key := feature.model_dump_json()) not in self._fitted:
+            self._fitted[key] = self._fit(feature)
+        return self._fitted[key]
+
+    def _fit(self, feature: Feature) -> Fitted:
+        whole, table = operator_for(feature, self._encoder), self._table
+        whole.fit(table)
+        is_state = whole.per == "decision"
+        rows = np.arange(len(self._fold_of)) if is_state else self._sample
+        held_out = np.zeros(len(rows)) if is_state else np.zeros((len(rows), len(table.catalog)), np.float32)
+        for fold in np.unique(self._fold_of[rows]):
+            operator, inside = whole, self._fold_of[rows] == fold
+            if whole.uses_labels:
+                others = [table.decisions[row] for row in np.flatnonzero(self._fold_of != fold).tolist()]
+                if not others:
+                    continue
+                operator = operator_for(feature, self._encoder)
+                operator.fit(TrainingTable(table.catalog, [decision.query for decision in others], others))
+            asked = whole_table(table.catalog, [table.queries[row] for row in rows[inside]])
+            held_out[inside] = (values_of if is_state else pair_values)(operator, asked)
+        return Fitted(whole, held_out)

@@ -8,7 +8,7 @@ import numpy as np
 from tabagent_cli.head.catalog import MATCHES
 from tabagent_cli.head.features import Knowledge
 from tabagent_cli.head.logistic import Linear
-from tabagent_cli.head.profiles import PROFILES
+from tabagent_cli.head.memory import PROFILES
 from tabagent_cli.head.sparse import Floats, Mask, Vectors
 
 NEAREST = 5

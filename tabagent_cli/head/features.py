@@ -1,23 +1,62 @@
-"""From queries to an array of features by queries by candidates. Training and deciding share `assemble`."""
+"""From queries to an array of features by queries by candidates. Training and deciding share `assemble`.
 
-from collections.abc import Sequence
+Where each feature lies in the array that the learner reads.
+"""
+
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from tabagent_cli.decisions import Kind, Query
-from tabagent_cli.head.catalog import Catalog
+from tabagent_cli.head.catalog import MATCHES, Catalog
 from tabagent_cli.head.computed import Computed
-from tabagent_cli.head.layout import SCORES, Layout, layout_of
-from tabagent_cli.head.memory import Memory, Recollection
-from tabagent_cli.head.profiles import Profiles
+from tabagent_cli.head.memory import PROFILES, Memory, Profiles, Recollection
 from tabagent_cli.head.space import Reader, TextSpace
-from tabagent_cli.head.sparse import Floats, Vectors, constant
+from tabagent_cli.head.sparse import Floats, Mask, Vectors, constant
 from tabagent_cli.head.state import StateSpace, state_vectors
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.operators_base import Operator
 from tabagent_cli.schema.table import state_record
+
+SCORES = ("ridge", "vote", "prior", "lookalikes", *PROFILES)
+FLAGS = ("seen", "fresh", "unseen-match", "used", "used-last")
+EITHER_SIGN = ("used", "used-last", "schema value", "state value", "dependency value")
+"""Any other feature is evidence for a candidate, and must not turn against one: by a fluke in a small set, or
+because leaving a group out lowers the prior of exactly the candidates that it chose."""
+
+
+class Layout:
+    """Each text field's matches, the scores and the card's; the same again, standardised within the decision; flags."""
+
+    def __init__(self, text_fields: int, computed: tuple[str, ...] = ()) -> None:
+        self.match_count, self.computed = len(MATCHES) * text_fields, computed
+        half = self.match_count + len(SCORES) + len(computed)
+        self.names = [*MATCHES * text_fields, *SCORES, *computed] * 2 + [*FLAGS]
+        self.raw, self.standard = slice(half), slice(half, 2 * half)
+        self.standard_request_matches = slice(half, half + len(MATCHES))
+        self.flag = {name: 2 * half + place for place, name in enumerate(FLAGS)}
+
+    def named(self, names: Iterable[str]) -> Mask:
+        return np.isin(self.names, list(names))
+
+    def within(self, part: slice) -> Mask:
+        mask = np.zeros(len(self.names), bool)
+        mask[part] = True
+        return mask
+
+
+def layout_of(text_fields: int, operators: Sequence[Operator]) -> Layout:
+    """A card's feature goes by its family, and by whether its weight may have either sign."""
+    names = (f"{each.feature.family} {'evidence' if each.direction else 'value'}" for each in operators)
+    return _layout(text_fields, tuple(names))
+
+
+_layout = cache(Layout)
+
 
 _LEAST_VARIANCE, _ONE = constant(1e-4), constant(1)
 

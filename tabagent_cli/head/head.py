@@ -15,12 +15,11 @@ from tabagent_cli.head.explanation import Explanation, explain
 from tabagent_cli.head.features import Knowledge, assemble, with_newcomers
 from tabagent_cli.head.judgement import Judge, Ranking
 from tabagent_cli.head.logistic import Linear
-from tabagent_cli.head.offers import Offers
 from tabagent_cli.head.renames import former_columns
 from tabagent_cli.head.requests import Context, Newcomer, Offer, arguments_of, checked_k, checked_query, read_offer
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader
-from tabagent_cli.head.sparse import Floats, Mask
+from tabagent_cli.head.sparse import Floats, Mask, Offers
 from tabagent_cli.head.trees import Trees
 from tabagent_cli.schema.card import Card
 

@@ -1,4 +1,7 @@
-"""From scores to probabilities, and from those to whether to defer and how long a shortlist to give."""
+"""From scores to probabilities, and from those to whether to defer and how long a shortlist to give.
+
+How a head did on its own training decisions, each scored without its group.
+"""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +12,8 @@ from numpy.typing import NDArray
 
 from tabagent_cli.decisions import Kind
 from tabagent_cli.head.logistic import Linear, fit_logistic, inner_folds, sigmoid
-from tabagent_cli.head.offers import LOWEST_SCORE, Offers
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.sparse import Floats, Ints, Mask, constant
+from tabagent_cli.head.sparse import LOWEST_SCORE, Floats, Ints, Mask, Offers, constant
 
 GATE_PENALTY = 60.0
 FIRST_RANK_WEIGHT = 3
@@ -164,3 +166,19 @@ def _threshold_for_coverage(weakest_needed: NDArray, groups: Ints, coverage: flo
     order = np.argsort(weakest_needed, kind="stable")
     missed = np.cumsum(1 / sizes[group_of[order]])
     return float(weakest_needed[order[missed[:-1].searchsorted(allowed_misses, side="right")]])
+
+
+def measure_quality(judge: Judge, held: HeldOut) -> dict[str, float]:
+    """The thresholds were fitted on these same decisions, so `tabagent eval` is the independent check."""
+    ranking = judge.rank(held.features, held.scores, held.offers, held.familiarity)
+    labels = np.take_along_axis(held.labels, ranking.order, 1)
+    lengths = np.minimum(list(map(judge.answer_length, ranking.probabilities)), held.offers.sizes)
+    deferred = list(map(judge.defers, ranking.confidence, held.familiarity.tolist()))
+    return {
+        "decisions": len(labels),
+        "groups": len(np.unique(held.groups)),
+        "first_choice_right": float(first_is_right(labels, judge.kind).mean()),
+        "brier_score": float(((ranking.probabilities - labels) ** 2).sum(axis=1).mean()),
+        "deferred": float(np.mean(deferred)),
+        "mean_answer_length": float(lengths.mean()),
+    }

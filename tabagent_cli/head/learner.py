@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabagent_cli.head.layout import EITHER_SIGN, SCORES, Layout
+from tabagent_cli.head.features import EITHER_SIGN, SCORES, Layout
 from tabagent_cli.head.logistic import Linear, fit_logistic
-from tabagent_cli.head.profiles import PROFILES
+from tabagent_cli.head.memory import PROFILES
 from tabagent_cli.head.settings import Ingredient
 from tabagent_cli.head.sparse import Floats, Ints, Mask
 

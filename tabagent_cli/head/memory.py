@@ -1,4 +1,7 @@
-"""What training decisions like this one chose: a kernel ridge regression and a vote of the nearest."""
+"""What training decisions like this one chose: a kernel ridge regression and a vote of the nearest.
+
+Each candidate's typical request. Unlike a shard of the memory, a profile draws on all of training.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -130,3 +133,17 @@ def routing_keys(texts: Sequence[Vectors]) -> Floats:
 def blank_recollection(queries: int, candidates: int) -> Recollection:
     ridge, vote = np.zeros((2, queries, candidates), np.float32)
     return Recollection(ridge, vote, np.zeros(queries, np.float32))
+
+
+PROFILES = ("profile-embedding", "profile-words")
+
+
+@dataclass(slots=True)
+class Profiles:
+    embeddings: Floats
+    words: Postings | None
+
+    def matches(self, requests: Vectors) -> list[Floats]:
+        """For each of PROFILES that there is, an array of queries by candidates."""
+        by_embedding = products(requests.dense[:, : self.embeddings.shape[1]], self.embeddings)
+        return [by_embedding, self.words.dot(requests.bags)] if self.words else [by_embedding]

@@ -2,8 +2,8 @@
 
 import re
 
+from tabagent_cli.base.errors import printable
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import printable
 from tabagent_cli.head.computed import needs_operator
 from tabagent_cli.head.head import Parts
 from tabagent_cli.head.judgement import UNFAMILIAR_SHARE

@@ -9,8 +9,8 @@ from scipy.sparse import csr_array
 
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.head.logistic import inner_folds
+from tabagent_cli.head.space import KIND_BITS, WORD, Terms
 from tabagent_cli.head.sparse import Floats, Ints, Mask
-from tabagent_cli.head.terms import KIND_BITS, WORD, Terms
 from tabagent_cli.synth import source_id
 
 MIN_GROUPS = 3

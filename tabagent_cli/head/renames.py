@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabagent_cli.encoders import unit_length
+from tabagent_cli.base.encoders import unit_length
 from tabagent_cli.head.features import Knowledge
 from tabagent_cli.head.requests import Newcomer
 from tabagent_cli.head.space import Reader

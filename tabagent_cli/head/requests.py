@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, NamedTuple
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.masking import mask_value
 from tabagent_cli.decisions import Decision, Query
-from tabagent_cli.errors import TabAgentError, suggestion
-from tabagent_cli.masking import mask_value
 
 Context = str | Mapping[str, Any]
 Offer = Iterable[str | Mapping[str, Any]]

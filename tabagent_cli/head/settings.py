@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from tabagent_cli.reading import Settings
+from tabagent_cli.base.reading import Settings
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Ingredient = Literal[

@@ -1,14 +1,133 @@
-"""Texts as vectors whose dot product blends four cosines: of words, word pairs, character grams and embeddings."""
+"""Texts as vectors whose dot product blends four cosines: of words, word pairs, character grams and embeddings.
 
-from collections.abc import Sequence
+Cut text into hashed terms and embedding tokens. A head keeps these hashes, and never the text.
+"""
+
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from struct import pack
 from typing import Self
+from zlib import crc32
 
 import numpy as np
 
-from tabagent_cli.encoders import STATIC, Role, encoder_named, unit_length
+from tabagent_cli.base.encoders import STATIC, Role, encoder_named, static_embedding, unit_length
 from tabagent_cli.head.sparse import Bags, Floats, Ints, Vectors, constant
-from tabagent_cli.head.terms import GRAM, KIND_BITS, TERMS, Lexicon, Terms
+from tabagent_cli.schema.fields import id_words
+
+MAX_CHARACTERS = 8000
+STEM_LENGTH = 5
+GRAM_LENGTHS = (3, 4)
+MAX_WORD_LENGTH = 32
+REMEMBERED_WORDS = 100_000
+
+WORD, PAIR, GRAM = range(3)
+KIND_BITS = 3
+"""A term's two lowest bits tell its kind."""
+TERMS = 2**20
+
+_HASH_BITS = TERMS - 1 - KIND_BITS
+_TERM_MASK, _ROW_SHIFT, _PAIR_MIXER, _PAIR = (constant(value, np.int64) for value in (TERMS - 1, 32, 0x3779B1, PAIR))
+_OUTSIDE = np.array([-1, 1 << 62])
+"""A key below all others and one above, so that every run of equal keys has a change on each side."""
+_SPACELESS_SCRIPT = re.compile("([\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff])")
+
+_Cut = tuple[bytes, bytes, bytes]
+"""Stems, character grams and token ids, packed so that a text is a few joins."""
+
+
+@dataclass(slots=True)
+class Terms:
+    """How often each term occurs in each of some texts, sorted by text."""
+
+    rows: Ints
+    terms: Ints
+    counts: Ints
+    embeddings: Floats
+    """The sum of each text's token vectors."""
+
+
+class _Memo(dict[str, _Cut]):
+    def __init__(self, compute: Callable[[str], _Cut]) -> None:
+        self._compute = compute
+
+    def __missing__(self, key: str) -> _Cut:
+        if len(self) >= REMEMBERED_WORDS:
+            self.clear()
+        cut = self._compute(key)
+        if len(key) <= 2 * MAX_WORD_LENGTH:
+            self[key] = cut
+        return cut
+
+
+class Lexicon:
+    """Each head has its own, so no work passes from one training run to the next."""
+
+    def __init__(self) -> None:
+        tokenizer, self._table = static_embedding()
+        self._tokenize = tokenizer.model.tokenize
+        self._words = _Memo(self._cut_word)
+        self._chunks = _Memo(self._cut_chunk)
+
+    def count(self, texts: Sequence[str]) -> Terms:
+        embeddings, packed_stems, packed_grams = np.empty((len(texts), self._table.shape[1]), np.float32), [], []
+        for row, text in enumerate(texts):
+            own_stems, own_grams, tokens = _joined(list(map(self._chunks.__getitem__, _shortened(text).split())))
+            np.add.reduce(self._table.take(np.frombuffer(tokens, np.int64), axis=0), out=embeddings[row])
+            packed_stems.append(own_stems)
+            packed_grams.append(own_grams)
+
+        stems, grams = _with_rows(packed_stems), _with_rows(packed_grams)
+        firsts, seconds = stems[:-1], stems[1:]
+        pairs = firsts ^ (seconds * _PAIR_MIXER & _TERM_MASK | _PAIR)
+        if len(texts) > 1:
+            pairs = pairs[firsts >> 32 == seconds >> 32]
+        keys = np.concatenate((_OUTSIDE, stems, pairs, grams))
+        keys.sort()
+        ends = (keys[1:] != keys[:-1]).nonzero()[0]
+        distinct = keys.take(ends[1:])
+        return Terms(distinct >> _ROW_SHIFT, distinct & _TERM_MASK, ends[1:] - ends[:-1], embeddings)
+
+    def _cut_chunk(self, chunk: str) -> _Cut:
+        """A chunk is whatever stands between spaces."""
+        if chunk.isascii() and chunk.isalpha() and chunk[1:].islower():
+            return self._words[chunk.lower()]
+        spaced = chunk if chunk.isascii() else _SPACELESS_SCRIPT.sub(r" \1 ", chunk)
+        return _joined([self._words[word[:MAX_WORD_LENGTH]] for word in id_words(spaced).split()])
+
+    def _cut_word(self, word: str) -> _Cut:
+        padded = f" {word} ".encode()
+        grams = [
+            crc32(padded[start : start + length]) & _HASH_BITS | GRAM
+            for length in GRAM_LENGTHS
+            for start in range(len(padded) - length + 1)
+        ]
+        tokens = [token.id for token in self._tokenize("▁" + word)]
+        stem = crc32(word[:STEM_LENGTH].encode()) & _HASH_BITS | WORD
+        return pack("q", stem), pack(f"{len(grams)}q", *grams), pack(f"{len(tokens)}q", *tokens)
+
+
+def _shortened(text: str) -> str:
+    """A long text usually says what it wants at its start or its end."""
+    half = MAX_CHARACTERS // 2
+    return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} {text[-half:]}"
+
+
+def _joined(cuts: list[_Cut]) -> _Cut:
+    if not cuts:
+        return b"", b"", b""
+    stems, grams, tokens = zip(*cuts, strict=True)
+    return b"".join(stems), b"".join(grams), b"".join(tokens)
+
+
+def _with_rows(packed: list[bytes]) -> Ints:
+    """The hashes of all texts, each with its text's number in the upper half."""
+    hashes = np.frombuffer(b"".join(packed), np.int64)
+    if len(packed) == 1:
+        return hashes
+    return hashes | (np.arange(len(packed)) << 32).repeat([len(part) >> 3 for part in packed])
+
 
 MAX_VOCABULARY = 2**17
 SPARE_COLUMNS = 2**14

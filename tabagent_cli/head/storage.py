@@ -12,8 +12,8 @@ import orjson
 import safetensors.numpy
 from pydantic import BaseModel
 
-from tabagent_cli.errors import NotAvailable, TabAgentError
-from tabagent_cli.folders import FolderFormat
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.folders import FolderFormat
 from tabagent_cli.head.computed import Computed
 from tabagent_cli.head.head import Head, Parts
 from tabagent_cli.head.model_card import model_card

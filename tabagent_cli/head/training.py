@@ -1,37 +1,38 @@
-"""Train a head: learn what there is to know, then how to weigh it, then how far to trust the result."""
+"""Train a head: learn what there is to know, then how to weigh it, then how far to trust the result.
 
-from collections.abc import Hashable, Sequence
-from contextlib import AbstractContextManager
+Our head as a method that the runner can evaluate.
+The files that a head is trained from.
+"""
+
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from copy import copy, deepcopy
 from functools import cache, cached_property
-from typing import NamedTuple, TypeVar
+from pathlib import Path
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tabagent_cli.decisions import DecisionSet
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError, naming
+from tabagent_cli.decisions import DecisionSet, Query, Scores, kind_named, read_set
 from tabagent_cli.head.catalog import MATCHES, Catalog, read_candidates
-from tabagent_cli.head.computed import Computed, Roles, needs_operator, roles_of
-from tabagent_cli.head.computed_training import OperatorTrainer
-from tabagent_cli.head.features import Evidence, Knowledge, assemble, familiarity
+from tabagent_cli.head.computed import Computed, OperatorTrainer, Roles, needs_operator, roles_of
+from tabagent_cli.head.features import Evidence, Knowledge, Layout, assemble, familiarity, layout_of
 from tabagent_cli.head.head import Head, Parts
-from tabagent_cli.head.judgement import HeldOut, Judge
-from tabagent_cli.head.layout import Layout, layout_of
+from tabagent_cli.head.judgement import HeldOut, Judge, measure_quality
 from tabagent_cli.head.learner import Pairs, fit_linear, fit_policy, left_out, sample_pairs
 from tabagent_cli.head.logistic import Linear
-from tabagent_cli.head.memory_training import Column, MemoryTrainer, fits_one_shard
-from tabagent_cli.head.offers import Offers
+from tabagent_cli.head.memory import Profiles
+from tabagent_cli.head.memory_training import Column, MemoryTrainer, fit_profiles, fits_one_shard
 from tabagent_cli.head.outcomes import Outcomes
-from tabagent_cli.head.profiles import Profiles
-from tabagent_cli.head.profiles_training import fit_profiles
-from tabagent_cli.head.quality import measure_quality
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader, TextSpace
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Vectors, chunks
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Offers, Vectors, chunks
 from tabagent_cli.head.state import StateSpace, state_vectors
 from tabagent_cli.head.trees import fit_trees
 from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.card_files import read_card
 from tabagent_cli.schema.fields import as_text, context_features
 from tabagent_cli.schema.table import state_record
 
@@ -277,3 +278,37 @@ def _mean(vectors: Vectors, weight: float) -> Vectors:
 @cache
 def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
+
+
+class HeadMethod:
+    def __init__(self, settings: HeadSettings, card: Card | None = None) -> None:
+        self.settings, self.card = settings, card
+
+    @property
+    def model(self) -> str:
+        settings = self.settings
+        without = f", without {' and '.join(settings.without)}" if settings.without else ""
+        return f"{settings.learner} learner, {settings.encoder} embedding{without}"
+
+    def fit(self, train: DecisionSet) -> Self:
+        self.head = train_head(train, self.settings, self.card)
+        self._catalog = train.with_decisions(())
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        low, high = self.head.parts.reward_range
+        rows: list[Scores] = []
+        for ranked in self.head.rank_in_parts(queries):
+            in_catalog_order = np.empty_like(ranked.ranking.probabilities)
+            np.put_along_axis(in_catalog_order, ranked.ranking.order, ranked.ranking.probabilities, 1)
+            rows.extend(low + (high - low) * in_catalog_order)
+        return [row[self._catalog.columns(query.candidates)] for row, query in zip(rows, queries, strict=True)]
+
+
+@contextmanager
+def training_inputs(folder: Path, kind: str | None, card: Path | None) -> Iterator[tuple[DecisionSet, Card | None]]:
+    """An error in training names the files."""
+    decisions = read_set(folder, kind_named(kind))
+    features = read_card(card, decisions) if card else None
+    with naming(f"{folder} with {card}" if card else folder):
+        yield decisions, features

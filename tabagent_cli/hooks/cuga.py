@@ -5,7 +5,7 @@ import os
 from dataclasses import replace
 from typing import Any
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.filtering import Selection, Tool
 from tabagent_cli.hooks.hook import LOOKUP, HeadOrPath, Hook, MissingExtra, best_first
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tabagent_cli.errors import NotAvailable
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.reading import validate
 from tabagent_cli.filtering import FilterSettings, Selection, Tool, ToolFilter
 from tabagent_cli.head.head import Head
-from tabagent_cli.reading import validate
 from tabagent_cli.traces.messages import Transcript
 from tabagent_cli.traces.run import Event
 

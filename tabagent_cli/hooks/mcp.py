@@ -6,9 +6,9 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field
 
+from tabagent_cli.base.reading import read_yaml
 from tabagent_cli.filtering import Tool
 from tabagent_cli.hooks.hook import LOOKUP, HeadOrPath, Hook, best_first, needing
-from tabagent_cli.reading import read_yaml
 from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.files import JSON, kind_of, read_values
 from tabagent_cli.traces.values import first

@@ -11,18 +11,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
-from tabagent_cli.evaluation.folds import fold_of_groups, is_scored
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import Scored, metric_named
 from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.runner import CrossValidation, HeldOut
+from tabagent_cli.evaluation.runner import CrossValidation, HeldOut, fold_of_groups, is_scored
 from tabagent_cli.evaluation.statistics import Estimate, bootstrap
 from tabagent_cli.head.head import Answer
-from tabagent_cli.head.method import HeadMethod
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.masking import mask_start
+from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card
 from tabagent_cli.traces.logs import Progress
 

@@ -1,36 +1,72 @@
-"""`onboard`: extract, discover a card, train, cross-validate, judge, and write it all down."""
+"""`onboard`: extract, discover a card, train, cross-validate, judge, and write it all down.
 
+The folder that onboarding writes. It changes as a whole or not at all, and a user's own card stays.
+"""
+
+import os
 import tempfile
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from tabagent_cli.benchmarks.help_desk_logs import MADE_UP_NOTE, MADE_UP_TASK
-from tabagent_cli.decisions import DecisionSet, Kind, read_set
-from tabagent_cli.discovery.findings import Discovery
-from tabagent_cli.discovery.guard import Guard
-from tabagent_cli.discovery.measured import discover
-from tabagent_cli.discovery.settings import DiscoverSettings
-from tabagent_cli.discovery.storage import CARD
-from tabagent_cli.errors import naming
-from tabagent_cli.evaluation.folds import is_scored
+from tabagent_cli.base.errors import TabAgentError, naming
+from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file, file_checksum
+from tabagent_cli.benchmarks.example import MADE_UP_NOTE, MADE_UP_TASK
+from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
+from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
+from tabagent_cli.evaluation.runner import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
 from tabagent_cli.extraction.grouping import GUESSED
+from tabagent_cli.head.storage import HEAD_FORMAT
 from tabagent_cli.head.training import train_head
 from tabagent_cli.onboarding import wording
-from tabagent_cli.onboarding.assumptions import Assumptions
-from tabagent_cli.onboarding.findings import Findings
-from tabagent_cli.onboarding.folder import HEAD, SET, OutputFolder
 from tabagent_cli.onboarding.measurement import FOLDS, Measurement, Trial, groups_with_a_choice, measure
-from tabagent_cli.onboarding.page import page
-from tabagent_cli.onboarding.saving import Saving, replacement_saving, routing_saving, shortlist_saving
+from tabagent_cli.onboarding.saving import Assumptions, Saving, replacement_saving, routing_saving, shortlist_saving
 from tabagent_cli.onboarding.snippets import code_to_paste, next_steps
 from tabagent_cli.onboarding.verdict import judge
+from tabagent_cli.onboarding.wording import Findings, page
 from tabagent_cli.report.cards import card_table, discovery_tables
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.card_files import read_card
+from tabagent_cli.schema.discovery.findings import CARD, VERDICTS, Discovery, discovery_files
+from tabagent_cli.schema.discovery.guard import Guard
+from tabagent_cli.schema.discovery.measured import discover
 from tabagent_cli.traces.logs import Progress
+
+SET, HEAD, REPORT = "set", "head", "report.html"
+
+_INNER_FILES = tuple(
+    f"{inner}/{name}" for inner, kind in ((SET, SET_FORMAT), (HEAD, HEAD_FORMAT)) for name in (*kind.files, MANIFEST)
+)
+_FORMAT = FolderFormat("folder of onboarding results", 1, (*_INNER_FILES, REPORT, VERDICTS, CARD), editable=True)
+
+
+class OutputFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.users_card = path / CARD if _has_users_card(path) else None
+        # Left out of the manifest, the card stays the user's in every later run too.
+        self._format = replace(_FORMAT, files=(*_INNER_FILES, REPORT, VERDICTS)) if self.users_card else _FORMAT
+        self._format.check_writable(path)
+
+    def write(self, staged: Path, discovery: Discovery | None, report: str) -> None:
+        """`staged` holds the set and the head. With a card of the user's there is no discovery."""
+        contents = {name: (staged / name).read_bytes() for name in _INNER_FILES if (staged / name).exists()}
+        contents[REPORT] = report.encode()
+        if discovery:
+            contents |= discovery_files(discovery)
+        self._format.write(self.path, contents)
+
+
+def _has_users_card(folder: Path) -> bool:
+    if not os.path.lexists(folder / CARD):
+        return False
+    try:
+        return _FORMAT.read_manifest(folder)["files"].get(CARD) != file_checksum(current_file(folder, CARD))
+    except TabAgentError:
+        return True
 
 
 def onboard(

@@ -3,10 +3,10 @@
 import shlex
 from pathlib import Path
 
+from tabagent_cli.base.masking import mask_value
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS
 from tabagent_cli.extraction.extract import TABLE
-from tabagent_cli.masking import mask_value
 from tabagent_cli.onboarding.measurement import quoted
 
 _IMPORT_CONTEXT = """\

@@ -1,14 +1,37 @@
-"""The findings as sentences and tables, the same on a terminal and on the page."""
+"""The findings as sentences and tables, the same on a terminal and on the page.
+
+All that onboarding found. `--json` prints it, and the terminal and the page put it into words.
+The report of onboarding, as one HTML page.
+"""
 
 from collections.abc import Iterator
-from dataclasses import astuple
+from dataclasses import astuple, dataclass
+from typing import Any
 
-from tabagent_cli.onboarding.findings import Findings
-from tabagent_cli.onboarding.measurement import FOLDS, HEAD, Figure, Measurement
-from tabagent_cli.onboarding.saving import Bill, Saving
+from tabagent_cli.base.masking import mask
+from tabagent_cli.extraction import Summary
+from tabagent_cli.onboarding.measurement import FOLDS, HEAD, POPULARITY, Figure, Measurement
+from tabagent_cli.onboarding.saving import Assumptions, Bill, Saving
 from tabagent_cli.onboarding.verdict import MOST_DEFERRED, Verdict
-from tabagent_cli.report.numbers import with_interval
+from tabagent_cli.report.cells import with_interval
+from tabagent_cli.report.charts import Panel, Picture, Point, draw, lines
+from tabagent_cli.report.page import render
 from tabagent_cli.report.tables import Table
+
+
+@dataclass(frozen=True)
+class Findings:
+    decision: str
+    verdict: Verdict
+    grounds: list[str]
+    card: dict[str, Any]
+    held_out: Measurement | None
+    saving: Saving | None
+    assumptions: Assumptions
+    next_steps: str
+    code: str
+    remarks: list[str]
+
 
 _METRICS = {
     "P@R": "P@R is the share of the R needed candidates among the first R. With one needed, it is accuracy.",
@@ -108,3 +131,27 @@ def _written(figure: Figure, style: str = "score") -> str:
 
 def _change(bill: Bill, today: Bill) -> str:
     return "" if bill is today else f"{bill.cost / today.cost - 1:+z.0%}" if today.cost else f"{bill.cost:+,.2f}"
+
+
+_TONES = {Verdict.DEPLOY: "good", Verdict.COLLECT_MORE: "open", Verdict.DO_NOT_DEPLOY: "bad"}
+
+
+def page(summary: Summary, findings: Findings, card: list[Table]) -> str:
+    skipped = [f"Skipped {reason}: {count:,}" for reason, count in summary.skipped.items()]
+    return render(
+        "onboarding.html",
+        summary=summary,
+        findings=findings,
+        tone=_TONES[findings.verdict],
+        tables=[*tables(findings), *card],
+        curve=findings.held_out and _curve_chart(findings.held_out),
+        code_title=code_title(findings),
+        reading_notes=[mask(note) for note in (*skipped, *summary.notes)],
+    )
+
+
+def _curve_chart(measured: Measurement) -> Picture:
+    curve, popularity = measured.learning_curve, measured.methods[POPULARITY].score.value
+    points = [Point(str(point.training_groups), HEAD, *astuple(point.score)) for point in curve]
+    points += [Point(str(point.training_groups), "popularity, from all tasks", popularity) for point in curve]
+    return draw(lines, [Panel("", points, "training tasks", measured.metric)], with_pdf=False)

@@ -3,11 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tabagent_cli.discovery.checks import Checked
-from tabagent_cli.discovery.compare import formula
-from tabagent_cli.discovery.findings import Discovery, Proposal
 from tabagent_cli.report.tables import Table
 from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.discovery.checks import Checked, formula
+from tabagent_cli.schema.discovery.findings import Discovery, Proposal
 
 _HEADER = ["feature", "family", "computes"]
 

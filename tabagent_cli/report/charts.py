@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import product
 from typing import TYPE_CHECKING, NamedTuple
 
-from tabagent_cli.errors import printable
+from tabagent_cli.base.errors import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

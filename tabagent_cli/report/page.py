@@ -4,7 +4,7 @@ import base64
 import re
 from typing import Any
 
-from tabagent_cli.errors import printable
+from tabagent_cli.base.errors import printable
 from tabagent_cli.report.charts import DOTS_PER_INCH, Picture
 
 _CSS_PIXELS_PER_INCH = 96

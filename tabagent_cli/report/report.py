@@ -1,25 +1,61 @@
-"""Everything that is made from a set of results."""
+"""Everything that is made from a set of results.
 
+From a grid to a figure, with a panel for each data set.
+"""
+
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
 from tabagent_cli.evaluation.results import Results, write_results
+from tabagent_cli.report import charts
 from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, Comparison, measured_cell, summarise
-from tabagent_cli.report.charts import Picture
-from tabagent_cli.report.evidence import Evidence
-from tabagent_cli.report.figures import figure, panels
-from tabagent_cli.report.formats import as_csv, as_markdown, markdown_table, records_as_csv
-from tabagent_cli.report.grids import arrange, grid_numbers, grid_table
-from tabagent_cli.report.latex import as_latex, latex_table
+from tabagent_cli.report.charts import Panel, Picture, Point
+from tabagent_cli.report.formats import as_csv, as_latex, as_markdown, latex_table, markdown_table, records_as_csv
+from tabagent_cli.report.grids import Evidence, Grid, arrange, basis, fits, grid_numbers, grid_table
 from tabagent_cli.report.page import render
 from tabagent_cli.report.paired import protocol_tables
-from tabagent_cli.report.paper import PAPER
+from tabagent_cli.report.paper import PAPER, label, layouts
 from tabagent_cli.report.scorecard import LEGEND, Finding, brief_scorecard, scorecard, scorecard_table, tally
-from tabagent_cli.report.specs import layouts
 from tabagent_cli.report.tables import Chapter, Table, overview, tables
+
+_CHARTS: dict[str | None, charts.Chart] = {
+    "dots": charts.dots,
+    "lines": charts.lines,
+    "log-lines": charts.log_lines,
+    "heatmap": charts.heatmap,
+    "pareto": charts.pareto,
+}
+_PLACE_ON_A_CURVE = re.compile(r"(?:(?P<curve>.*)/)?[a-z]+-(?P<x>\d+)", re.DOTALL)
+
+
+def figure(grid: Grid) -> Picture | None:
+    drawn = list(panels(grid))
+    return charts.draw(_CHARTS[grid.layout.chart], drawn) if drawn else None
+
+
+def panels(grid: Grid) -> Iterator[Panel]:
+    """One for each data set on which something was measured."""
+    layout = grid.layout
+    for (benchmark, decision), rows in groupby(grid.rows, key=lambda row: row[:2]):
+        points, measured = [], None
+        for row, column in product(rows, grid.columns):
+            if (cell := grid.cells.get((row, column))) and fits(cell.key, layout.drawn):
+                name, series = (", ".join(map(label, names)) for names in (row[2:], column))
+                if layout.chart in ("lines", "log-lines"):
+                    if not (place := _PLACE_ON_A_CURVE.fullmatch(cell.slice)):
+                        continue
+                    name, series = place["x"], ", ".join(filter(None, [series, place["curve"]]))
+                points.append(Point(name, series, cell.value, cell.ci_low, cell.ci_high, cell.paper_value))
+                measured = cell if cell.value is not None else measured
+        if measured:
+            title = f"{benchmark}: {decision}\n{basis(measured)}"
+            yield Panel(title, points, layout.x or label(measured.metric), layout.y)
+
 
 _AT_A_GLANCE = "benchmarks-overview"
 

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
-from tabagent_cli.report.cells import NO_SUCH_CELL, STUDY, Cell, bounds
-from tabagent_cli.report.evidence import Evidence
-from tabagent_cli.report.grids import basis
-from tabagent_cli.report.numbers import with_interval
-from tabagent_cli.report.paper import Key
-from tabagent_cli.report.specs import Claim, claims, label
+from tabagent_cli.report.cells import NO_SUCH_CELL, STUDY, Cell, bounds, with_interval
+from tabagent_cli.report.grids import Evidence, basis
+from tabagent_cli.report.paper import Claim, Key, claims, label
 from tabagent_cli.report.tables import Table, reasons
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclusive", "not tested"

@@ -7,8 +7,7 @@ from itertools import groupby
 
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import TaskResult
-from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Summary
-from tabagent_cli.report.numbers import with_interval, written
+from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Summary, with_interval, written
 from tabagent_cli.report.paper import PAPER
 
 

@@ -8,7 +8,7 @@ import rich.table
 from rich.console import Console
 from rich.text import Text
 
-from tabagent_cli.errors import printable
+from tabagent_cli.base.errors import printable
 from tabagent_cli.report.tables import Table
 
 _PIPED_WIDTH = 1000

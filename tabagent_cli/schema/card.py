@@ -1,4 +1,7 @@
-"""A card: the features of a head as data that a person can review."""
+"""A card: the features of a head as data that a person can review.
+
+What a user may choose about discovery.
+"""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -6,10 +9,10 @@ from typing import Any, Literal
 import jmespath
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
 from jmespath.parser import ParsedResult
-from pydantic import field_validator
+from pydantic import Field, field_validator
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.reading import Settings
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.reading import Settings
 
 Family = Literal["schema", "state", "dependency"]
 ValueType = Literal["text", "number", "category"]
@@ -68,3 +71,12 @@ class Feature(Settings):
 class Card(Settings):
     version: Literal[1] = 1
     features: tuple[Feature, ...]
+
+
+class DiscoverySettings(Settings):
+    latency_ms: float = Field(default=1.0, gt=0)
+    """What the kept features may add to one decision."""
+    sample: int = Field(default=1500, ge=50, le=5000)
+    """The most decisions that features are tried on."""
+    points: int = Field(default=20, ge=1, le=200)
+    """The decisions that an LLM is shown."""

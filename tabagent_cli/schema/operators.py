@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from tabagent_cli.encoders import Encoder
-from tabagent_cli.errors import TabAgentError, suggestion
+from tabagent_cli.base.encoders import Encoder
+from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.schema import operators_match as match
 from tabagent_cli.schema import operators_outcomes as outcomes
 from tabagent_cli.schema import operators_values as values

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tabagent_cli.encoders import Encoder
+from tabagent_cli.base.encoders import Encoder
 from tabagent_cli.schema.card import Feature, ValueType
+from tabagent_cli.schema.fields import plain_text
 from tabagent_cli.schema.table import Catalog, Indices, Table, TrainingTable
-from tabagent_cli.schema.words import plain_text
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array

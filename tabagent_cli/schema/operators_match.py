@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tabagent_cli.encoders import Vectors, unit_length
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.encoders import Vectors, unit_length
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.schema.card import DEFAULT_AGAINST, Feature
-from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.fields import as_text, id_words, names_in, plain_text, tokens
 from tabagent_cli.schema.operators_base import Learned, Operator, distinct, offered_rows
 from tabagent_cli.schema.table import Catalog, Indices, Numbers, Table, TrainingTable
-from tabagent_cli.schema.words import id_words, names_in, plain_text, tokens
 
 
 class SharedItems(Operator):

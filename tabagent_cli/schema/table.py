@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Query
-from tabagent_cli.errors import TabAgentError, suggestion
-from tabagent_cli.schema.words import id_words
+from tabagent_cli.schema.fields import id_words
 
 Indices = NDArray[np.intp]
 Numbers = NDArray[np.float64]

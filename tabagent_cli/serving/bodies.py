@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import orjson
 from starlette.types import Receive, Scope
 
-from tabagent_cli.decisions.records import MAX_NESTING
-from tabagent_cli.discovery.guard import READ_NO_SOURCE
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.decisions import MAX_NESTING
 from tabagent_cli.head.requests import Newcomer, arguments_of, checked_k, checked_query, read_offer
 from tabagent_cli.schema.card import Card
+from tabagent_cli.schema.discovery.guard import READ_NO_SOURCE
 from tabagent_cli.serving.starting import Options
 
 MAX_NEW_CANDIDATES = 2000

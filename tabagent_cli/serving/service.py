@@ -11,7 +11,7 @@ from prometheus_client import Counter, Histogram
 from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.serving import metrics, openapi
 from tabagent_cli.serving.bodies import read_body, read_questions, status_of
 from tabagent_cli.serving.deciding import Decider

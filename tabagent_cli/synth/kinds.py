@@ -1,12 +1,11 @@
 """Each kind of synthesis, by its name."""
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.decisions import DecisionSet
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.llm.settings import LlmSettings
-from tabagent_cli.synth.cold_start import cold_start
 from tabagent_cli.synth.llm import LlmSynthesis
 from tabagent_cli.synth.settings import SynthSettings
-from tabagent_cli.synth.variants import drop_names, synthesize
+from tabagent_cli.synth.variants import cold_start, drop_names, synthesize
 
 
 def with_synthesis(decision_set: DecisionSet, settings: SynthSettings, llm: LlmSettings) -> DecisionSet:

@@ -5,8 +5,8 @@ from itertools import count
 from operator import attrgetter
 from typing import Any
 
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
-from tabagent_cli.errors import NotAvailable
 from tabagent_cli.schema.fields import as_text
 
 DESCRIBED = "~described:"

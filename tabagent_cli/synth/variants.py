@@ -1,19 +1,60 @@
-"""Copies of a set's real decisions with other wording and the same labels."""
+"""Copies of a set's real decisions with other wording and the same labels.
+
+The paper's entity swap: ids, contact details, amounts and names become other well-formed ones.
+Decisions made from the catalog alone, so that a candidate with no history has examples too.
+"""
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterator, Sequence
 from functools import partial
+from random import Random
 from statistics import fmean
+from string import ascii_uppercase, digits
 from typing import Any
 
-from tabagent_cli.decisions import Decision, DecisionSet
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.schema.fields import FieldPath, text_paths
-from tabagent_cli.schema.words import id_words
-from tabagent_cli.synth.entities import swap_entities
-from tabagent_cli.synth.marks import copy_of, extended, real_of
-from tabagent_cli.synth.rules import MAX_VARIANTS, paraphrase
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.decisions import Candidate, Decision, DecisionSet
+from tabagent_cli.schema.fields import FieldPath, id_words, text_paths
+from tabagent_cli.synth.marks import copy_of, extended, from_description, real_of, refuse_policy
+from tabagent_cli.synth.settings import MAX_VARIANTS, paraphrase
+
+_GIVEN = ("Amara", "Bruno", "Chloe", "Dmitri", "Elif", "Farid", "Greta", "Hiro", "Ines", "Jonas", "Kavya", "Luca")
+_FAMILY = ("Adler", "Bianchi", "Costa", "Dubois", "Eriksen", "Fischer", "Gupta", "Haddad", "Ito", "Jansen", "Kowalski")
+_NAME = r"[A-Z][a-z]{1,20}"
+_ENTITY = re.compile(
+    r"(?<![\w.+-])(?P<email>[\w.+-]{1,64}@[\w-]{1,63}(?:\.[\w-]{1,63}){1,8})"
+    r"|(?P<payment>\b[a-z]{1,20}(?:_card)?_\d{5,20}\b)"
+    r"|(?P<user>\b[a-z]{2,20}_[a-z]{2,20}_\d{2,4}\b)"
+    rf"|(?P<name>(?<=[Mm]y name is ){_NAME}(?: {_NAME})?\b"
+    rf"|(?:(?<=I am )|(?<=I['\u2019]m )|(?<=[Tt]his is )){_NAME} {_NAME}\b)"
+    r"|(?P<booking>\b(?=[A-Z\d]{0,5}\d)(?=\d{0,5}[A-Z]{2}|[A-Z]\d{1,4}[A-Z]|\d[A-Z]\d{1,3}[A-Z])[A-Z\d]{6}\b)"
+    r"|(?:\(\d{3}\) ?|\b\d{3}[ .-])\d{3}[ .-]\d{4}\b"  # A phone number.
+    r"|[$€£] ?\d(?:[,.]?\d){0,12}"  # An amount.
+    r"|(?<![\w.,])[A-Z]{0,3}\d{5,20}\b|\b[A-Z]\d{4}\b"  # An order or customer id, or a postcode.
+)
+
+
+def swap_entities(text: str, index: int, keep: Container[str] = ()) -> str:
+    """For one `index`, an entity becomes the same other one wherever it stands."""
+    return _ENTITY.sub(lambda found: found[0] if found[0] in keep else _other(found, index), text)
+
+
+def _other(found: re.Match[str], index: int) -> str:
+    entity, random = found[0], Random(f"{index} {found[0]}")
+    names = [random.choice(_GIVEN), random.choice(_FAMILY)]
+    match found.lastgroup:
+        case "email":
+            return f"{'.'.join(names).lower()}{random.randrange(100, 10_000)}@example.com"
+        case "user":
+            return f"{'_'.join(names).lower()}_{random.randrange(1000, 10_000)}"
+        case "name":
+            return " ".join(names[: len(entity.split())])
+        case "booking":
+            entity = re.sub("[A-Z]", lambda _: random.choice(ascii_uppercase), entity)
+    # No zero, so that a number keeps its size and stays valid inside JSON.
+    return re.sub(r"\d", lambda _: random.choice(digits[1:]), entity)
+
 
 Rewrite = Callable[[str, FieldPath], str]
 
@@ -81,3 +122,34 @@ def _rewritten(value: Any, paths: Collection[FieldPath], rewrite: Rewrite, path:
 def _is_prose(text: str) -> bool:
     """An id, a URL or a tool's JSON result is a string too, but a label in front of it would only break it."""
     return len(text.split(maxsplit=1)) > 1 and not text.lstrip().startswith(("{", "["))
+
+
+MAX_SENTENCES = 2
+MAX_ARGUMENTS = 8
+
+_SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
+
+
+def cold_start(decision_set: DecisionSet) -> DecisionSet:
+    """For every candidate, and not just the rare: which are rare depends on labels that may later be held out."""
+    refuse_policy(decision_set)
+    drafts = (
+        from_description(candidate.id, "cold-start", context=request, chosen=[candidate.id])
+        for candidate in decision_set.candidates
+        for request in _requests(candidate)
+    )
+    return extended(decision_set, drafts)
+
+
+def _requests(candidate: Candidate) -> Iterator[str]:
+    description, _, listed = candidate.description.partition("Parameters:")
+    given = (candidate.model_extra or {}).get("parameters")
+    arguments = list(given) if isinstance(given, list | dict) and given else listed.split(",")
+    words = [id_words(name) for name in arguments if isinstance(name, str) and id_words(name)][:MAX_ARGUMENTS]
+    name = id_words(candidate.id)
+    sentences = list(filter(None, _SENTENCE_GAP.split(description.strip())))[:MAX_SENTENCES]
+    yield from sentences
+    if name:
+        yield name
+    if words:
+        yield f"{sentences[0] if sentences else name} With {', '.join(words)}."

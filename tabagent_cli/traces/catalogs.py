@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.reading import read_yaml
 from tabagent_cli.decisions import Candidate
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.reading import read_yaml
 from tabagent_cli.traces.files import JSON, kind_of, read_values
-from tabagent_cli.traces.guard import reading
+from tabagent_cli.traces.reader import reading
 from tabagent_cli.traces.tools import candidate, merged, tools_in
 from tabagent_cli.traces.values import as_text, dig, first, objects
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Query
-from tabagent_cli.masking import mask_start
 from tabagent_cli.traces.messages import text_of
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
 

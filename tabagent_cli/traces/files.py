@@ -17,9 +17,9 @@ from typing import IO, Any
 
 import orjson
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.folders import MANIFEST
-from tabagent_cli.reading import MAX_LINE_BYTES, read_json
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.folders import MANIFEST
+from tabagent_cli.base.reading import MAX_LINE_BYTES, read_json
 from tabagent_cli.traces.values import as_text, dig
 
 MAX_DOCUMENT_BYTES = 512 * 2**20

@@ -1,10 +1,20 @@
-"""What the reader of a format is given, and what it gives back."""
+"""What the reader of a format is given, and what it gives back.
 
+Readers trust a record's shape, for speed. This turns what a wrong shape raises into a message about its place.
+The JMESPath expressions that users type.
+"""
+
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
 
+import jmespath
+from jmespath.exceptions import JMESPathError, JMESPathTypeError
+
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.run import Run
 
@@ -54,3 +64,55 @@ class Reader(Protocol):
     def recognises(self, record: dict[str, Any]) -> bool: ...
 
     def read(self, record: dict[str, Any], source: Source) -> Iterable[Found]: ...
+
+
+FAULTS = (Malformed, RecursionError, TypeError, AttributeError, LookupError, ValueError)
+
+
+def explained(error: Exception, place: str, what: str) -> TabAgentError:
+    """Python's own wording is left out, because it can quote a value, and a value can be a secret."""
+    if isinstance(error, TabAgentError):
+        return error
+    if isinstance(error, Malformed):
+        cause = str(error)
+    elif isinstance(error, RecursionError) or "Recursion limit" in str(error):
+        cause = "it is nested deeper than the limit of 250 levels"
+    else:
+        cause = "a field is missing, or holds a type of value that the format does not allow"
+    return TabAgentError(f"{place}: not a valid {what}: {cause}")
+
+
+@contextmanager
+def reading(place: str, what: str) -> Iterator[None]:
+    try:
+        yield
+    except FAULTS as error:
+        raise explained(error, place, what) from None
+
+
+Expression = Callable[[Any], Any]
+
+MAX_LENGTH = 2000
+# JMESPath wants backticks around a constant. Without them it refuses `1`, and silently takes `true` for a field.
+_BARE_CONSTANT = re.compile(
+    r"""('[^']*'|"[^"]*"|`[^`]*`)|([=!]=|[<>]=?)\s*(-?\d+(?:\.\d+)?|(?i:true|false|null))(?![\w.])"""
+)
+
+
+def compiled(text: str, place: str) -> Expression:
+    if len(text) > MAX_LENGTH:
+        raise TabAgentError(f"{place}: longer than the limit of {MAX_LENGTH} characters")
+    try:
+        expression = jmespath.compile(_BARE_CONSTANT.sub(lambda at: at[1] or f"{at[2]} `{at[3].lower()}`", text))
+    except (JMESPathError, RecursionError):
+        raise TabAgentError(f"{place}: {text!r} is not a JMESPath expression, such as: status == 'done'") from None
+
+    def search(value: Any) -> Any:
+        try:
+            return expression.search(value)
+        except (JMESPathTypeError, TypeError):  # Their messages quote the value.
+            raise Malformed(f"{place} meets a value of a type that it cannot take") from None
+        except JMESPathError as error:
+            raise TabAgentError(f"{place}: {error}") from None
+
+    return search

@@ -12,8 +12,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from tabagent_cli.errors import TabAgentError, suggestion
-from tabagent_cli.masking import mask, mask_start
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.masking import mask, mask_start
 from tabagent_cli.traces import files
 
 MAX_TABLE_BYTES = 256 * 2**20

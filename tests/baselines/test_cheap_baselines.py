@@ -2,10 +2,9 @@ from math import log
 
 import pytest
 
-from tabagent_cli.baselines.bm25 import Bm25
-from tabagent_cli.baselines.chance import Chance
-from tabagent_cli.baselines.popularity import Popularity
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Query
+from tabagent_cli.evaluation.baselines.bm25 import Bm25
+from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
 
 FRUIT = {"a": "red apple", "b": "red red cherry pie", "c": "plum"}
 

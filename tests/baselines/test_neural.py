@@ -5,10 +5,10 @@ from math import exp, log
 import numpy as np
 import pytest
 
-from tabagent_cli.baselines import torch_models
-from tabagent_cli.baselines.dsr_tuned import Pair, TunedDsr, contrastive_loss, false_negatives
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, Kind, Query
-from tabagent_cli.errors import NotAvailable
+from tabagent_cli.evaluation.baselines import torch_models
+from tabagent_cli.evaluation.baselines.dsr_tuned import Pair, TunedDsr, contrastive_loss, false_negatives
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
 from tests.tickets import ANSWER_TO, DESKS, set_of, tickets

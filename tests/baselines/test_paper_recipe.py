@@ -2,15 +2,14 @@ import numpy as np
 import pytest
 from scipy.sparse import csc_array
 
-from tabagent_cli.baselines import boosting, paper_recipe
-from tabagent_cli.baselines.bm25 import Bm25
-from tabagent_cli.baselines.chance import Chance
-from tabagent_cli.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.baselines.popularity import Popularity
-from tabagent_cli.baselines.remembering_encoder import RememberingEncoder
+from tabagent_cli.base.encoders import STATIC, StaticEncoder
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
-from tabagent_cli.encoders import STATIC, StaticEncoder
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.evaluation.baselines import paper_recipe
+from tabagent_cli.evaluation.baselines import paper_recipe as boosting
+from tabagent_cli.evaluation.baselines.bm25 import Bm25
+from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe, RememberingEncoder
+from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.synthesis import RecipeWithSynthesis
 from tabagent_cli.synth import synthesize

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from tabagent_cli.baselines import torch_models
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.cli.options import Methods
-from tabagent_cli.errors import NotAvailable
+from tabagent_cli.evaluation.baselines import torch_models
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS
 from tests.tickets import tickets

@@ -2,11 +2,11 @@ import csv
 
 import pytest
 
-from tabagent_cli.baselines.settings import LookupSettings
-from tabagent_cli.baselines.tag_lookup import TagLookup
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Kind, Query
-from tabagent_cli.errors import NotAvailable, TabAgentError
-from tabagent_cli.reading import validate
+from tabagent_cli.evaluation.baselines.settings import LookupSettings
+from tabagent_cli.evaluation.baselines.simple import TagLookup
 from tests.tickets import set_of, tickets
 
 

@@ -1,5 +1,5 @@
-from tabagent_cli.baselines.view import View
 from tabagent_cli.decisions import Candidate, Query
+from tabagent_cli.evaluation.baselines.texts import View
 from tests.tickets import set_of
 
 TRAIN = set_of(

@@ -4,16 +4,15 @@ import os
 import psutil
 import pytest
 
-from tabagent_cli.baselines.bm25 import Bm25
-from tabagent_cli.baselines.boosting import threads
-from tabagent_cli.batch.cache import UnitCache
-from tabagent_cli.batch.workers import local_workers
-from tabagent_cli.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.evaluation.baselines.bm25 import Bm25
+from tabagent_cli.evaluation.baselines.paper_recipe import threads
+from tabagent_cli.evaluation.batch import UnitCache
 from tabagent_cli.evaluation.config import DecisionSettings
-from tabagent_cli.evaluation.experiment import work_of
-from tabagent_cli.evaluation.jobs import own_set_job
+from tabagent_cli.evaluation.plan import own_set_job, work_of
 from tabagent_cli.evaluation.results import read_results
 from tabagent_cli.evaluation.units import Outcome
+from tabagent_cli.evaluation.workers import local_workers
 from tabagent_cli.schema import operators
 from tests.batch.conftest import installation, wait_until
 from tests.set_files import CITIES, TOOLS, travel_decisions, write_folder
@@ -79,7 +78,7 @@ def test_other_source_or_another_library_version_is_not_reused(run, tabagent, tm
     tabagent(*command, env=env)
     tabagent(*command, env=env)
     assert counts() == (2, 2)
-    with (site / "tabagent_cli" / "baselines" / "chance.py").open("a") as source:
+    with (site / "tabagent_cli" / "evaluation" / "baselines" / "simple.py").open("a") as source:
         source.write("\n")
     tabagent(*command, env=env)
     assert counts() == (2, 0)

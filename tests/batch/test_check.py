@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tabagent_cli.baselines.bm25 import Bm25
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.benchmarks import Source
-from tabagent_cli.errors import NotAvailable
+from tabagent_cli.evaluation.baselines.bm25 import Bm25
 from tests.set_files import travel_decisions, write_folder
 
 ROOT = Path(__file__).parents[2]

@@ -8,9 +8,9 @@ from collections import Counter
 import pytest
 
 from tabagent_cli import extraction
-from tabagent_cli.batch.workers import _on_same_code
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.evaluation.units import code_version
+from tabagent_cli.evaluation.workers import _on_same_code
 from tests.batch.conftest import installation, wait_until
 from tests.log_files import CHAT, TOOLS, chat_run, genai_model_spans, write_json, write_lines
 
@@ -120,7 +120,7 @@ def test_every_option_of_extract_survives_the_journey(tmp_path, monkeypatch, dec
             yield tag, result
 
     read = Counter()
-    monkeypatch.setattr("tabagent_cli.extraction.remote.PARCEL_BYTES", 5000)
+    monkeypatch.setattr("tabagent_cli.extraction.extract.PARCEL_BYTES", 5000)
     write_logs(tmp_path / "logs")
     if "mapping" in options:
         (tmp_path / "mapping.yaml").write_text(options["mapping"])

@@ -11,8 +11,8 @@ from threading import Thread
 
 import pytest
 
+from tabagent_cli.benchmarks import fetching as store
 from tabagent_cli.benchmarks import load_benchmark
-from tabagent_cli.benchmarks.fetching import store
 
 
 class Answer(BaseHTTPRequestHandler):

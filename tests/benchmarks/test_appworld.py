@@ -4,9 +4,9 @@ from collections import Counter
 
 import pytest
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.benchmarks import load_benchmark
 from tabagent_cli.decisions import Kind, read_set
-from tabagent_cli.errors import TabAgentError
 from tests.appworld_files import (
     SPLITS,
     call_steps,

@@ -11,10 +11,10 @@ from threading import Thread
 
 import pytest
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.benchmarks import fetching as network
 from tabagent_cli.benchmarks import load_benchmark
 from tabagent_cli.benchmarks.appworld import download
-from tabagent_cli.benchmarks.fetching import network
-from tabagent_cli.errors import TabAgentError
 from tests.appworld_files import write, write_experiment, write_root
 
 # Like the real one, it needs `install` first, deletes `data`, and exits with 0 after an HTTP error.

@@ -2,10 +2,10 @@
 
 import pytest
 
-from tabagent_cli.baselines.remembering_encoder import shared_encoder
+from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.encoders import STATIC
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.evaluation.baselines.paper_recipe import shared_encoder
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.operators import operator_for
 from tabagent_cli.schema.table import TrainingTable

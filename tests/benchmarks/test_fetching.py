@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tests.appworld_files import write
 from tests.benchmark_files import publish_bpo
 

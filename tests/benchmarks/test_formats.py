@@ -8,8 +8,8 @@ import tracemalloc
 
 import pytest
 
-from tabagent_cli.benchmarks.oak import api
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.benchmarks import oak as api
 from tabagent_cli.evaluation.config import config_paths, read_experiment
 from tabagent_cli.schema.table import TrainingTable
 from tests.appworld_files import write

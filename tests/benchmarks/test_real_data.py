@@ -6,7 +6,7 @@ from functools import cache
 import pytest
 
 from tabagent_cli.benchmarks import Source
-from tabagent_cli.benchmarks.inventory import holdings
+from tabagent_cli.benchmarks.benchmark import holdings
 from tabagent_cli.decisions import read_set
 
 

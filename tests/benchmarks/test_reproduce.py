@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 
 from tabagent_cli import benchmarks, cli
-from tabagent_cli.baselines.chance import Chance
-from tabagent_cli.baselines.popularity import Popularity
-from tabagent_cli.errors import NotAvailable
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.evaluation import config
+from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
 from tabagent_cli.evaluation.registry import METHODS, Entry
 from tests.appworld_files import write
 from tests.benchmark_files import publish_bpo, read_cells

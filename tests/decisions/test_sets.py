@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind, read_set, write_set
-from tabagent_cli.errors import TabAgentError
 from tests.set_files import CANDIDATES, travel_decisions, write_folder
 
 GOOD = {"id": "a", "group": "g", "context": {"request": "rain?"}, "chosen": ["get_weather"]}

@@ -4,17 +4,14 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.llm import Budget, LlmClient
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.discovery.checks import Checker
-from tabagent_cli.discovery.llm.executor import Executor, Failed
-from tabagent_cli.discovery.llm.forms import Entry
-from tabagent_cli.discovery.llm.pipeline import discover_with_llm, dry_run
-from tabagent_cli.discovery.llm.sample import MAX_BYTES, shown_to_llm
-from tabagent_cli.errors import NotAvailable
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import default_card, train_head
-from tabagent_cli.llm.budget import Budget
-from tabagent_cli.llm.client import LlmClient
+from tabagent_cli.schema.discovery.checks import Checker
+from tabagent_cli.schema.discovery.llm import Executor, Failed, discover_with_llm, dry_run
+from tabagent_cli.schema.discovery.prompts import MAX_BYTES, Entry, shown_to_llm
 from tabagent_cli.schema.operators import OPERATORS
 from tests.discovery.scripted_designer import Designer, asked_for, entry
 from tests.scripted_llm import INVALID_JSON, form_name, serving, with_faults

@@ -3,12 +3,12 @@ import random
 import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
-from tabagent_cli.discovery import trial
-from tabagent_cli.discovery.measured import discover
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
+from tabagent_cli.head import card_losses as trial
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.schema.settings import DiscoverySettings
+from tabagent_cli.schema.card import DiscoverySettings
+from tabagent_cli.schema.discovery.measured import discover
 
 DESK_OF = {"north": "billing", "south": "repairs", "west": "sales"}
 DESKS = [Candidate(id=name) for name in DESK_OF.values()]

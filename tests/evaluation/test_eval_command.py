@@ -133,7 +133,7 @@ def test_ctrl_c_leaves_earlier_results_whole(tabagent, tmp_path):
 
 @pytest.mark.parametrize("moves_before_ctrl_c", [0, 1, 3])
 def test_ctrl_c_in_the_middle_of_saving_leaves_a_whole_folder(tmp_path, monkeypatch, moves_before_ctrl_c):
-    from tabagent_cli.folders import FolderFormat
+    from tabagent_cli.base.folders import FolderFormat
 
     notes = FolderFormat("note", 1, ("a", "b", "c"))
     notes.write(tmp_path, dict.fromkeys("abc", b"old"))

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.extraction import Options, extract
 from tabagent_cli.traces.catalogs import read_catalog
 from tests.extraction.test_formats import SHAPES

@@ -8,8 +8,9 @@ import pyarrow.parquet
 import pytest
 
 from tabagent_cli.extraction import logged_usage
-from tabagent_cli.traces import Usage, UserAction, tau2
+from tabagent_cli.traces import Usage, UserAction
 from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.traces.formats import tau2
 from tabagent_cli.traces.messages import events_of
 from tests import log_files as made
 from tests.log_files import (

@@ -3,8 +3,8 @@ import pyarrow.parquet
 import pytest
 import xlsxwriter
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.extraction import Columns
 from tests.log_files import write_lines
 

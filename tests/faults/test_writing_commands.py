@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tabagent_cli.folders import current_file
+from tabagent_cli.base.folders import current_file
 from tests.log_files import chat_run, write_lines
 from tests.set_files import travel_decisions, write_folder
 

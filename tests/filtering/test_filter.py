@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 
 from tabagent_cli.extraction import Options
 from tabagent_cli.filtering import FilterSettings, Tool, ToolFilter, tool_filter
+from tabagent_cli.filtering.conversations import read_logged
 from tabagent_cli.filtering.toolkits import Toolkits
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
-from tabagent_cli.replay.conversations import read_logged
 from tabagent_cli.synth.marks import copy_of, extended
 from tabagent_cli.traces.messages import events_of
 from tests.concierge import KITS, NAMES, TOOLS, call, chat, reply, runs, trained, user, write_log

@@ -12,7 +12,7 @@ import pytest
 
 import tabagent_cli
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.head.computed_training import OperatorTrainer
+from tabagent_cli.head.computed import OperatorTrainer
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 from tabagent_cli.schema.card import Card, Feature

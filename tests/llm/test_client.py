@@ -3,11 +3,10 @@ import threading
 
 import pytest
 
-from tabagent_cli.errors import NotAvailable, TabAgentError
-from tabagent_cli.llm.budget import Budget
-from tabagent_cli.llm.client import LlmClient
-from tabagent_cli.llm.settings import LlmSettings
-from tabagent_cli.reading import validate
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.llm import Budget, LlmClient
+from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.reading import validate
 from tests.scripted_llm import Answer, completion, last_message, serving
 
 KEY = "made-up-key-123"

@@ -1,10 +1,8 @@
 import pytest
 from pydantic import BaseModel
 
-from tabagent_cli.errors import NotAvailable
-from tabagent_cli.llm.budget import Budget
-from tabagent_cli.llm.client import LlmClient
-from tabagent_cli.llm.structured import Unusable
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.llm import Budget, LlmClient, Unusable
 from tests.scripted_llm import CUT_REPLY, INVALID_JSON, completion, json_reply, last_message, serving, with_faults
 
 

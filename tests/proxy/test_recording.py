@@ -7,8 +7,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import read_set
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.serving.proxy.replies import ReplyReader
 from tabagent_cli.traces.logs import Logs
 from tabagent_cli.traces.messages import events_of

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.report.paired import compare_folders
 from tests.report.stored import around, task
 

@@ -3,8 +3,7 @@ import re
 import pytest
 
 from tabagent_cli.evaluation.results import REPORTS
-from tabagent_cli.report.paper import cells_of
-from tabagent_cli.report.specs import layouts
+from tabagent_cli.report.paper import cells_of, layouts
 from tests.report.stored import APPS, SHORTLISTING, around, contents, measurement, row, rows, task
 
 METRICS = "p_at_r", "recall_at_7", "recall_at_9"

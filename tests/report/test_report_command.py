@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.evaluation.results import read_results
 from tests.report.stored import APPS, SHORTLISTING, around, contents, measurement, task
 

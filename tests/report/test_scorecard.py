@@ -2,8 +2,7 @@ from itertools import product
 
 import pytest
 
-from tabagent_cli.report.paper import Key, paper_cell
-from tabagent_cli.report.specs import claims, sources_of
+from tabagent_cli.report.paper import Key, claims, paper_cell, sources_of
 from tests.report.stored import APPS, GROUPS, SHORTLISTING, around, measurement, rows, task
 
 VALUE = "On SkillsBench, TabAgent selects skills as well as published."

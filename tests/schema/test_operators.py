@@ -4,9 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.feature_extraction.text import TfidfVectorizer
 
+from tabagent_cli.base.encoders import unit_length
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Query
-from tabagent_cli.encoders import unit_length
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.schema import operators_outcomes
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.operators import operator_for

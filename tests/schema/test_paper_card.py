@@ -2,8 +2,8 @@ import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.paper_card import paper_card
-from tabagent_cli.schema.words import id_words, plain_text
+from tabagent_cli.schema.card_files import paper_card
+from tabagent_cli.schema.fields import id_words, plain_text
 
 ARMS = [
     Candidate(id=name, llm=llm, price=price, region="eu")

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 import tabagent_cli
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.serving.bodies import fields_read
-from tabagent_cli.serving.drift import WINDOW
+from tabagent_cli.serving.deciding import WINDOW
 from tabagent_cli.serving.live_head import LiveHead
 from tabagent_cli.serving.service import Service
 from tabagent_cli.serving.starting import Options

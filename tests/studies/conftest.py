@@ -4,8 +4,8 @@ import sys
 import pytest
 
 from tabagent_cli import cli
-from tabagent_cli.baselines import boosting
 from tabagent_cli.evaluation import config
+from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.results import read_results, write_results
 from tests.appworld_files import write
 

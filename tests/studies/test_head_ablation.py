@@ -4,7 +4,7 @@ from importlib.util import find_spec, module_from_spec
 
 import pytest
 
-from tabagent_cli.studies.heads.learners import LEARNERS
+from tabagent_cli.evaluation.studies.head_ablation import LEARNERS
 from tests.studies.stored import TOOLS, mean, not_run, plain_decisions
 
 

@@ -2,12 +2,12 @@
 
 import pytest
 
-from tabagent_cli.benchmarks.tau2.agents import by_agent
+from tabagent_cli.benchmarks.tau2 import by_agent
 from tabagent_cli.evaluation.config import shipped_configs
 from tabagent_cli.evaluation.results import read_results
-from tabagent_cli.studies.study import STUDIES, read_study
+from tabagent_cli.evaluation.studies.study import STUDIES, read_study
+from tabagent_cli.traces.formats.tau2 import Tau2Run
 from tabagent_cli.traces.run import ToolCall
-from tabagent_cli.traces.tau2 import Tau2Run
 from tests.appworld_files import SPLITS, write, write_experiment, write_root
 from tests.studies.stored import TOOLS, plain_decisions
 

@@ -5,9 +5,9 @@ import time
 import numpy as np
 import pytest
 
-from tabagent_cli.baselines.chance import Chance
+from tabagent_cli.evaluation.baselines.simple import Chance
+from tabagent_cli.evaluation.studies.data_efficiency import fit_curve
 from tabagent_cli.head.head import Answer, Head
-from tabagent_cli.studies.data_efficiency import fit_curve
 from tests.studies.stored import TOOLS, mean, not_run, plain_decisions, values
 
 HEADS = ["tabagent", "tabagent-paper"]

@@ -9,18 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabagent_cli.baselines import boosting
-from tabagent_cli.baselines.paper_recipe import PaperRecipe
+from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.encoders import STATIC
-from tabagent_cli.errors import NotAvailable
-from tabagent_cli.llm.settings import LlmSettings
+from tabagent_cli.evaluation.baselines import paper_recipe as boosting
+from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.synth import source_id, synthesize
-from tabagent_cli.synth.cold_start import cold_start
-from tabagent_cli.synth.entities import swap_entities
 from tabagent_cli.synth.kinds import with_synthesis
 from tabagent_cli.synth.settings import SynthSettings
-from tabagent_cli.synth.variants import drop_names
+from tabagent_cli.synth.variants import cold_start, drop_names, swap_entities
 
 CATALOG = [
     Candidate(id="pay_bill", description="Settle an invoice. Parameters: bill_id, amount"),

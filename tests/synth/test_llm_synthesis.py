@@ -3,8 +3,8 @@ from random import Random
 
 import pytest
 
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, read_set, write_set
-from tabagent_cli.errors import NotAvailable
 from tabagent_cli.synth import source_id
 from tabagent_cli.synth.llm import LlmSynthesis
 from tests.scripted_llm import INVALID_JSON, json_reply, last_message, serving, with_faults

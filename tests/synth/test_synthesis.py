@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.errors import TabAgentError
 from tabagent_cli.synth import MAX_VARIANTS, paraphrase, source_id, synthesize
 
 CATALOG = [Candidate(id="a"), Candidate(id="b")]

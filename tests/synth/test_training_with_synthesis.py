@@ -7,8 +7,8 @@ from random import Random
 import numpy as np
 import pytest
 
+from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, write_set
-from tabagent_cli.encoders import STATIC
 from tabagent_cli.evaluation import synthesis
 from tabagent_cli.evaluation.config import read_experiment, shipped_configs
 from tabagent_cli.evaluation.methods import MethodSettings
@@ -18,7 +18,7 @@ from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.synth import synthesize
-from tabagent_cli.synth.cold_start import cold_start
+from tabagent_cli.synth.variants import cold_start
 
 CATALOG = [Candidate(id=f"tool_{letter}", description=f"Does job {letter}.") for letter in "abcd"]
 AUTO = MethodSettings(synth={"kind": "auto"})

@@ -1,8 +1,8 @@
 import pytest
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.traces import ToolCall
-from tabagent_cli.traces.appworld import CallReader, read_apis, read_outcomes
+from tabagent_cli.traces.formats.appworld import CallReader, read_apis, read_outcomes
 from tests.appworld_files import calls, write, write_root
 
 

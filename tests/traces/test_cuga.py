@@ -1,8 +1,8 @@
 import pytest
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.traces import ModelStep, ToolCall, ToolResult
-from tabagent_cli.traces.cuga import read_runs, tool_name
+from tabagent_cli.traces.formats.cuga import read_runs, tool_name
 from tests.appworld_files import call_steps, coder_step, step, write, write_trajectory
 
 

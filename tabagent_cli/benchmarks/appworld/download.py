@@ -2,21 +2,27 @@
 
 That program deletes the `data` folder of whichever root it is given, and it needs pydantic 1. So it gets an
 environment and a root of its own in a staging folder, and the root moves into place only when it is whole.
+
+The `data` block of an AppWorld config.
+Which AppWorld root to read.
 """
 
 import os
 import shutil
 import tempfile
 from pathlib import Path
+from typing import Annotated, Any
 
 from filelock import FileLock, Timeout
+from pydantic import BeforeValidator, Field
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.places import cache_folder
+from tabagent_cli.base.reading import Settings
 from tabagent_cli.benchmarks import Report
-from tabagent_cli.benchmarks.appworld.experiments import OUTPUTS, experiments_in
-from tabagent_cli.benchmarks.appworld.world import holds_data, read_world
-from tabagent_cli.benchmarks.fetching.network import obstacle
-from tabagent_cli.benchmarks.fetching.own_environment import Step, StepFailed, run_package, supported_python
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.benchmarks.appworld.world import OUTPUTS, experiments_in, holds_data, read_world
+from tabagent_cli.benchmarks.fetching import obstacle
+from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
 
 REQUIREMENT = "appworld==0.1.3.post1"
 # What that release fetches first. We only ask whether it is there.
@@ -87,3 +93,72 @@ def _fill(stage: Path, python: str, report: Report) -> Path:
 
 def _failure(cause: str) -> TabAgentError:
     return TabAgentError(f"AppWorld's data is not here, and could not be downloaded: {cause}.\n{ADVICE}")
+
+
+PAPER_APPS = ("amazon", "gmail", "phone", "simple_note", "spotify")
+# Its author reports a bug in saving state that failed correct runs. The successes still hold.
+KNOWN_INVALID_OUTCOMES = ("funcall_deepseekv4flash_test_normal",)
+
+
+def _as_list(given: Any) -> Any:
+    return [] if given is None else [given] if isinstance(given, str | Path) else given
+
+
+def _as_path(given: Any) -> Path:
+    if not isinstance(given, str | Path) or not given or "\0" in str(given):
+        raise ValueError("expected the path of a folder")
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{given}: there is no such home folder") from None
+
+
+Folder = Annotated[Path, BeforeValidator(_as_path)]
+OneOrMany = BeforeValidator(_as_list)
+
+
+class Options(Settings):
+    root: Folder | None = None
+    """The folder that holds `data`. By default $APPWORLD_ROOT, else our cache."""
+    outputs: Annotated[tuple[Folder, ...], OneOrMany] = ()
+    """Experiments to read besides those of the root."""
+    cuga: Annotated[tuple[Folder, ...], OneOrMany] = ()
+    """CUGA's trajectories. With these, tool shortlisting has one decision per shortlister call."""
+    apps: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = PAPER_APPS
+    """The apps whose tools are shortlisted."""
+    invalid_outcomes: Annotated[tuple[str, ...], OneOrMany] = KNOWN_INVALID_OUTCOMES
+    """Experiments whose failures cannot be trusted. They give labels, and never rewards."""
+
+
+def find_root(given: Path | None, report: Report) -> Path:
+    """The given root, else $APPWORLD_ROOT, else our cache. Only the cache is ever downloaded into."""
+    if given:
+        return _checked(given, "data.root")
+    if variable := os.environ.get("APPWORLD_ROOT"):
+        return _checked(Path(variable), "APPWORLD_ROOT")
+    if not holds_data(_cached()):
+        download(_cached(), report)
+    return _cached()
+
+
+def get(options: Options, report: Report) -> dict[str, Any]:
+    root = find_root(options.root, report)
+    return {"root": str(root), "tasks": len(read_world(root).tasks)}
+
+
+def is_here(options: Options) -> bool:
+    return holds_data(Path(options.root or os.environ.get("APPWORLD_ROOT") or _cached()))
+
+
+def _cached() -> Path:
+    return cache_folder().absolute() / "appworld"
+
+
+def _checked(root: Path, named_by: str) -> Path:
+    if holds_data(root):
+        return root
+    cause = "there is no data/datasets folder in it" if root.is_dir() else "no such folder"
+    remedy = (
+        "name the folder that holds AppWorld's `data`, or unset it and tabagent downloads a copy into its own cache"
+    )
+    raise TabAgentError(f"{root}: {cause} (named by {named_by}); {remedy}")

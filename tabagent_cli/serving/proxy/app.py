@@ -19,13 +19,13 @@ from tabagent_cli.serving.guard import refusal
 from tabagent_cli.serving.listening import shared_folder
 from tabagent_cli.serving.logs import describe, log
 from tabagent_cli.serving.proxy import tally
-from tabagent_cli.serving.proxy.background import Background
 from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, endpoint_of, read_call
 from tabagent_cli.serving.proxy.recording import Recorder
 from tabagent_cli.serving.proxy.relay import Client, Upstream, relay
 from tabagent_cli.serving.proxy.replies import ReplyReader
 from tabagent_cli.serving.proxy.settings import TASK_HEADER, ProxySettings
 from tabagent_cli.serving.proxy.shortlists import Shortlist, Shortlister, every_tool
+from tabagent_cli.serving.proxy.store import Background
 from tabagent_cli.traces.run import ToolCall
 
 MAX_BODY_BYTES = 32 * 2**20

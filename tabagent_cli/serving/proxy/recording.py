@@ -1,11 +1,14 @@
 """Write calls as masked JSON Lines, which `traces.formats.exchanges` reads.
 
 A line leaves out what an earlier line of the same file has, so a conversation takes room in step with its length.
+
+Events as masked Chat messages: the only form in which the proxy writes a conversation anywhere.
 """
 
 import os
 import secrets
 from collections import OrderedDict
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -14,17 +17,47 @@ from typing import Any
 
 import orjson
 
-from tabagent_cli.errors import TabAgentError
-from tabagent_cli.masking import mask_start, mask_value
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.masking import mask_start, mask_value
 from tabagent_cli.serving.proxy.calls import Call
-from tabagent_cli.serving.proxy.masked import alias, masked_messages
 from tabagent_cli.serving.proxy.replies import ReplyReader
 from tabagent_cli.serving.proxy.store import digest
 from tabagent_cli.traces.context import TEXT_LENGTH
 from tabagent_cli.traces.formats.exchanges import RECORDING, RECORDING_VERSION
-from tabagent_cli.traces.messages import request_in
-from tabagent_cli.traces.run import ToolCall
+from tabagent_cli.traces.messages import request_in, text_of
+from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
 from tabagent_cli.traces.values import as_text, first
+
+
+def masked_messages(events: Iterable[Event], length: int) -> list[dict[str, Any]]:
+    """Each text is cut to `length`. A tool's name stays as it is, since a head has to find the tool by it."""
+    messages: list[dict[str, Any]] = []
+    for event in events:
+        match event:
+            case UserText():
+                messages.append({"role": "user", "content": mask_start(event.text, length)})
+            case ModelStep():
+                messages.append({"role": "assistant", "content": _masked_text(event.output, length)})
+            case ToolResult():
+                content = mask_start(text_of(event.content), length)
+                messages.append({"role": "tool", "name": event.name, "content": content, "is_error": event.is_error})
+            case ToolCall():
+                if not (event.parallel and messages and "tool_calls" in messages[-1]):
+                    messages.append({"role": "assistant", "tool_calls": []})
+                function = {"name": event.name, "arguments": _masked_text(event.arguments, length)}
+                messages[-1]["tool_calls"].append({"id": alias(event.id), "function": function})
+    return messages
+
+
+def alias(name: Any) -> str | None:
+    """For an id, which masking would take for a key, and which can fetch a stored conversation."""
+    return digest(name)[:8].hex() if name else None
+
+
+def _masked_text(value: Any, length: int) -> str:
+    text = as_text(value)
+    return as_text(mask_value(value)) if len(text) <= length else mask_start(text, length)
+
 
 MAX_TEXT_LENGTH = 50_000
 MAX_REMEMBERED = 10_000

@@ -4,8 +4,7 @@ import zlib
 from typing import Any
 
 from tabagent_cli.serving.proxy.calls import loads
-from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, Transcript
-from tabagent_cli.traces.replies import reply_in
+from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, Transcript, reply_in
 from tabagent_cli.traces.run import Event
 
 MAX_REPLY_BYTES = 64 * 2**20

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from tabagent_cli.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.filtering import FilterSettings
 from tabagent_cli.serving.listening import favour_requests, is_loopback
 

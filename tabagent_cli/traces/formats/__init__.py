@@ -1,11 +1,11 @@
 """One reader per format of log. Each module has `recognises` and `read`, as `reader.Reader` describes."""
 
-from tabagent_cli.traces import cuga, tau2
 from tabagent_cli.traces.formats import (
     adk,
-    appworld_outputs,
+    appworld,
     atif,
     claude_code,
+    cuga,
     exchanges,
     langfuse,
     langsmith,
@@ -13,6 +13,7 @@ from tabagent_cli.traces.formats import (
     message_list,
     otel,
     sharegpt,
+    tau2,
     tau_bench,
 )
 from tabagent_cli.traces.reader import Reader
@@ -32,5 +33,5 @@ READERS: dict[str, Reader] = {
     "Claude Code line": claude_code,
     "logged API call": exchanges,
     "list of messages": message_list,
-    "AppWorld call": appworld_outputs,
+    "AppWorld call": appworld,
 }

@@ -9,9 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tabagent_cli.traces.formats.message_list import tools_of, transcript_of
-from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, Transcript, request_in
+from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, Transcript, answer_in, reply_in, request_in
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
-from tabagent_cli.traces.replies import answer_in, reply_in
 from tabagent_cli.traces.run import Event, Run, ToolCall, UserText
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import conversation_in, dig, first, number, parsed, usage_of

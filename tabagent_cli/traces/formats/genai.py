@@ -3,8 +3,7 @@
 from typing import Any
 
 from tabagent_cli.traces.formats.attributes import indexed, plain
-from tabagent_cli.traces.messages import ROLES
-from tabagent_cli.traces.replies import answer_in, messages_in
+from tabagent_cli.traces.messages import ROLES, answer_in, messages_in
 from tabagent_cli.traces.run import Usage
 from tabagent_cli.traces.spans import ModelSpan, Span, ToolSpan, Trace, seconds_of
 from tabagent_cli.traces.tools import tools_in

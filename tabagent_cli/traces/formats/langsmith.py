@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tabagent_cli.traces.messages import answer_in, messages_in, reply_in
 from tabagent_cli.traces.reader import Piece, Source
-from tabagent_cli.traces.replies import answer_in, messages_in, reply_in
 from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.spans import ModelSpan, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in

@@ -6,10 +6,9 @@ from typing import Any, Self
 
 from pydantic import model_validator
 
-from tabagent_cli.reading import Settings, read_yaml, validate
-from tabagent_cli.traces.expressions import compiled
+from tabagent_cli.base.reading import Settings, read_yaml, validate
 from tabagent_cli.traces.messages import Transcript, text_of
-from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
+from tabagent_cli.traces.reader import Found, Malformed, Piece, Source, compiled
 from tabagent_cli.traces.run import ModelStep, Run, ToolCall, ToolResult
 from tabagent_cli.traces.values import as_text, listed, parsed, truth, usage_of
 

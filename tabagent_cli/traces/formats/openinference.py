@@ -3,7 +3,7 @@
 from typing import Any
 
 from tabagent_cli.traces.formats.attributes import indexed
-from tabagent_cli.traces.replies import answer_in, messages_in
+from tabagent_cli.traces.messages import answer_in, messages_in
 from tabagent_cli.traces.spans import ModelSpan, Span, ToolSpan, Trace, seconds_of
 from tabagent_cli.traces.tools import tools_in
 from tabagent_cli.traces.values import as_text, dig, first, listed, usage_of

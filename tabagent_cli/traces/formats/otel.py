@@ -8,8 +8,8 @@ from typing import Any
 
 from tabagent_cli.traces.formats import genai, openinference
 from tabagent_cli.traces.formats.attributes import plain
+from tabagent_cli.traces.messages import messages_in
 from tabagent_cli.traces.reader import Piece, Source
-from tabagent_cli.traces.replies import messages_in
 from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.spans import Trace, first_request
 from tabagent_cli.traces.values import as_text, dig, first, moment, objects

@@ -1,0 +1,1 @@
+"""What knows nothing of decisions: errors, files, masking, encoders and the LLM client."""

@@ -1,0 +1,385 @@
+"""Chat completions with retries, concurrency, a disk cache and a spend cap.
+
+A spend cap that holds while many requests are in flight.
+Replies on disk, one file each, under the hash of what was asked.
+What we keep of a chat completion.
+Ask for a reply in the form of a pydantic model, and read it.
+The one client for OpenAI-compatible endpoints.
+"""
+
+import hashlib
+import os
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from threading import Condition, Event
+from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+
+import orjson
+from pydantic import BaseModel, Field, ValidationError
+
+from tabagent_cli.base.errors import NotAvailable, TabAgentError, printable
+from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.places import cache_folder
+from tabagent_cli.base.reading import Model, validate
+
+if TYPE_CHECKING:
+    from openai import OpenAI
+
+
+@dataclass
+class Charge:
+    dollars: float = 0.0
+
+
+class Budget:
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self._reserved: list[float] = []
+        self._changed = Condition()
+
+    @contextmanager
+    def reserving(self, most: float, cap: float) -> Iterator[Charge]:
+        """Set aside the most that a request can cost, and afterwards book what the caller says it did cost."""
+        with self._changed:
+            # Requests in flight mostly cost less than was set aside, so see them out before refusing.
+            self._changed.wait_for(lambda: not self._reserved or self.spent + sum(self._reserved) + most <= cap)
+            if most and self.spent + most > cap:
+                raise NotAvailable(
+                    f"the next request could pass llm.spend_cap (${cap:g}, with ${self.spent:.4f} spent); raise it,"
+                    " or correct llm.input_price and llm.output_price, and run again: the replies so far are cached"
+                )
+            self._reserved.append(most)
+        charge = Charge()
+        try:
+            yield charge
+        finally:
+            with self._changed:
+                self._reserved.remove(most)
+                self.spent += charge.dollars
+                self._changed.notify_all()
+
+
+RUN_BUDGET = Budget()
+"""Shared by every client of the process, so that folds, seeds and benchmarks do not each get the whole cap."""
+
+
+class _Message(BaseModel):
+    content: str | None = None
+
+
+class _Alternative(BaseModel):
+    token: str
+    logprob: float | None
+
+
+class _Token(BaseModel):
+    top_logprobs: list[_Alternative] | None = None
+
+
+class _Logprobs(BaseModel):
+    content: list[_Token] | None = None
+
+
+class _Choice(BaseModel):
+    message: _Message
+    finish_reason: str | None = None
+    logprobs: _Logprobs | None = None
+
+
+class _Usage(BaseModel):
+    prompt_tokens: Annotated[int, Field(ge=0)] | None = None
+    completion_tokens: Annotated[int, Field(ge=0)] | None = None
+
+
+class _Completion(BaseModel):
+    """The `openai` package does not check what it receives, and compatible servers leave out much of its schema."""
+
+    choices: list[_Choice] = Field(min_length=1)
+    usage: _Usage | None = None
+
+
+class Reply(BaseModel):
+    text: str
+    cut: bool
+    """Whether the token limit ended it."""
+    first_token_logprobs: dict[str, float]
+    """Empty unless they were asked for and the endpoint has them."""
+    input_tokens: int | None
+    output_tokens: int | None
+
+    @classmethod
+    def of_completion(cls, body: bytes) -> Self:
+        """Raises pydantic's `ValidationError` if the body is not a chat completion."""
+        completion = _Completion.model_validate_json(body)
+        choice, usage = completion.choices[0], completion.usage or _Usage()
+        tokens = choice.logprobs.content if choice.logprobs else None
+        alternatives = (tokens[0].top_logprobs if tokens else None) or []
+        return cls(
+            text=choice.message.content or "",
+            cut=choice.finish_reason == "length",
+            first_token_logprobs={each.token: each.logprob for each in alternatives if each.logprob is not None},
+            input_tokens=usage.prompt_tokens,
+            output_tokens=usage.completion_tokens,
+        )
+
+
+def fingerprint(question: Any) -> str:
+    return hashlib.sha256(orjson.dumps(question, option=orjson.OPT_SORT_KEYS)).hexdigest()
+
+
+class ReplyCache:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def get(self, name: str) -> Reply | None:
+        """A damaged file counts as missing, and is replaced by the next reply."""
+        try:
+            return Reply.model_validate_json((self._folder / f"{name}.json").read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    def put(self, name: str, reply: Reply) -> None:
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".staged-", delete=False) as staged:
+                staged.write(reply.model_dump_json().encode())
+            Path(staged.name).replace(self._folder / f"{name}.json")
+        except OSError as error:
+            raise TabAgentError(f"{self._folder}: cannot cache the LLM's replies: {error.strerror}") from None
+
+
+Conversation = list[dict[str, str]]
+
+_MAX_CAUSE = 200
+
+
+@dataclass(frozen=True)
+class Unusable:
+    cause: str
+    """Completes "the reply ..."."""
+
+
+def asking_for(form: type[BaseModel], conversation: Conversation, style: str) -> tuple[Conversation, Any]:
+    """The messages and the `response_format`. Some servers ignore the latter, so the system message has the schema."""
+    schema = form.model_json_schema()
+    rules = [message["content"] for message in conversation if message["role"] == "system"]
+    rules.append(f"Reply with one JSON object that fits this JSON Schema:\n{orjson.dumps(schema).decode()}")
+    messages = [{"role": "system", "content": "\n\n".join(rules)}]
+    messages += [message for message in conversation if message["role"] != "system"]
+    formats = {
+        "json_schema": {"type": "json_schema", "json_schema": {"name": form.__name__, "schema": schema}},
+        "json_object": {"type": "json_object"},
+    }
+    return messages, formats.get(style)
+
+
+def parsed(form: type[Model], reply: Reply) -> Model | Unusable:
+    """Models without constrained decoding often put a code fence, a remark or their thoughts around the object."""
+    text = reply.text.rpartition("</think>")[2]
+    try:
+        return validate(form, orjson.loads(text[text.find("{") : text.rfind("}") + 1]), "does not fit the schema")
+    except (orjson.JSONDecodeError, TabAgentError) as error:
+        if reply.cut:
+            return Unusable("was cut off at the token limit (llm.max_reply_tokens)")
+        return Unusable(printable(str(error))[:_MAX_CAUSE] if isinstance(error, TabAgentError) else "is not valid JSON")
+
+
+def correcting(messages: Conversation, reply: Reply, fault: Unusable) -> Conversation:
+    return [
+        *messages,
+        {"role": "assistant", "content": reply.text or "(nothing)"},
+        {"role": "user", "content": f"That reply {fault.cause}. Write only the JSON object."},
+    ]
+
+
+Request = dict[str, Any]
+
+_TOKENS_PRICED = 1_000_000
+_MAX_QUOTED = 300
+BYTES_PER_TOKEN = 4
+STRUCTURED_ATTEMPTS = 3
+STRUCTURED_TOKENS = 1024
+
+
+class Quote(NamedTuple):
+    """A request that is not sent."""
+
+    request: Request
+    cached: bool
+    dollars: float
+    """If the reply is as long as it may be, at four bytes a token for the prompt."""
+
+
+class LlmClient:
+    """Every failure of the endpoint is a `NotAvailable` that says what to change."""
+
+    def __init__(self, settings: LlmSettings, budget: Budget = RUN_BUDGET) -> None:
+        if not (settings.base_url and settings.model):
+            raise NotAvailable(
+                "needs an OpenAI-compatible endpoint: add --set llm.base_url=URL --set llm.model=NAME,"
+                " and for a key --set llm.api_key_variable=VARIABLE"
+            )
+        self.model, self._settings = settings.model, settings
+        self._budget = budget
+        self._cache = ReplyCache(cache_folder() / "llm")
+
+    def ask(self, conversations: Sequence[Conversation], **parameters: Any) -> list[Reply]:
+        """A reply to each conversation. `parameters` are further ones of the API, such as `response_format`."""
+        return self._replies([self._request(conversation, parameters) for conversation in conversations])
+
+    def structured(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Model:
+        """The reply as a validated instance of `form`."""
+        (answer,) = self.structured_many(form, [conversation], tokens)
+        if isinstance(answer, Unusable):
+            raise self.failure(f"gave no usable reply in {STRUCTURED_ATTEMPTS} attempts; the last one {answer.cause}")
+        return answer
+
+    def structured_many(
+        self, form: type[Model], conversations: Sequence[Conversation], tokens: int = STRUCTURED_TOKENS
+    ) -> list[Model | Unusable]:
+        """Concurrently. A reply may have `tokens` tokens, or `max_reply_tokens` if that is more.
+
+        A cut reply is asked for again with twice the room, and an invalid one with its fault. Every attempt is cached,
+        so a rerun takes the same path for nothing.
+        """
+        waiting = {number: self._structured_request(form, each, tokens) for number, each in enumerate(conversations)}
+        answers: dict[int, Model | Unusable] = {}
+        limit = self._settings.limit_parameter
+        for _ in range(STRUCTURED_ATTEMPTS):
+            asked, waiting = waiting, {}
+            for (number, request), reply in zip(asked.items(), self._replies(list(asked.values())), strict=True):
+                answers[number] = answer = parsed(form, reply)
+                if isinstance(answer, Unusable):
+                    messages = correcting(request["messages"], reply, answer)
+                    waiting[number] = request | ({limit: 2 * request[limit]} if reply.cut else {"messages": messages})
+        return list(answers.values())
+
+    def quote(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Quote:
+        """What `structured` would send first."""
+        request = self._structured_request(form, conversation, tokens)
+        dollars = self._price(len(orjson.dumps(request)) // BYTES_PER_TOKEN, request[self._settings.limit_parameter])
+        return Quote(request, self._cache.get(self._name(request)) is not None, dollars)
+
+    def _structured_request(self, form: type[Model], conversation: Conversation, tokens: int) -> Request:
+        settings = self._settings
+        messages, response_format = asking_for(form, conversation, settings.response_format)
+        room = max(tokens, settings.max_reply_tokens)
+        return self._request(messages, {settings.limit_parameter: room, "response_format": response_format})
+
+    def _name(self, request: Request) -> str:
+        return fingerprint([self._settings.base_url, request])
+
+    def _replies(self, requests: list[Request]) -> list[Reply]:
+        names = list(map(self._name, requests))
+        replies = {name: reply for name in names if (reply := self._cache.get(name))}
+        if missing := {name: request for name, request in zip(names, requests, strict=True) if name not in replies}:
+            replies |= self._fetch_all(missing)
+        return [replies[name] for name in names]
+
+    def _request(self, conversation: Conversation, parameters: Request) -> Request:
+        settings = self._settings
+        request = {
+            "model": settings.model,
+            "messages": conversation,
+            "temperature": settings.temperature,
+            settings.limit_parameter: settings.max_reply_tokens,
+            **parameters,
+        }
+        return {key: value for key, value in request.items() if value is not None}
+
+    def _fetch_all(self, requests: dict[str, Request]) -> dict[str, Reply]:
+        replies: dict[str, Reply] = {}
+        stop = Event()
+
+        def fetch(name: str) -> None:
+            try:
+                if not stop.is_set():
+                    replies[name] = self._fetch(api, requests[name])
+                    self._cache.put(name, replies[name])
+            except Exception:
+                stop.set()
+                raise
+
+        with self._connect() as api, ThreadPoolExecutor(self._settings.concurrency) as pool:
+            try:
+                list(pool.map(fetch, requests))
+            finally:
+                # After a failure or Ctrl-C nothing new is sent, and what is in flight still reaches the cache.
+                stop.set()
+        return replies
+
+    def _fetch(self, api: "OpenAI", request: Request) -> Reply:
+        settings = self._settings
+        # No token is shorter than a byte.
+        most_input, most_output = len(orjson.dumps(request)), request[settings.limit_parameter]
+        most = self._price(most_input, most_output)
+        for _ in range(settings.retries + 1):
+            with self._budget.reserving(most, settings.spend_cap) as charge:
+                body = self._post(api, request)
+                charge.dollars = most
+                try:
+                    reply = Reply.of_completion(body)
+                except ValidationError:
+                    continue
+                charge.dollars = self._price(reply.input_tokens or most_input, reply.output_tokens or most_output)
+            if reply.cut and not reply.text.strip():
+                raise self.failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
+            return reply.model_copy(update={"text": self._without_key(reply.text)})
+        raise self.failure("keeps sending something that is not a chat completion; check llm.base_url")
+
+    def _post(self, api: "OpenAI", request: Request) -> bytes:
+        """The package itself waits and tries again after a 429, a server error, a timeout or a broken connection."""
+        import openai
+
+        try:
+            return api.chat.completions.with_raw_response.create(**request).content
+        except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
+            # Not quoted, because providers repeat part of the key.
+            raise self.failure(f"refused access (HTTP {error.status_code}); check llm.api_key_variable") from None
+        except openai.APIStatusError as error:
+            said = printable(" ".join(self._without_key(error.response.text).split()))[:_MAX_QUOTED]
+            raise self.failure(f"answered HTTP {error.status_code}: {said}") from None
+        except openai.APITimeoutError:
+            raise self.failure(f"did not answer in {self._settings.timeout:g} seconds; raise llm.timeout") from None
+        except openai.APIError:
+            raise self.failure("cannot be reached, or breaks off; check llm.base_url and the server") from None
+
+    def _connect(self) -> "OpenAI":
+        try:
+            import openai
+        except ImportError:
+            raise NotAvailable("an LLM needs the llm extra: in the checkout, run pip install '.[llm]'") from None
+        # Whatever is left out here, the package takes from OPENAI_* variables that may be meant for another endpoint.
+        no_account: dict[str, Any] = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project"], openai.Omit())
+        return openai.OpenAI(
+            base_url=self._settings.base_url,
+            api_key=self._key() or "none",
+            default_headers=no_account,
+            timeout=self._settings.timeout,
+            max_retries=self._settings.retries,
+            # A redirect would send the prompt to an address that the user never named.
+            http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        )
+
+    def _key(self) -> str | None:
+        if (variable := self._settings.api_key_variable) is None:
+            return None
+        key = os.environ.get(variable, "").strip()
+        if not (key and key.isascii() and key.isprintable()):
+            raise NotAvailable(f"llm.api_key_variable: set the environment variable {variable} to the endpoint's key")
+        return key
+
+    def _without_key(self, text: str) -> str:
+        key = self._key()
+        return text.replace(key, "[key]") if key else text
+
+    def _price(self, input_tokens: int, output_tokens: int) -> float:
+        settings = self._settings
+        return (input_tokens * settings.input_price + output_tokens * settings.output_price) / _TOKENS_PRICED
+
+    def failure(self, cause: str) -> NotAvailable:
+        return NotAvailable(f"{self._settings.model} at {self._settings.base_url} {cause}")

@@ -1,1 +1,0 @@
-"""How a benchmark's files get here: pins, editions, the mirror, the cache and verified downloads."""

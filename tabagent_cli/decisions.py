@@ -1,0 +1,290 @@
+"""Decisions, their candidates, and the sets that hold them.
+
+One candidate, one decision, and the part of a decision that is known before it is made.
+A catalog of candidates and the decisions made among them.
+The contract between the runner and everything that it evaluates.
+A decision set as a folder of two JSON Lines files.
+"""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from functools import cached_property
+from itertools import chain
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple, Protocol, Self
+
+import numpy as np
+import orjson
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file
+from tabagent_cli.base.reading import read_json, read_json_lines, validate
+
+MAX_NESTING = 64
+
+Name = Annotated[str, Field(min_length=1)]
+
+
+class Query(NamedTuple):
+    """All that a method sees when it scores: no label, no group, no id."""
+
+    context: dict[str, Any]
+    history: Sequence[str] = ()
+    candidates: Sequence[str] | None = None
+    """The ids on offer. None offers the whole catalog."""
+
+
+class _Record(BaseModel):
+    """One line of a decision set. Further keys are kept in `model_extra`."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="allow", coerce_numbers_to_str=True, allow_inf_nan=False, defer_build=True
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tidy_keys(cls, given: Any) -> Any:
+        """Null means absent, and `Candidates` is `candidates`, not a further key that would silently go unread."""
+        if not isinstance(given, dict):
+            return given
+        _check_nesting(given.values())
+        fields, tidy = cls.model_fields, {}
+        for key, value in given.items():
+            folded = key.strip().lower()
+            if folded not in fields:
+                tidy[key] = value
+            elif folded in tidy:
+                raise ValueError(f"the key {folded!r} is there twice, spelled in two ways")
+            elif value is not None:
+                tidy[folded] = value
+        return tidy
+
+
+class Candidate(_Record):
+    id: Name
+    description: str = ""
+
+
+class Decision(_Record):
+    id: Name
+    group: Name
+    context: dict[str, Any]
+    history: tuple[str, ...] = ()
+    candidates: tuple[str, ...] | None = None
+    chosen: tuple[str, ...] | None = None
+    rewards: dict[str, float] | None = None
+    costs: dict[str, float] | None = None
+    fold: Annotated[int, Field(ge=0)] | None = None
+    slice: str | None = None
+    synthetic: bool = False
+    """Made by synthesis: it trains, and is never scored."""
+
+    @field_validator("context", mode="before")
+    @classmethod
+    def _text_is_a_request(cls, context: Any) -> Any:
+        return {"request": context} if isinstance(context, str) else context
+
+    @field_validator("chosen", mode="before")
+    @classmethod
+    def _one_id_is_a_list(cls, chosen: Any) -> Any:
+        return [chosen] if isinstance(chosen, str | int) else chosen
+
+    @field_validator("candidates", "chosen")
+    @classmethod
+    def _as_sorted_set(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+        # The order in which a file lists ids must not reach a method: it often gives the answer away.
+        return tuple(sorted(set(ids)))
+
+    @model_validator(mode="after")
+    def _has_one_outcome(self) -> Self:
+        if (self.chosen is None) == (self.rewards is None):
+            raise ValueError("a decision needs either 'chosen' or 'rewards', and not both")
+        if self.costs is not None and self.costs.keys() != (self.rewards or {}).keys():
+            raise ValueError("'costs' must name the same ids as 'rewards'")
+        if self.candidates == ():
+            raise ValueError("'candidates' is empty; leave it out to offer every candidate")
+        return self
+
+    @property
+    def query(self) -> Query:
+        return Query(self.context, self.history, self.candidates)
+
+    @property
+    def labels(self) -> dict[str, float]:
+        """The sparse outcome: 1 for each chosen id, or each id's reward."""
+        return dict.fromkeys(self.chosen or (), 1.0) if self.rewards is None else self.rewards
+
+
+def _check_nesting(values: Iterable[Any], depth: int = 1) -> None:
+    if depth > MAX_NESTING:
+        raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
+    for value in values:
+        if isinstance(value, dict):
+            _check_nesting(value.values(), depth + 1)
+        elif isinstance(value, list):
+            _check_nesting(value, depth + 1)
+
+
+class Kind(StrEnum):
+    RANKING = "ranking"
+    MULTI_LABEL = "multi-label"
+    SINGLE_CLASS = "single-class"
+    POLICY = "policy"
+
+
+def kind_named(name: str | None) -> Kind | None:
+    if name is not None and name not in list(Kind):
+        raise TabAgentError(f"unknown kind {name!r}{suggestion(name, map(str, Kind))}")
+    return None if name is None else Kind(name)
+
+
+@dataclass(frozen=True)
+class DecisionSet:
+    """Make one with `build`, which checks the records and sorts them so that input order changes no result."""
+
+    candidates: tuple[Candidate, ...]
+    decisions: tuple[Decision, ...]
+    kind: Kind
+    masked: bool = False
+    """Whether secrets were masked in the contexts. A head trained on such a set masks what it is asked, too."""
+
+    @classmethod
+    def build(
+        cls,
+        candidates: Iterable[Candidate],
+        decisions: Sequence[Decision],
+        kind: Kind | None = None,
+        places: Sequence[str] | None = None,
+    ) -> Self:
+        """`places` says where each decision came from, for error messages."""
+        catalog = {candidate.id: candidate for candidate in sorted(candidates, key=attrgetter("id"))}
+        if not decisions:
+            raise TabAgentError("there are no decisions")
+        kind = kind or (Kind.RANKING if decisions[0].rewards is None else Kind.POLICY)
+        seen: set[str] = set()
+        for number, decision in enumerate(decisions):
+            fault = f"the id {decision.id!r} is used twice" if decision.id in seen else None
+            if fault := fault or next(_faults(decision, catalog, kind), None):
+                raise TabAgentError(f"{places[number] if places else f'decision {decision.id!r}'}: {fault}")
+            seen.add(decision.id)
+        return cls(tuple(catalog.values()), tuple(sorted(decisions, key=attrgetter("id"))), kind)
+
+    @cached_property
+    def ids(self) -> tuple[str, ...]:
+        return tuple(candidate.id for candidate in self.candidates)
+
+    @cached_property
+    def column_of(self) -> dict[str, int]:
+        return {name: column for column, name in enumerate(self.ids)}
+
+    def columns(self, ids: Sequence[str] | None) -> NDArray[np.int_]:
+        """The places of ids in the catalog. None stands for all of them."""
+        return np.arange(len(self.ids)) if ids is None else np.array([self.column_of[name] for name in ids], int)
+
+    def has_choice(self, decision: Decision) -> bool:
+        """With one candidate on offer every method is right, which shows nothing."""
+        return len(self.offered(decision)) > 1
+
+    def offered(self, decision: Decision | Query) -> Sequence[str]:
+        return decision.candidates or self.ids
+
+    def with_decisions(self, decisions: Iterable[Decision]) -> Self:
+        """The same catalog with decisions that are known to fit it, such as a training fold."""
+        return replace(self, decisions=tuple(decisions))
+
+
+def _faults(decision: Decision, catalog: dict[str, Candidate], kind: Kind) -> Iterator[str]:
+    if kind is Kind.POLICY and decision.rewards is None:
+        yield "this is a policy set, so every decision needs 'rewards'"
+    if kind is not Kind.POLICY and decision.chosen is None:
+        yield f"this is a {kind} set, so every decision needs 'chosen'"
+    if kind is Kind.SINGLE_CLASS and len(decision.labels) > 1:
+        yield f"a single-class decision has one chosen id, and this one has {len(decision.labels)}"
+    for field in ("history", "candidates", "chosen", "rewards"):
+        for name in getattr(decision, field) or ():
+            if name not in catalog:
+                yield f"'{field}' names the unknown candidate {name!r}{suggestion(name, catalog)}"
+    for name in decision.labels if decision.candidates else ():
+        if name not in (decision.candidates or ()):
+            yield f"{name!r} has an outcome but is not among this decision's 'candidates'"
+    if decision.rewards is not None:
+        for name in decision.candidates or catalog:
+            if name not in decision.rewards:
+                yield f"there is no reward for {name!r}; give one, or list the ids on offer in 'candidates'"
+
+
+Scores = NDArray[np.floating]
+
+
+class Method(Protocol):
+    """`__init__` stores settings, and `fit` learns all the rest, so nothing crosses from one fold to the next."""
+
+    @property
+    def model(self) -> str:
+        """What does the work, for the `model` column of the results."""
+
+    def fit(self, train: DecisionSet) -> Self: ...
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        """For each query, a score per offered id in that order; higher is better.
+
+        A multi-label answer takes every id at 0.5 or above. A policy's score is the expected reward.
+        """
+
+
+CANDIDATES = "candidates.jsonl"
+DECISIONS = "decisions.jsonl"
+SET_FORMAT = FolderFormat("decision set", 1, (CANDIDATES, DECISIONS), editable=True)
+
+
+def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
+    if not current_file(folder, CANDIDATES).exists():
+        cause = f"has no {CANDIDATES}" if folder.is_dir() else "no such folder"
+        raise TabAgentError(
+            SET_FORMAT.mix_up(folder)
+            or f"{folder}: {cause}; a decision set is a folder with {CANDIDATES} and {DECISIONS},"
+            " and `tabagent extract` makes one from logs"
+        )
+    catalog: dict[str, Candidate] = {}
+    for place, line in read_json_lines(current_file(folder, CANDIDATES)):
+        candidate = validate(Candidate, line, place)
+        if catalog.setdefault(candidate.id, candidate) is not candidate:
+            raise TabAgentError(f"{place}: the id {candidate.id!r} is used twice")
+    lines = read_json_lines(current_file(folder, DECISIONS))
+    decisions = {place: validate(Decision, line, place) for place, line in lines}
+    for name, records in ((CANDIDATES, catalog), (DECISIONS, decisions)):
+        if not records:
+            raise TabAgentError(f"{folder / name}: is empty")
+    decision_set = DecisionSet.build(catalog.values(), list(decisions.values()), kind, places=list(decisions))
+    manifest = read_json(path) if (path := current_file(folder, MANIFEST)).is_file() else None
+    if isinstance(manifest, dict) and manifest.get("format") == SET_FORMAT.tag:
+        SET_FORMAT.read_manifest(folder)  # A set may have no manifest, but one of a newer format is refused.
+    return replace(decision_set, masked=isinstance(manifest, dict) and manifest.get("masked") is True)
+
+
+def write_set(decision_set: DecisionSet, folder: Path) -> None:
+    write_set_lines(decision_set.candidates, _lines(decision_set.decisions), folder, decision_set.masked)
+
+
+def write_set_lines(candidates: Iterable[Candidate], decisions: Iterable[bytes], folder: Path, masked: bool) -> None:
+    """Write a set whose decisions come as lines of JSON, so that they need not fit in memory."""
+    SET_FORMAT.write(folder, {CANDIDATES: _lines(candidates), DECISIONS: decisions}, {"masked": True} if masked else {})
+
+
+def set_checksum(decision_set: DecisionSet) -> str:
+    """The same for equal sets, however their files were ordered or spaced."""
+    digest = hashlib.sha256()
+    for line in _lines(chain(decision_set.candidates, decision_set.decisions)):
+        digest.update(line)
+    return digest.hexdigest()
+
+
+def _lines(records: Iterable[Candidate | Decision]) -> Iterator[bytes]:
+    for record in records:
+        fields = record.model_dump(exclude_defaults=isinstance(record, Decision))
+        yield orjson.dumps(fields, option=orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE)

@@ -1,1 +1,0 @@
-"""Discovery with an LLM, in the paper's stages. The LLM writes card entries, and code decides which of them may run."""

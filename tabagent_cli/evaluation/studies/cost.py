@@ -1,0 +1,110 @@
+"""Latency from request to ranking, its price, and the Pareto front of both against quality."""
+
+import time
+from itertools import product
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import Field
+
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.reading import Settings
+from tabagent_cli.decisions import Method, Query
+from tabagent_cli.evaluation.baselines.paper_recipe import shared_encoder
+from tabagent_cli.evaluation.baselines.torch_models import best_device
+from tabagent_cli.evaluation.registry import METHODS
+from tabagent_cli.evaluation.results import MethodRun
+from tabagent_cli.evaluation.runner import HeldOut
+from tabagent_cli.evaluation.studies.study import WHOLE, Findings, SetStudy, Subject
+from tabagent_cli.head.training import HeadMethod
+
+SECONDS_PER_HOUR = 3600
+QUOTED = "quoted from the config, not measured"
+BILLED = "an endpoint's price is not known here; add its figures under `references`"
+
+
+class Prices(Settings):
+    cpu_threads: int = Field(default=4, ge=1)
+    vcpu_hour_usd: float = Field(default=0.063, ge=0)
+    gpu_hour_usd: float = Field(default=0.27, ge=0)
+
+
+class Point(Settings):
+    p_at_r: float = Field(ge=0, le=100)
+    latency_s: float = Field(gt=0)
+    cost_usd: float = Field(ge=0)
+
+    def beats(self, other: "Point") -> bool:
+        as_good = self.p_at_r >= other.p_at_r and self.latency_s <= other.latency_s and self.cost_usd <= other.cost_usd
+        return as_good and self != other
+
+
+class _Timed(NamedTuple):
+    held_out: list[HeldOut]
+    fits: list[float]
+    answers: list[float]
+
+
+class Cost(SetStudy):
+    prices: Prices = Prices()
+    references: dict[str, Point] = Field(default_factory=dict)
+    """Systems that are not run here, such as the LLM that the head replaces."""
+    requests: int = Field(default=40, ge=1)
+    """How many to time in each fold, at most."""
+
+    is_timed = True
+    differs_from_paper = "timed from request to ranking on other hardware, where the paper times one pass of the head"
+
+    def measure(self, subject: Subject) -> Findings:
+        points = [(MethodRun(name=name, caveat=QUOTED), point) for name, point in self.references.items()]
+        for run, point in points:
+            yield from subject.rows(WHOLE, run, point.model_dump())
+        for name in subject.methods:
+            try:
+                timed = self._timed(subject, name)
+            except NotAvailable as error:
+                yield from subject.rows(
+                    WHOLE, MethodRun(name=name, not_run=str(error)), dict.fromkeys(Point.model_fields)
+                )
+                continue
+            run = MethodRun(name=name, model=timed.held_out[0].method.model)
+            quality = subject.estimates({name: subject.validation.measures(timed.held_out)})[name]
+            median, slow = np.quantile(timed.answers, [0.5, 0.95])
+            figures = {"p_at_r": quality, "latency_s": median, "latency_p95_s": slow, "refit_s": np.median(timed.fits)}
+            yield from subject.rows(WHOLE, run, figures)
+            if name == "few-shot":
+                yield subject.row(WHOLE, run.model_copy(update={"not_run": BILLED}), "cost_usd", None)
+                continue
+            cost = median / SECONDS_PER_HOUR * self._hourly_price(name)
+            yield subject.row(WHOLE, run, "cost_usd", cost)
+            points.append((run, Point(p_at_r=quality.value, latency_s=median, cost_usd=cost)))
+        for run, point in points:
+            yield subject.row(WHOLE, run, "on_pareto_front", not any(other.beats(point) for _, other in points))
+
+    def _timed(self, subject: Subject, name: str) -> _Timed:
+        timed = _Timed([], [], [])
+        for (train, test), seed in product(subject.validation.splits(), subject.choices.seeds):
+            shared_encoder.cache_clear()  # Or a request would arrive already embedded, from an earlier fold.
+            method = subject.maker(name)(seed)
+            clock = time.perf_counter()
+            method.fit(train)
+            timed.fits.append(time.perf_counter() - clock)
+            _seconds_to_answer(method, train.decisions[0].query)  # A service is warm.
+            # A group's decisions can share their request, which only the first of them would pay to read.
+            for decision in list({each.group: each for each in test}.values())[: self.requests]:
+                timed.answers.append(_seconds_to_answer(method, decision.query))
+            timed.held_out.extend(subject.validation.score(method, train, test))
+        return timed
+
+    def _hourly_price(self, method: str) -> float:
+        on_gpu = METHODS[method].cost == "neural" and best_device() != "cpu"
+        return self.prices.gpu_hour_usd if on_gpu else self.prices.cpu_threads * self.prices.vcpu_hour_usd
+
+
+def _seconds_to_answer(method: Method, query: Query) -> float:
+    clock = time.perf_counter()
+    if isinstance(method, HeadMethod):
+        method.head.decide(*query)
+    else:
+        np.argsort(method.score([query])[0])
+    return time.perf_counter() - clock

@@ -1,0 +1,244 @@
+"""How does quality fall as more wrong candidates are on offer?
+
+What is lost when every tool gets a meaningless name after training?
+Does a head that learned from one agent's runs serve another agent?
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
+from hashlib import sha256
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import Field
+
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
+from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
+from tabagent_cli.evaluation.metrics import Scored
+from tabagent_cli.evaluation.results import MethodRun
+from tabagent_cli.evaluation.runner import Measures
+from tabagent_cli.evaluation.studies.study import (
+    OWN_AGENT,
+    WHOLE,
+    Findings,
+    Maker,
+    SetChoice,
+    SetStudy,
+    Subject,
+    TrainedOnPart,
+    Trial,
+    agent_means,
+    in_slice,
+    set_apart,
+)
+from tabagent_cli.head.catalog import Catalog, read_candidates
+from tabagent_cli.head.head import Head
+from tabagent_cli.head.space import Reader
+from tabagent_cli.head.training import HeadMethod
+
+MIN_POINTS = 3
+"""A line fits two points exactly."""
+
+Counts = tuple[Annotated[int, Field(ge=1)], ...]
+
+
+class _OverloadSet(SetChoice):
+    pool_groups: bool = False
+    """Whether a group's decisions are ranked as one list, as the paper does with the steps of a web task."""
+
+
+class Overload(SetStudy):
+    sets: tuple[_OverloadSet, ...] = Field(min_length=1)
+    negatives: Counts = Field(default=(3, 5, 10, 20, 50, 100, 150, 190, 200), min_length=1)
+    draws: int = Field(default=30, ge=1, le=10_000)
+    project_to: Counts = (400, 800)
+
+    def measure(self, subject: Subject) -> Findings:
+        trials = [subject.trial(method) for method in subject.methods]
+        task = subject.task(trials)
+        stored = {decision.id: result for decision, result in zip(subject.decisions, task.decisions, strict=True)}
+        scores: dict[tuple[int, str], dict[str, Measures]] = defaultdict(dict)
+        for trial in (trial for trial in trials if trial.measures):
+            curve = self._curve(subject, trial)
+            for count, by_id in curve.items():
+                for name, value in by_id.items():
+                    scores[count, name][trial.run.name] = {"p_at_r": round(value, 8)}
+            means = {count: 100 * np.mean(list(by_id.values())) for count, by_id in curve.items()}
+            yield from self._power_law(subject, trial.run, means)
+        task.decisions += [set_apart(stored[name], f"k-{count}", scores=own) for (count, name), own in scores.items()]
+        yield task
+
+    def _curve(self, subject: Subject, trial: Trial) -> dict[int, dict[str, float]]:
+        """By the number of negatives, then by decision. A pooled group goes by its first decision."""
+        pooled = isinstance(subject.choice, _OverloadSet) and subject.choice.pool_groups
+        first_of_group: dict[str, str] = {}
+        lists: dict[str, dict[int, list[Scored]]] = defaultdict(lambda: defaultdict(list))
+        for decision, scored, method in trial.held_out:
+            name = first_of_group.setdefault(decision.group, decision.id) if pooled else decision.id
+            lists[name][id(method)].append(scored)
+
+        p_at_r = subject.plan.metrics["p_at_r"].measure
+        random = np.random.RandomState(subject.experiment.bootstrap.seed)  # The same draws for every method.
+        curve: dict[int, dict[str, float]] = defaultdict(dict)
+        for name, by_seed in lists.items():
+            joined = [_joined(parts) for parts in by_seed.values()]
+            right, wrong = np.flatnonzero(joined[0].labels), np.flatnonzero(joined[0].labels == 0)
+            orders = [random.permutation(wrong) for _ in range(self.draws)]
+            for count in sorted(count for count in set(self.negatives) if count <= len(wrong)):
+                offers = [np.concatenate([right, order[:count]]) for order in orders]
+                values = [p_at_r(Scored(each.scores[at], each.labels[at], at)) for each in joined for at in offers]
+                curve[count][name] = float(np.mean(np.array(values)))
+        return curve
+
+    def _power_law(self, subject: Subject, run: MethodRun, means: dict[int, float]) -> Findings:
+        if len(means) < MIN_POINTS or not all(means.values()):
+            reason = f"a power law needs a P@R above 0 at {MIN_POINTS} numbers of negatives or more"
+            yield subject.row(WHOLE, run.model_copy(update={"not_run": reason}), "fit_exponent", None)
+            return
+        x, y = np.log(list(means)), np.log(list(means.values()))
+        exponent, intercept = np.polyfit(x, y, 1)
+        r2 = np.corrcoef(x, y)[0, 1] ** 2 if np.ptp(y) else 1.0
+        yield from subject.rows(WHOLE, run, {"fit_scale": np.exp(intercept), "fit_exponent": exponent, "fit_r2": r2})
+        for count in self.project_to:
+            yield subject.row(f"k-{count}", run, "p_at_r_projected", np.exp(intercept) * count**exponent)
+
+
+def _joined(parts: list[Scored]) -> Scored:
+    return Scored(*(np.concatenate(column) for column in list(zip(*parts, strict=True))[:3]))
+
+
+class RenamedTools(SetStudy):
+    differs_from_paper = "the heads read the tools' descriptions, where the paper's card for this study has names only"
+    reworded: dict[str, str] = Field(default_factory=dict)
+    """Other descriptions, by id, for a trial in which the new tools are also described anew."""
+
+    def measure(self, subject: Subject) -> Findings:
+        agents = subject.by_slice()
+        trials: list[Trial] = []
+        for method in subject.methods:
+            make = subject.maker(method)
+            makers: dict[str, Maker] = {
+                method: make,
+                f"{method}-hashed-names": partial(_HashedNames, make),
+                f"{method}-as-new-tools": partial(_AsNewTools, make, {}),
+            }
+            if self.reworded:
+                makers[f"{method}-reworded"] = partial(_AsNewTools, make, self.reworded)
+            own = [subject.trial(name, maker, list(agents.values())) for name, maker in makers.items()]
+            trials += own
+            ran = [trial for trial in own if trial.measures]
+            means = agent_means(subject, {trial.run.name: [(trial, agent) for agent in agents] for trial in ran})
+            for run in (trial.run for trial in ran):
+                yield subject.row(OWN_AGENT, run, "p_at_r", means[run.name])
+                if run.name != method:
+                    change = means[run.name].minus(means[method])
+                    yield subject.row(OWN_AGENT, f"{run.name}-minus-{method}", "p_at_r_delta", change)
+        yield subject.task(trials)
+
+
+class _Renamed:
+    def __init__(self, make: Maker, seed: int) -> None:
+        self._method: Method = make(seed)
+
+    @property
+    def model(self) -> str:
+        return self._method.model
+
+
+class _HashedNames(_Renamed):
+    """The name that is read changes, and what training counted about the tool stays with it."""
+
+    def fit(self, train: DecisionSet) -> Self:
+        method, renamed = self._method, _renamed(train, {})
+        if isinstance(method, PaperRecipe):
+            method.fit(train).reread(renamed)
+        elif isinstance(method, HeadMethod):
+            knowledge = method.fit(train).head.parts.knowledge
+            texts = read_candidates(Reader(method.settings.encoder), renamed)
+            knowledge.catalog = Catalog.of(*texts, knowledge.space, knowledge.mean_texts)
+        else:
+            raise NotAvailable("only the two heads keep a tool's statistics apart from its name")
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        return self._method.score(queries)
+
+
+class _AsNewTools(_Renamed):
+    """Nobody tells the method which old name a new one stands for."""
+
+    def __init__(self, make: Maker, reworded: Mapping[str, str], seed: int) -> None:
+        super().__init__(make, seed)
+        self._reworded = reworded
+
+    def fit(self, train: DecisionSet) -> Self:
+        self._old_ids, self._tools = train.ids, {tool.id: tool for tool in _renamed(train, self._reworded)}
+        if not isinstance(self._method, HeadMethod):
+            # Other methods need a closed catalog, so the renamed tools are in it, and training never offers them.
+            decisions = [each.model_copy(update={"candidates": tuple(train.offered(each))}) for each in train.decisions]
+            train = DecisionSet.build([*train.candidates, *self._tools.values()], decisions, train.kind)
+        self._method.fit(train)
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        renamed = [
+            Query(context, list(map(_hashed, history)), list(map(_hashed, offered or self._old_ids)))
+            for context, history, offered in queries
+        ]
+        if isinstance(self._method, HeadMethod):
+            return [self._decided(self._method.head, query) for query in renamed]
+        return self._method.score(renamed)
+
+    def _decided(self, head: Head, query: Query) -> Scores:
+        names = query.candidates or ()
+        offer = [{"id": name, "description": self._tools[name].description} for name in names]
+        answer = head.decide(query.context, query.history, offer, k=len(offer))
+        probability_of = dict(zip(answer.ids, answer.probabilities, strict=True))
+        return np.array([probability_of[name] for name in names])
+
+
+def _renamed(train: DecisionSet, reworded: Mapping[str, str]) -> list[Candidate]:
+    return [
+        tool.model_copy(update={"id": _hashed(tool.id), "description": reworded.get(tool.id, tool.description)})
+        for tool in train.candidates
+    ]
+
+
+def _hashed(name: str) -> str:
+    return f"t{sha256(name.encode()).hexdigest()[:12]}"
+
+
+class Transfer(SetStudy):
+    def measure(self, subject: Subject) -> Findings:
+        agents = list(subject.by_slice())
+        if len(agents) < 2:
+            raise TabAgentError("transfer needs two slices or more, each naming an agent")
+        trials: list[Trial] = []
+        for method in subject.methods:
+            by_teacher = {
+                agent: subject.trial(f"{method}-trained-on-{agent}", partial(_taught_by, agent, subject.maker(method)))
+                for agent in agents
+            }
+            trials += by_teacher.values()
+            run = trials[-1].run.model_copy(update={"name": method})
+            if run.not_run:
+                continue
+            means = agent_means(
+                subject,
+                {
+                    "own": [(trial, agent) for agent, trial in by_teacher.items()],
+                    "cross": [
+                        (trial, other) for agent, trial in by_teacher.items() for other in agents if other != agent
+                    ],
+                },
+            )
+            yield subject.row(OWN_AGENT, run, "p_at_r", means["own"])
+            yield subject.row("cross-agent-mean", run, "p_at_r", means["cross"])
+            yield subject.row("cross-minus-own", run, "p_at_r_delta", means["cross"].minus(means["own"]))
+        yield subject.task(trials)
+
+
+def _taught_by(agent: str, make: Maker, seed: int) -> Method:
+    return TrainedOnPart(make(seed), partial(in_slice, name=agent))

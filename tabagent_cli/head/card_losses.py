@@ -1,0 +1,83 @@
+"""Try cards on a sample of the training set: our head's loss on each decision, with the decision's group left out."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tabagent_cli.base.encoders import Role
+from tabagent_cli.decisions import Decision, DecisionSet
+from tabagent_cli.head.computed import roles_of
+from tabagent_cli.head.features import Evidence
+from tabagent_cli.head.learner import Pairs, fit_linear
+from tabagent_cli.head.logistic import inner_folds, sigmoid
+from tabagent_cli.head.space import Reader, Terms
+from tabagent_cli.head.training import Training
+from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.table import real_decisions
+
+COMMONEST = 128
+MAX_PAIRS = 250_000
+FEWEST_DECISIONS = 100
+
+
+class Trial:
+    def __init__(self, training: Training) -> None:
+        self._training = training
+        self.groups = self._training.outcomes.groups[self._training.sample]
+        self._evidence: dict[tuple[str, ...], Evidence] = {}
+
+    def losses(self, features: Sequence[Feature]) -> NDArray:
+        """The memory leaves out the decision's group, and the learner is fitted without the decision's inner fold."""
+        training, roles = self._training, roles_of(Card(features=tuple(features)))
+        key = tuple(feature.name for feature in (*roles.texts, *roles.states))
+        # Only a text or a state changes the memory, so the last few of those serve many trials.
+        evidence = self._evidence.pop(key, None) or training.learn(roles._replace(pairs=[]))[1]
+        self._evidence = dict([*self._evidence.items(), (key, evidence)][-3:])
+        table, layout, used, pairs = training.weighable(evidence, roles, np.random.default_rng(training.settings.seed))
+        labels, offered = training.labels, training.offers.offered
+        scores = np.zeros_like(labels)
+        for held_out in inner_folds(self.groups):
+            others = ~held_out[pairs.decisions]
+            linear = fit_linear(Pairs._make(part[..., others] for part in pairs), layout, used)
+            scores[held_out] = linear.logits(table[held_out])
+        if not training.outcomes.is_policy:
+            return ((np.logaddexp(0, scores) - labels * scores) * offered).sum(axis=1, dtype=float)
+        # Knowing how hard a task is routes it no better, so an error that all arms share does not count.
+        errors = sigmoid(scores) - labels
+        return errors.var(axis=1, where=offered)
+
+
+def sample_of(train: DecisionSet, size: int, seed: int) -> DecisionSet:
+    """Real decisions at random. Of a large catalog, the commonest candidates' first, so that choices recur in it."""
+    decisions = list(real_decisions(train.decisions))
+    decisions = [decisions[row] for row in np.random.default_rng(seed).permutation(len(decisions))]
+    counts = Counter(name for decision in decisions for name in decision.chosen or ())
+    if len(counts) > COMMONEST:
+        common = {name for name, _ in counts.most_common(COMMONEST)}
+        decisions.sort(key=lambda decision: not common.issuperset(decision.chosen or ()))
+    decisions = decisions[:size]
+    named = set(train.ids)
+    while len(decisions) * len(named) > MAX_PAIRS:
+        named = _named_in(decisions)
+        if len(decisions) * len(named) <= MAX_PAIRS or len(decisions) <= FEWEST_DECISIONS:
+            break
+        decisions = decisions[: len(decisions) * 3 // 4]
+        named = _named_in(decisions)
+    candidates = tuple(candidate for candidate in train.candidates if candidate.id in named)
+    return DecisionSet(candidates, tuple(sorted(decisions, key=lambda decision: decision.id)), train.kind)
+
+
+def _named_in(decisions: Sequence[Decision]) -> set[str]:
+    return {name for each in decisions for name in (*each.labels, *each.history, *(each.candidates or ()))}
+
+
+class RememberingReader(Reader):
+    def __init__(self, encoder: str) -> None:
+        super().__init__(encoder)
+        self._read = lru_cache(maxsize=16)(super().read)
+
+    def read(self, texts: Sequence[str], role: Role) -> Terms:
+        return self._read(tuple(texts), role)

@@ -1,1 +1,0 @@
-"""Try a filter, or a new head, on logged runs before it meets live ones."""
