@@ -1,10 +1,15 @@
+import io
 import os
 import subprocess
 import sys
+from contextlib import chdir, redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
+
+from tabagent_cli.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -24,19 +29,38 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("TABAGENT_CACHE", str(tmp_path / "cache"))
 
 
+def run_in_this_process(arguments, cwd, env):
+    out, err, status = io.StringIO(), io.StringIO(), 0
+    with (
+        patch.dict(os.environ, env, clear=True),
+        patch.object(sys, "argv", ["tabagent", *arguments]),
+        chdir(cwd),
+        redirect_stdout(out),
+        redirect_stderr(err),
+    ):
+        try:
+            main()
+        except SystemExit as stop:
+            status = stop.code or 0
+    return subprocess.CompletedProcess(arguments, status, out.getvalue(), err.getvalue())
+
+
+def run_in_own_process(arguments, cwd, env):
+    command = [sys.executable, "-m", "tabagent_cli", *arguments]
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True)
+
+
 @pytest.fixture
 def tabagent(tmp_path):
-    """Run the command as a user would, in an empty folder, with an empty cache and no real data in sight."""
+    """Run the command as a user would, in an empty folder, with an empty cache and no real data in sight.
 
-    def run(*arguments, env=None, status=0):
+    A new interpreter costs seconds of imports, so ask for `own_process` only where the process itself is under test.
+    """
+
+    def run(*arguments, env=None, status=0, own_process=False):
         base = {key: value for key, value in os.environ.items() if key not in DATA_VARIABLES}
-        done = subprocess.run(
-            [sys.executable, "-m", "tabagent_cli", *map(str, arguments)],
-            cwd=tmp_path,
-            env={**base, "TABAGENT_CACHE": str(tmp_path / "cache"), **(env or {})},
-            capture_output=True,
-            text=True,
-        )
+        start = run_in_own_process if own_process else run_in_this_process
+        done = start([*map(str, arguments)], tmp_path, base | {"TABAGENT_CACHE": str(tmp_path / "cache")} | (env or {}))
         assert "Traceback" not in done.stderr, done.stderr
         assert done.returncode == status, done.stderr
         return done

@@ -53,7 +53,10 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
     address = json.loads(file.read_text())["address"]
     command = "eval", "set", "-m", "tabagent", "-m", "bm25", "--set", "seeds=[0, 1]"
     with distributed.Client(address, set_as_default=False) as client:
-        assert "has had no worker" in tabagent(*command, "--cluster", address, env=env | IMPATIENT, status=2).stderr
+        assert (
+            "has had no worker"
+            in tabagent(*command, "--cluster", address, env=env | IMPATIENT, own_process=True, status=2).stderr
+        )
 
         doomed, _ = worker("doomed"), worker("survivor")
         at = workers()["doomed"]
@@ -67,7 +70,10 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
             assert (tmp_path / "R" / name).read_bytes() == (tmp_path / "serial" / name).read_bytes()
 
         write_logs(tmp_path / "logs")
-        assert "read 7 of 10 files" in tabagent("extract", "logs", "--out", "S", "--cluster", address, env=env).stdout
+        assert (
+            "read 7 of 10 files"
+            in tabagent("extract", "logs", "--out", "S", "--cluster", address, env=env, own_process=True).stdout
+        )
         run("extract", "logs", "--out", "serial-set")
         for name in ("decisions.jsonl", "candidates.jsonl"):
             assert (tmp_path / "S" / name).read_bytes() == (tmp_path / "serial-set" / name).read_bytes()
@@ -75,7 +81,7 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
         other = installation(tmp_path / "other-site")
         (tmp_path / "other-site" / "tabagent_cli" / "added.py").touch()
         stale = worker("stale", env=other)
-        refusal = tabagent(*command, "--cluster", address, env=env, status=2).stderr
+        refusal = tabagent(*command, "--cluster", address, env=env, own_process=True, status=2).stderr
         assert f"the worker {workers()['stale']} has another code version (source " in refusal
 
         stale.kill()
@@ -92,7 +98,7 @@ def test_an_unreachable_scheduler_is_named(run, tabagent):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        refusal = tabagent("eval", "set", "--cluster", address, env=IMPATIENT, status=2).stderr
+        refusal = tabagent("eval", "set", "--cluster", address, env=IMPATIENT, own_process=True, status=2).stderr
     assert refusal.startswith(f"error: --cluster {address}: cannot reach a Dask scheduler")
 
 

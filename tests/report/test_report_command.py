@@ -26,12 +26,12 @@ def test_report_gives_the_same_bytes_with_no_data_and_adds_only_figures(saved, t
     folder = saved(APPWORLD, SHAP)
     as_run = contents(folder)
     (tmp_path / "matplotlibrc").write_text("font.size: 30\n")
-    tabagent("report", folder, "--out", "copy", env={"PYTHONHASHSEED": "1"})
+    tabagent("report", folder, "--out", "copy", env={"PYTHONHASHSEED": "1"}, own_process=True)
     assert contents(folder) == as_run
     copy = contents(tmp_path / "copy")
     changed = {name for name in copy if copy[name] != as_run.get(name)}
     assert changed == {"manifest.json", "figures/benchmarks-overview.png", "figures/benchmarks-overview.pdf"}
-    printed = json.loads(tabagent("report", "copy", "--json", env={"PYTHONHASHSEED": "2"}).stdout)
+    printed = json.loads(tabagent("report", "copy", "--json", env={"PYTHONHASHSEED": "2"}, own_process=True).stdout)
     assert contents(tmp_path / "copy") == copy
     assert printed["cells"][0]["value"] == 97
     assert printed["scorecard"][0]["verdict"] == "holds"
