@@ -1,6 +1,6 @@
 # AppWorld: which APIs of an app, which apps, and which agent system does a task need?
 benchmark: appworld
-data:  # Each key is explained in docs/appworld.md.
+data:  # Each key is explained in docs/benchmarks.md.
   root: null  # The folder that holds AppWorld's `data`. Null: $APPWORLD_ROOT, else a download into the cache.
   outputs: []  # Further experiments: your own, or the leaderboard's unpacked bundles.
   cuga: []  # CUGA trajectories. With these, tool shortlisting has one decision per shortlister call.

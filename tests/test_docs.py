@@ -56,7 +56,11 @@ def test_the_readme_leads_to_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
 
 
-EXAMPLE_PAGES = "../README batch cards decision-sets discovery head logs onboard operators results synthesis"
+EXAMPLES = (
+    *("../README.md", "formats.md", "head.md", "logs.md", "python.md", "results.md"),
+    *("cards.md#Discovery", "cards.md#Operators", "cards.md#Synthesis", "tutorial.md#Onboarding"),
+)
+"""Pages, or the start of a section's heading after a `#`."""
 NEEDS_MORE = re.compile(r"reproduce (oak|all)|llm")
 """Real data or an LLM. Other tests run these."""
 
@@ -78,9 +82,9 @@ def users_files(tmp_path):
         shutil.copytree(ROOT / "tests" / "stored" / "v1" / "results", tmp_path / name)
 
 
-@pytest.mark.parametrize("page", EXAMPLE_PAGES.split())
+@pytest.mark.parametrize("page", EXAMPLES)
 def test_the_examples_run(page, users_files, tabagent, tmp_path):
-    examples = blocks(f"{page}.md")
+    examples = blocks(*page.split("#"))
     if any("--out my-set" in block for _, block in examples):
         shutil.rmtree(tmp_path / "my-set")
     ran = 0

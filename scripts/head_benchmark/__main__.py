@@ -2,7 +2,7 @@
 
     python scripts/head_benchmark [PART]... [--harness FOLDER --peer-python PYTHON]
 
-The reference sets come from $TABAGENT_SETS. Run it on an idle machine. docs/head.md has the method.
+The reference sets come from $TABAGENT_SETS. Run it on an idle machine. docs/measurements.md has the method.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
     python scripts/head_benchmark/discovery.py
 
-It needs $TABAGENT_SETS, and $TABAGENT_MIRROR for the τ² logs. docs/discovery.md has the method.
+It needs $TABAGENT_SETS, and $TABAGENT_MIRROR for the τ² logs. docs/measurements.md has the method.
 """
 
 import csv

@@ -3,7 +3,7 @@
     python scripts/head_benchmark/synthesis.py [--part PART]... [SET]...
 
 The reference sets come from $TABAGENT_SETS. Only the rows of the sets that are run are replaced.
-docs/synthesis.md has the method.
+docs/measurements.md has the method.
 """
 
 import argparse

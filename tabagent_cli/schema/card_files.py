@@ -18,7 +18,7 @@ from tabagent_cli.schema.table import real_decisions, state_record
 _PREFACE = b"""\
 # What the head reads of each decision. It also reads the history and the candidates' names and descriptions.
 # source: a JMESPath expression over {context, history}, or in the schema family over a candidate.
-# operator: see docs/operators.md. type: what the operator gives, which is text, category or number.
+# operator: see docs/cards.md. type: what the operator gives, which is text, category or number.
 # The first text is the main one. To use your edits, run `tabagent onboard` again, or `tabagent train --card`.
 """
 

@@ -3,7 +3,6 @@
 import json
 import re
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -14,8 +13,7 @@ from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
 from tabagent_cli.evaluation.registry import METHODS, Entry
 from tests.appworld_files import write
 from tests.benchmark_files import publish_bpo, read_cells
-
-GUIDE = Path(__file__).parents[2] / "docs" / "adding-a-benchmark.md"
+from tests.doc_files import blocks
 
 
 @pytest.fixture
@@ -146,7 +144,7 @@ def test_decision_leaves_out_the_others_and_the_benchmarks_that_lack_it(reproduc
 
 
 def test_the_guide_adds_a_benchmark_with_one_loader_and_one_config(reproduce, site, tmp_path, monkeypatch):
-    loader, experiment = re.findall(r"```(?:python|yaml)\n(.*?)```", GUIDE.read_text(), re.DOTALL)[:2]
+    (_, loader), (_, experiment) = blocks("extending.md", "Adding a benchmark")
     write(tmp_path / "loaders" / "helpdesk.py", loader)
     monkeypatch.setattr(benchmarks, "__path__", [*benchmarks.__path__, str(tmp_path / "loaders")])
     tickets = [{"id": number, "customer": number % 6, "text": "My card", "queue": "card"} for number in range(12)]

@@ -1,10 +1,10 @@
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
-PAGE = (Path(__file__).parents[2] / "docs" / "hooks.md").read_text(encoding="utf-8")
+from tests.doc_files import ROOT, code
+
 # CUGA's example runs on the stand-ins.
 PRELUDE = """
 import sys, types
@@ -14,17 +14,16 @@ sys.modules["cuga.backend.cuga_graph.nodes.cuga_lite"] = types.SimpleNamespace(s
 """
 
 
-def blocks(language):
-    return "\n".join(re.findall(rf"^```{language}\n(.*?)^```", PAGE, re.DOTALL | re.MULTILINE))
-
-
 def test_the_pages_commands_and_code_run(upstream, tmp_path):
     places = {
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-        "PYTHONPATH": str(Path(__file__).parents[2]),
+        "PYTHONPATH": str(ROOT),
         "TABAGENT_CACHE": str(tmp_path / "cache"),
     }
-    for command in (["sh", "-ec", blocks("sh")], [sys.executable, "-c", PRELUDE + blocks("python")]):
+    for command in (
+        ["sh", "-ec", code("hooks.md", "sh")],
+        [sys.executable, "-c", PRELUDE + code("hooks.md", "python")],
+    ):
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | places, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     langchain, agents, fallback = upstream.requests

@@ -8,7 +8,7 @@ from tests.doc_files import blocks
 def test_the_tutorial_runs_as_written(tabagent, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names, printed = {}, ""
-    for language, block in blocks("tutorial.md"):
+    for language, block in blocks("tutorial.md", "1.", "2.", "3.", "4."):
         if language == "sh":
             printed = tabagent(*shlex.split(block)[1:]).stdout
         elif language == "python":
@@ -22,7 +22,7 @@ def test_the_tutorial_runs_as_written(tabagent, tmp_path, monkeypatch):
 
 
 def test_the_cards_page_runs(tabagent, tmp_path):
-    (_, commands), (_, card) = blocks("cards.md")
+    (_, commands), (_, card) = blocks("cards.md", "Cards", "The file")
     for command in commands.splitlines():
         tabagent(*shlex.split(command)[1:])
     (tmp_path / "shown.yaml").write_text(card)
@@ -38,5 +38,5 @@ def test_the_example_log_replaces_no_other_file(tabagent, tmp_path):
 
 
 def test_the_estimators_page_runs(capsys):
-    exec(blocks("estimators.md")[0][1], {})
+    exec(blocks("head.md", "scikit-learn")[0][1], {})
     assert "bugs" in capsys.readouterr().out
