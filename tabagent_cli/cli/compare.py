@@ -15,8 +15,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Show A minus B for two results folders, paired by decision, with intervals."""
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.report.paired import compare_folders
-    from tabagent_cli.report.terminal import print_tables
 
     found = compare_folders(a, b)
     if as_json:

@@ -87,8 +87,8 @@ def _holdings(name: str, overrides: list[str] | None, only: EditionName, by_size
 def _show(found: list["Holding"], as_json: bool) -> None:
     from rich.filesize import decimal
 
-    from tabagent_cli.report.tables import Table
-    from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.base.tables import Table
+    from tabagent_cli.base.terminal import print_tables
 
     if as_json:
         print_json({"data_sets": [asdict(holding) for holding in found]})

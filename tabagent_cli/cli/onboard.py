@@ -45,10 +45,10 @@ def onboard(
 ) -> None:
     """Extract decisions from logs, discover a card, cross-validate and train a head, and say whether to deploy it."""
     from tabagent_cli.base.reading import with_overrides
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.onboarding import pipeline, wording
-    from tabagent_cli.report.terminal import print_tables
 
     of_discovery = [each for each in overrides or () if each.startswith("discovery.")]
     head = with_overrides(HeadSettings(), [each for each in overrides or () if each not in of_discovery])

@@ -35,8 +35,8 @@ def promote(
     as_json: AsJson = False,
 ) -> None:
     """Swap a new head into a live head's folder if it is no worse on recent runs. Exits with 1 if it is refused."""
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.filtering.promotion import Comparison, Promotion
-    from tabagent_cli.report.terminal import print_tables
 
     if not (runs or force):
         fail("give recent runs to compare the heads on: logs, or a decision set")

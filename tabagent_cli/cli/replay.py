@@ -31,10 +31,10 @@ def replay(
     as_json: AsJson = False,
 ) -> None:
     """Run logged conversations through the tool filter: how often it hides a needed tool, and what it costs."""
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.filtering import conversations
     from tabagent_cli.filtering import replay as summary
     from tabagent_cli.head.storage import load_head
-    from tabagent_cli.report.terminal import print_tables
 
     loaded = load_head(head)
     names = dict.fromkeys([settings.policy, *(("grow", "frozen", "rerank") if compare else ())])

@@ -84,9 +84,9 @@ def publish(
     results: "Results", out: Path, as_json: bool, every_figure: bool = False, stored: Reference | None = None
 ) -> bool:
     """Whether a cell has drifted."""
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.report.check import Check
     from tabagent_cli.report.report import Report
-    from tabagent_cli.report.terminal import print_tables
 
     report = Report(results)
     check = Check(results, report.cells, *stored) if stored else None

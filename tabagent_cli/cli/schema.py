@@ -41,10 +41,10 @@ def discover(
     """Find the features that a head should read. By default this measures them, offline."""
     from tabagent_cli.base.llm import RUN_BUDGET, LlmClient
     from tabagent_cli.base.reading import with_overrides
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.decisions import kind_named, read_set
     from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
-    from tabagent_cli.report.cards import discovery_tables
-    from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.schema.card_tables import discovery_tables
     from tabagent_cli.schema.discovery import findings as storage
     from tabagent_cli.schema.discovery import llm as pipeline
     from tabagent_cli.schema.discovery import measured
@@ -83,8 +83,8 @@ def show(
     as_json: AsJson = False,
 ) -> None:
     """Show a card, and for a folder, why each proposed feature was kept or left out."""
-    from tabagent_cli.report import cards
-    from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.base.terminal import print_tables
+    from tabagent_cli.schema import card_tables
     from tabagent_cli.schema.discovery.findings import stored_card, stored_discovery
 
     card, found = stored_card(path), stored_discovery(path)
@@ -95,23 +95,25 @@ def show(
         if as_json:
             print_json(proposal.model_dump())
         else:
-            print_tables([cards.verdict_table(proposal)], [])
+            print_tables([card_tables.verdict_table(proposal)], [])
     elif as_json:
         print_json({**(found.model_dump() if found else {}), "card": card.model_dump()})
     elif found is None:
-        print_tables([cards.card_table(card)], [])
+        print_tables([card_tables.card_table(card)], [])
     elif found.card == card:
-        print_tables(cards.discovery_tables(found), found.notes)
+        print_tables(card_tables.discovery_tables(found), found.notes)
     else:
-        print_tables([cards.card_table(card)], ["The card was edited after discovery; --feature still shows verdicts."])
+        print_tables(
+            [card_tables.card_table(card)], ["The card was edited after discovery; --feature still shows verdicts."]
+        )
 
 
 @app.command(epilog=examples("schema check my-card my-set", "schema check card.yaml next-months-set --json"))
 def check(path: CardPath, folder: SetFolder, kind: KindName = None, as_json: AsJson = False) -> None:
     """Try each feature of a card on a set. The exit status is 2 if one fails, or reads a leak."""
+    from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.decisions import kind_named, read_set
-    from tabagent_cli.report.cards import check_table
-    from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.schema.card_tables import check_table
     from tabagent_cli.schema.discovery.checks import Checker, card_problems
     from tabagent_cli.schema.discovery.findings import card_file, stored_card
 
@@ -133,8 +135,8 @@ def compare(
     as_json: AsJson = False,
 ) -> None:
     """Show which features two or more cards share, by what they compute and not by their names."""
-    from tabagent_cli.report.cards import comparison_table
-    from tabagent_cli.report.terminal import print_tables
+    from tabagent_cli.base.terminal import print_tables
+    from tabagent_cli.schema.card_tables import comparison_table
     from tabagent_cli.schema.discovery.checks import aligned
     from tabagent_cli.schema.discovery.findings import stored_card
 

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import current_file
+from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DECISIONS, Decision, DecisionSet, Kind, read_set
 from tabagent_cli.extraction import Options
 from tabagent_cli.filtering.conversations import decision_of, read_logged, trained_groups
 from tabagent_cli.filtering.replay import Figure, ratios
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, load_head, version_of
-from tabagent_cli.report.tables import Table
 from tabagent_cli.traces.logs import Progress
 
 MIN_GROUPS = 20

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import Metric
 from tabagent_cli.evaluation.statistics import ALPHA, Estimate, bootstrap
@@ -27,7 +28,6 @@ from tabagent_cli.filtering.cost import (
     tool_tokens,
 )
 from tabagent_cli.head.head import Head
-from tabagent_cli.report.tables import Table
 from tabagent_cli.traces.logs import Progress
 
 _RATIO = Metric("", lambda _: 0, lambda sums, *_: sums[:, 0] / np.maximum(sums[:, 1], 1e-30))

@@ -27,9 +27,9 @@ from tabagent_cli.onboarding.saving import Assumptions, Saving, replacement_savi
 from tabagent_cli.onboarding.snippets import code_to_paste, next_steps
 from tabagent_cli.onboarding.verdict import judge
 from tabagent_cli.onboarding.wording import Findings, page
-from tabagent_cli.report.cards import card_table, discovery_tables
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.card_files import read_card
+from tabagent_cli.schema.card_tables import card_table, discovery_tables
 from tabagent_cli.schema.discovery.findings import CARD, VERDICTS, Discovery, discovery_files
 from tabagent_cli.schema.discovery.guard import Guard
 from tabagent_cli.schema.discovery.measured import discover

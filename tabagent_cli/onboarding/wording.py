@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import astuple, dataclass
 from typing import Any
 
+from tabagent_cli.base.charts import Panel, Picture, Point, draw, lines
 from tabagent_cli.base.masking import mask
+from tabagent_cli.base.page import render
+from tabagent_cli.base.tables import Table
 from tabagent_cli.extraction import Summary
 from tabagent_cli.onboarding.measurement import FOLDS, HEAD, POPULARITY, Figure, Measurement
 from tabagent_cli.onboarding.saving import Assumptions, Bill, Saving
 from tabagent_cli.onboarding.verdict import MOST_DEFERRED, Verdict
 from tabagent_cli.report.cells import with_interval
-from tabagent_cli.report.charts import Panel, Picture, Point, draw, lines
-from tabagent_cli.report.page import render
-from tabagent_cli.report.tables import Table
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ _TONES = {Verdict.DEPLOY: "good", Verdict.COLLECT_MORE: "open", Verdict.DO_NOT_D
 def page(summary: Summary, findings: Findings, card: list[Table]) -> str:
     skipped = [f"Skipped {reason}: {count:,}" for reason, count in summary.skipped.items()]
     return render(
-        "onboarding.html",
+        "onboarding/templates/onboarding.html",
         summary=summary,
         findings=findings,
         tone=_TONES[findings.verdict],

@@ -8,11 +8,10 @@ from itertools import groupby
 from typing import Literal
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from tabagent_cli.base.tables import Table, markdown_table, one_line
 from tabagent_cli.evaluation.plan import NEURAL_IS_OFF
 from tabagent_cli.evaluation.results import Results
 from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, is_out_of_100, measured_cell, protocol_of, summarise
-from tabagent_cli.report.formats import markdown_table, one_line
-from tabagent_cli.report.tables import Table
 
 MAX_ROWS_SHOWN = 100
 NOTHING_COMPARED = "no cell could be compared"

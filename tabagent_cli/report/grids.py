@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from itertools import groupby
 
+from tabagent_cli.base.tables import Table
 from tabagent_cli.report.cells import (
     NO_SUCH_CELL,
     NOT_RUN,
@@ -24,7 +25,7 @@ from tabagent_cli.report.cells import (
     written,
 )
 from tabagent_cli.report.paper import PAPER, Key, Layout, Selector, cells_of, label
-from tabagent_cli.report.tables import Table, reasons
+from tabagent_cli.report.tables import reasons
 
 
 class Evidence:

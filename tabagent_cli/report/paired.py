@@ -6,12 +6,13 @@ from itertools import groupby, product
 from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.results import TaskResult, read_results
 from tabagent_cli.evaluation.statistics import bootstrap
 from tabagent_cli.report.cells import Comparison, comparison, correct, slices, with_interval
 from tabagent_cli.report.paper import label
-from tabagent_cli.report.tables import Table, title_of
+from tabagent_cli.report.tables import title_of
 
 
 @dataclass(kw_only=True)

@@ -11,17 +11,18 @@ from itertools import groupby, product
 from pathlib import Path
 from typing import Any
 
+from tabagent_cli.base import charts
+from tabagent_cli.base.charts import Panel, Picture, Point
+from tabagent_cli.base.latex import as_latex, latex_table
+from tabagent_cli.base.page import render
+from tabagent_cli.base.tables import Chapter, Table, as_csv, as_markdown, markdown_table, records_as_csv
 from tabagent_cli.evaluation.results import Results, write_results
-from tabagent_cli.report import charts
 from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, Comparison, measured_cell, summarise
-from tabagent_cli.report.charts import Panel, Picture, Point
-from tabagent_cli.report.formats import as_csv, as_latex, as_markdown, latex_table, markdown_table, records_as_csv
 from tabagent_cli.report.grids import Evidence, Grid, arrange, basis, fits, grid_numbers, grid_table
-from tabagent_cli.report.page import render
 from tabagent_cli.report.paired import protocol_tables
 from tabagent_cli.report.paper import PAPER, label, layouts
 from tabagent_cli.report.scorecard import LEGEND, Finding, brief_scorecard, scorecard, scorecard_table, tally
-from tabagent_cli.report.tables import Chapter, Table, overview, tables
+from tabagent_cli.report.tables import overview, tables
 
 _CHARTS: dict[str | None, charts.Chart] = {
     "dots": charts.dots,
@@ -138,7 +139,7 @@ class Report:
         """It holds only the figures that are always drawn, so that `report` gives the same page as the run did."""
         glance = self._grids.get(_AT_A_GLANCE)
         return render(
-            "report.html",
+            "report/templates/report.html",
             paper=PAPER,
             subjects=sorted(
                 {f"{cell.benchmark} ({cell.edition} data)" for cell in self.cells if cell.value is not None}

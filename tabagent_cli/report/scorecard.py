@@ -5,10 +5,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from tabagent_cli.base.tables import Table
 from tabagent_cli.report.cells import NO_SUCH_CELL, STUDY, Cell, bounds, with_interval
 from tabagent_cli.report.grids import Evidence, basis
 from tabagent_cli.report.paper import Claim, Key, claims, label
-from tabagent_cli.report.tables import Table, reasons
+from tabagent_cli.report.tables import reasons
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclusive", "not tested"
 _WORST_FIRST = (FAILS, NOT_TESTED, INCONCLUSIVE, HOLDS)

@@ -1,42 +1,14 @@
 """The tables of each decision, as plain text that each format then escapes."""
 
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
+from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import TaskResult
 from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Summary, with_interval, written
 from tabagent_cli.report.paper import PAPER
-
-
-@dataclass
-class Table:
-    title: str
-    header: list[str] = field(default_factory=list)
-    numeric: Container[int] = ()
-    """The columns to align right."""
-    sections: list[list[list[str]]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    spans: list[str] = field(default_factory=list)
-    """If given, a heading above each column's own. Equal neighbours merge."""
-
-    @property
-    def rows(self) -> list[list[str]]:
-        return [row for section in self.sections for row in section]
-
-    @property
-    def merged_spans(self) -> list[tuple[str, int]]:
-        """Each with its number of columns."""
-        return [(span, len(list(run))) for span, run in groupby(self.spans)] if any(self.spans) else []
-
-
-@dataclass
-class Chapter:
-    title: str
-    tables: list[Table]
-    notes: list[str] = field(default_factory=list)
 
 
 def title_of(task: TaskResult) -> str:

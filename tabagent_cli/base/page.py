@@ -4,17 +4,18 @@ import base64
 import re
 from typing import Any
 
+from tabagent_cli.base.charts import DOTS_PER_INCH, Picture
 from tabagent_cli.base.errors import printable
-from tabagent_cli.report.charts import DOTS_PER_INCH, Picture
 
 _CSS_PIXELS_PER_INCH = 96
 
 
 def render(template: str, **values: Any) -> str:
+    """Fill in a template, which is named by its path inside the package."""
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
-        loader=PackageLoader("tabagent_cli.report"),
+        loader=PackageLoader("tabagent_cli", "."),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=lambda value: printable(value) if type(value) is str else value,

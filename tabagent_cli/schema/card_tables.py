@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from tabagent_cli.report.tables import Table
+from tabagent_cli.base.tables import Table
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.discovery.checks import Checked, formula
 from tabagent_cli.schema.discovery.findings import Discovery, Proposal

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.text import Text
 
 from tabagent_cli.base.errors import printable
-from tabagent_cli.report.tables import Table
+from tabagent_cli.base.tables import Table
 
 _PIPED_WIDTH = 1000
 _GAP = 2
