@@ -1,12 +1,17 @@
 """What calls cost under prompt caching. The filter, `replay` and `onboard` all bill by this."""
 
 from collections.abc import Hashable, Iterable
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Self
 
-from tabagent_cli.filtering.settings import FilterSettings, Tool
+from pydantic import Field, model_validator
+
+from tabagent_cli.base.reading import Settings
 from tabagent_cli.traces.messages import text_of
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, ToolResult, UserText
 from tabagent_cli.traces.values import as_text
+
+if TYPE_CHECKING:
+    from tabagent_cli.filtering.settings import FilterSettings, Tool
 
 CHARACTERS_PER_TOKEN = 4
 TOOL_TOKENS, PROMPT_TOKENS, REPLY_TOKENS = 150, 2000, 50
@@ -15,15 +20,18 @@ SHARED_WINDOW = 20
 """With a shared cache, the start of a prompt stays cached for this many conversations."""
 
 
-class Prices(Protocol):
-    """USD per million tokens."""
+class Prices(Settings):
+    """An LLM's prices, in USD per million tokens."""
 
-    @property
-    def input_price(self) -> float: ...
-    @property
-    def cached_price(self) -> float: ...
-    @property
-    def output_price(self) -> float: ...
+    input_price: float = Field(default=2.5, gt=0, le=1e9)
+    cached_price: float = Field(default=0.25, ge=0)
+    output_price: float = Field(default=10.0, ge=0, le=1e9)
+
+    @model_validator(mode="after")
+    def _caching_is_no_dearer(self) -> Self:
+        if self.cached_price > self.input_price:
+            raise ValueError(f"the cached price, {self.cached_price:g}, is above the input price, {self.input_price:g}")
+        return self
 
 
 class Sent(NamedTuple):
@@ -54,11 +62,11 @@ def conversation_bill(prices: Prices, calls: Iterable[Sent], cached_tools: Hasha
     return total
 
 
-def tool_tokens(tool: Tool) -> float:
+def tool_tokens(tool: "Tool") -> float:
     return tool.size / CHARACTERS_PER_TOKEN or TOOL_TOKENS
 
 
-def expected_saving(prices: FilterSettings, hidden: float, start: float, calls: float, recurrence: float) -> float:
+def expected_saving(prices: "FilterSettings", hidden: float, start: float, calls: float, recurrence: float) -> float:
     """Of hiding these tokens from a conversation whose prompt then starts with `start` tokens of tools and system text.
 
     A cold cache holds nothing. A shared one holds the full list, and this one if it recurs.

@@ -4,14 +4,14 @@ What the filter is given, and what it answers.
 """
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Self
+from typing import Literal, NamedTuple
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
-from tabagent_cli.base.reading import Settings
+from tabagent_cli.filtering.cost import Prices
 
 
-class FilterSettings(Settings):
+class FilterSettings(Prices):
     max_tools: int | None = Field(default=None, ge=1)
     """The most that the head may choose at once. Without it, the head's calibration decides."""
     always_include: tuple[str, ...] = ()
@@ -25,16 +25,6 @@ class FilterSettings(Settings):
     """Whether to leave a request alone where trimming is expected to cost more than it saves."""
     shared_cache: float = Field(default=0.5, ge=0, le=1)
     """The chance that other conversations keep the start of a prompt cached: 1 for a busy agent, 0 for a quiet one."""
-    input_price: float = Field(default=2.5, gt=0, le=1e9)
-    """USD per million tokens, like the next two. Only their ratios change what is sent."""
-    cached_price: float = Field(default=0.25, ge=0)
-    output_price: float = Field(default=10.0, ge=0, le=1e9)
-
-    @model_validator(mode="after")
-    def _caching_is_no_dearer(self) -> Self:
-        if self.cached_price > self.input_price:
-            raise ValueError(f"the cached price, {self.cached_price:g}, is above the input price, {self.input_price:g}")
-        return self
 
 
 class Tool(NamedTuple):
