@@ -190,6 +190,15 @@ class DecisionSet:
         """With one candidate on offer every method is right, which shows nothing."""
         return len(self.offered(decision)) > 1
 
+    def is_scored(self, decision: Decision) -> bool:
+        """Whether the decision counts in a figure: it is real, has a right answer, and offers a choice."""
+        return bool(decision.labels) and not decision.synthetic and self.has_choice(decision)
+
+    @cached_property
+    def scored(self) -> tuple[Decision, ...]:
+        """The decisions that count in a figure. The others only train."""
+        return tuple(filter(self.is_scored, self.decisions))
+
     def offered(self, decision: Decision | Query) -> Sequence[str]:
         return decision.candidates or self.ids
 

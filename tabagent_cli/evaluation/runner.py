@@ -23,13 +23,14 @@ from tabagent_cli.evaluation.metrics import Floats, Metric, Scored, Value
 def fold_of_groups(decision_set: DecisionSet, settings: FoldSettings) -> dict[str, int]:
     """A group with nothing to score has no fold: it only ever trains."""
     if settings.pinned and any(decision.fold is not None for decision in decision_set.decisions):
-        return _pinned([decision for decision in decision_set.decisions if not decision.synthetic])
-    decisions = [decision for decision in decision_set.decisions if is_scored(decision)]
+        return _pinned(decision_set)
+    decisions = decision_set.scored
     names, groups = np.unique([decision.group for decision in decisions], return_inverse=True)
     if len(names) < settings.count:
         raise TabAgentError(
-            f"{settings.count} folds need at least {settings.count} groups with a labelled decision, and there are"
-            f" {len(names)}; add groups" + (f", or use --set folds.count={len(names)}" if len(names) > 1 else "")
+            f"{settings.count} folds need at least {settings.count} groups with a labelled decision among two or more"
+            f" candidates, and there are {len(names)}; add groups"
+            + (f", or use --set folds.count={len(names)}" if len(names) > 1 else "")
         )
     strata = _strata(decisions, decision_set.kind) if settings.stratify else np.zeros(len(decisions), int)
     # The splitters go by size and then by number, so renumbering the groups is what shuffles them.
@@ -65,10 +66,10 @@ def _strata(decisions: Sequence[Decision], kind: Kind) -> NDArray[np.int_]:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def _pinned(decisions: Sequence[Decision]) -> dict[str, int]:
+def _pinned(decision_set: DecisionSet) -> dict[str, int]:
     advice = "; fix it, or make new folds with --set folds.pinned=false"
     folds: dict[str, int] = {}
-    for decision in decisions:
+    for decision in (decision for decision in decision_set.decisions if not decision.synthetic):
         if decision.fold is None:
             raise TabAgentError(f"decision {decision.id!r} has no 'fold', although others do{advice}")
         if folds.setdefault(decision.group, decision.fold) != decision.fold:
@@ -76,7 +77,7 @@ def _pinned(decisions: Sequence[Decision]) -> dict[str, int]:
                 f"decision {decision.id!r} is pinned to fold {decision.fold}, but its group {decision.group!r} is"
                 f" also in fold {folds[decision.group]}, which would leak{advice}"
             )
-    if len({decision.fold for decision in decisions if is_scored(decision)}) < 2:
+    if len({decision.fold for decision in decision_set.scored}) < 2:
         raise TabAgentError(f"the labelled decisions are pinned to fewer than two folds{advice}")
     return folds
 
@@ -103,9 +104,9 @@ class CrossValidation:
     metrics: Mapping[str, Metric]
     cost_weight: float = 0.0
 
-    @cached_property
-    def scored(self) -> list[Decision]:
-        return [decision for decision in self.decision_set.decisions if is_scored(decision)]
+    @property
+    def scored(self) -> Sequence[Decision]:
+        return self.decision_set.scored
 
     @cached_property
     def folds(self) -> list[int]:

@@ -1,10 +1,10 @@
 """The paired bootstrap over groups, and Holm's correction."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from itertools import chain
 from statistics import NormalDist
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -69,6 +69,43 @@ class Estimate:
         acceleration = np.sum(influence**3) / (6 * np.sum(influence**2) ** 1.5)
         shifted = [bias + normal.inv_cdf(level) for level in levels]
         return [normal.cdf(bias + z / (1 - acceleration * z)) for z in shifted]
+
+
+@dataclass(frozen=True)
+class Interval:
+    """A value with its 95% interval, which one group alone cannot give. It prints as `71.2 [68.0, 74.1]`."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    @classmethod
+    def of(cls, estimate: Estimate, method: str = "percentile") -> Self:
+        return cls(estimate.value, *estimate.interval(method) or ())
+
+    @property
+    def bounds(self) -> tuple[float, float]:
+        """The two ends, or the value twice where there is no interval."""
+        return (self.value, self.value) if self.low is None or self.high is None else (self.low, self.high)
+
+    def is_above(self, point: float = 0.0) -> bool:
+        """Whether there is an interval, and all of it lies above the point."""
+        return self.low is not None and self.low > point
+
+    def is_below(self, point: float = 0.0) -> bool:
+        return self.high is not None and self.high < point
+
+    def rounded(self, digits: int) -> Self:
+        return type(self)(*(round(number, digits) for number in astuple(self) if number is not None))
+
+    def __format__(self, style: str) -> str:
+        """Write all three numbers in one style, such as `+.1f`. The default is one decimal."""
+        style = style or "z.1f"
+        ends = "" if self.low is None or self.high is None else f" [{self.low:{style}}, {self.high:{style}}]"
+        return f"{self.value:{style}}{ends}"
+
+    def __str__(self) -> str:
+        return format(self)
 
 
 def bootstrap(

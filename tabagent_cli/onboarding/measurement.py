@@ -112,7 +112,7 @@ def measure(
     for baseline in baselines:
         held[baseline] = _by_id(validation.held_out([partial(METHODS[baseline].make, MethodSettings(), 0)]))
 
-    decisions = list(filter(sample.has_choice, validation.scored))
+    decisions = validation.scored
     columns = {key: (metric, [metric.measure(rows[each.id]) for each in decisions]) for key, rows in held.items()}
     groups = [decision.group for decision in decisions]
     estimates = bootstrap(columns, groups, BootstrapSettings())
@@ -128,7 +128,7 @@ def measure(
         )
         for method in (HEAD, *baselines)
     }
-    trials = [Trial(decision, answers[decision.id]) for decision in validation.scored]
+    trials = [Trial(decision, answers[decision.id]) for decision in filter(is_scored, sample.decisions)]
     answered = [trial.is_right for trial in trials if not trial.answer.defer and sample.has_choice(trial.decision)]
     curve = {round(fmean(counts)): _figure(estimates[key]) for key, counts in training_groups.items()}
     return Measurement(
@@ -170,8 +170,9 @@ def _head_held_out(
             fitted = HeadMethod(settings, card).fit(part)
             held[key] |= _by_id(validation.score(fitted, train, test))
             training_groups[key].append(len(kept))
-        given = fitted.head.decide_many(decision.query._asdict() for decision in test)
-        answers.update(zip((decision.id for decision in test), given, strict=True))
+        billed = [each for each in validation.decision_set.decisions if validation.fold_of.get(each.group, 0) == done]
+        given = fitted.head.decide_many(decision.query._asdict() for decision in billed)
+        answers.update(zip((decision.id for decision in billed), given, strict=True))
     return held, answers, training_groups
 
 
