@@ -19,10 +19,10 @@ from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.evaluation.statistics import bootstrap
+from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import HeadMethod, default_card
 from tabagent_cli.schema.card import Card, DiscoverySettings
-from tabagent_cli.schema.discovery.measured import discover
 
 RESULTS = Path(__file__).parents[2] / "results" / "discovery" / "cards.csv"
 KINDS = {"mind2web-operation": Kind.SINGLE_CLASS}
@@ -37,7 +37,7 @@ def compared(folder):
     values, kept, seconds = {key: {} for key in (*BASELINES, "discovered")}, Counter(), []
     for train, test in validation.splits():
         start = time.process_time()
-        found = discover(train, DiscoverySettings(), HeadSettings()).card
+        found = discover_card(train, DiscoverySettings(), HeadSettings()).card
         seconds.append(time.process_time() - start)
         kept.update(feature.name for feature in found.features[1:])
         measured = {}

@@ -17,25 +17,20 @@ import numpy as np
 
 from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.base.reading import read_yaml
 from tabagent_cli.decisions import Kind, read_set
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named, top_shares
 from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.evaluation.statistics import bootstrap
-from tabagent_cli.evaluation.studies.robustness import _AsNewTools
 from tabagent_cli.evaluation.synthesis import PAPER_KINDS, HeadWithSynthesis, RecipeWithSynthesis
-from tabagent_cli.synth.variants import drop_names
 
-ROOT = Path(__file__).parents[2]
-RESULTS = ROOT / "results" / "synthesis"
+RESULTS = Path(__file__).parents[2] / "results" / "synthesis"
 COLUMNS = ("set", "case", "metric", "kind", "value", "gain", "ci_low", "ci_high", "decisions", "groups", "note")
-KINDS = ("none", "rules", "swap", "allocation", "cold-start", "name-dropout", "auto")
+KINDS = ("none", "rules", "swap", "allocation", "cold-start", "auto")
 RARE_GROUPS = 2
 RECIPE_SETS = ("bpo", "oak", "tau2-airline")
 NO_LLM = "not run: it needs a capable LLM, and none was at hand"
-NO_NAMES = "adds no decisions: no history or text holds a candidate's name"
 
 
 def settings(kind, variants=2):
@@ -46,9 +41,6 @@ def kinds(validation, name):
     """On all decisions, and on those that need a candidate which at most two training groups chose."""
     measures, notes = {}, {"llm": NO_LLM}
     for kind in KINDS:
-        if kind == "name-dropout" and not has_names(validation):
-            measures[kind], notes[kind] = measures["none"], NO_NAMES
-            continue
         try:
             measures[kind], picked = run(validation, partial(HeadWithSynthesis, settings(kind), 0))
         except NotAvailable as error:
@@ -81,22 +73,6 @@ def new_candidates(validation, name):
     yield from ({**row, "metric": "recall_of_new"} for row in compared(validation, "needs-new", found, needing))
 
 
-def renamed(validation, name):
-    """Every candidate is offered under a hash, with its description kept, or reworded where we have other wording."""
-    if not has_names(validation):
-        yield {"case": "hashed", "kind": "name-dropout", "note": NO_NAMES}
-        return
-    wordings = {"hashed": {}}
-    if name.startswith("tau2"):
-        wordings["hashed-and-reworded"] = read_yaml(ROOT / "configs/studies/renamed-tools.yaml")["reworded"]
-    for case, wording in wordings.items():
-        measures = {
-            kind: validation.run([partial(_AsNewTools, partial(HeadWithSynthesis, settings(kind)), wording, 0)])
-            for kind in ("none", "name-dropout")
-        }
-        yield from compared(validation, case, measures, validation.scored)
-
-
 def recipe(validation, name):
     """The paper's head with the paper's five options and four variants. The larger sets would take hours."""
     if name in RECIPE_SETS:
@@ -113,10 +89,6 @@ def run(validation, make):
         picked[fitted.kind] += 1
         measures |= validation.measures(validation.score(fitted, train, test))
     return measures, picked
-
-
-def has_names(validation):
-    return drop_names(validation.decision_set) != validation.decision_set
 
 
 def rare_decisions(validation):
@@ -163,7 +135,7 @@ def store(part, name, rows):
         writer.writerows(sorted([*others, *({"set": name, **row} for row in rows)], key=lambda row: row["set"]))
 
 
-PARTS = {"kinds": kinds, "new-candidates": new_candidates, "renamed": renamed, "paper-recipe": recipe}
+PARTS = {"kinds": kinds, "new-candidates": new_candidates, "paper-recipe": recipe}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)

@@ -42,7 +42,7 @@ def evaluate(
     from tabagent_cli.decisions import kind_named
     from tabagent_cli.evaluation.config import DecisionSettings
     from tabagent_cli.evaluation.plan import Work, own_set_job, work_of
-    from tabagent_cli.schema.discovery.guard import leak_warnings
+    from tabagent_cli.schema.guard import leak_warnings
 
     def lay_out(_: object) -> Work:
         job = own_set_job(folder, settings, overrides or (), methods or (), card)

@@ -13,7 +13,7 @@ from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress
 
 if TYPE_CHECKING:
     from tabagent_cli.base.llm_settings import LlmSettings
-    from tabagent_cli.schema.discovery.llm import DryRun
+    from tabagent_cli.schema.llm_discovery import DryRun
 
 app = typer.Typer(help="Discover a card of features, and show, check or compare cards.", no_args_is_help=True)
 
@@ -44,10 +44,11 @@ def discover(
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.decisions import kind_named, read_set
     from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
+    from tabagent_cli.head.card_losses import discover_card
+    from tabagent_cli.schema import llm_discovery
+    from tabagent_cli.schema.card_files import CARD
     from tabagent_cli.schema.card_tables import discovery_tables
-    from tabagent_cli.schema.discovery import findings as storage
-    from tabagent_cli.schema.discovery import llm as pipeline
-    from tabagent_cli.schema.discovery import measured
+    from tabagent_cli.schema.discovery import DISCOVERY_FORMAT, VERDICTS, discovery_files
 
     settings = with_overrides(DiscoverSettings(), overrides or ())
     if settings.llm != DiscoverSettings().llm and not (llm or dry_run):
@@ -56,24 +57,24 @@ def discover(
     if dry_run:
         unset = {key: value for key, value in _NO_ENDPOINT.items() if getattr(settings.llm, key) is None}
         client = LlmClient(settings.llm.model_copy(update=unset))
-        _say_dry_run(pipeline.dry_run(train, client, points, seed), settings.llm, as_json)
+        _say_dry_run(llm_discovery.dry_run(train, client, points, seed), settings.llm, as_json)
         return
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-card"
     refuse_writing_into(folder, out)
-    storage.DISCOVERY_FORMAT.check_writable(out)
+    DISCOVERY_FORMAT.check_writable(out)
     with progress_bar() as progress:
         progress("Discovering", 0, None)
         if llm:
-            found = pipeline.discover_with_llm(train, LlmClient(settings.llm), points, seed, progress)
+            found = llm_discovery.discover_with_llm(train, LlmClient(settings.llm), points, seed, progress)
         else:
-            found = measured.discover(train, settings.discovery, settings.head)
-    storage.DISCOVERY_FORMAT.write(out, storage.discovery_files(found))
+            found = discover_card(train, settings.discovery, settings.head)
+    DISCOVERY_FORMAT.write(out, discovery_files(found))
     if as_json:
         print_json({"out": str(out), "dollars": RUN_BUDGET.spent, **found.model_dump()})
         return
     print_tables(discovery_tables(found)[:1], found.notes)
     spent = f" The LLM cost ${RUN_BUDGET.spent:.4f}." if llm else ""
-    say(f"Wrote {storage.CARD} and {storage.VERDICTS} in {out}.{spent} For the verdicts: tabagent schema show {out}")
+    say(f"Wrote {CARD} and {VERDICTS} in {out}.{spent} For the verdicts: tabagent schema show {out}")
 
 
 @app.command(epilog=examples("schema show my-card", "schema show onboarded --feature last_user"))
@@ -85,7 +86,8 @@ def show(
     """Show a card, and for a folder, why each proposed feature was kept or left out."""
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.schema import card_tables
-    from tabagent_cli.schema.discovery.findings import stored_card, stored_discovery
+    from tabagent_cli.schema.card_files import stored_card
+    from tabagent_cli.schema.discovery import stored_discovery
 
     card, found = stored_card(path), stored_discovery(path)
     if feature is not None:
@@ -113,9 +115,8 @@ def check(path: CardPath, folder: SetFolder, kind: KindName = None, as_json: AsJ
     """Try each feature of a card on a set. The exit status is 2 if one fails, or reads a leak."""
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.decisions import kind_named, read_set
+    from tabagent_cli.schema.card_files import Checker, card_file, card_problems, stored_card
     from tabagent_cli.schema.card_tables import check_table
-    from tabagent_cli.schema.discovery.checks import Checker, card_problems
-    from tabagent_cli.schema.discovery.findings import card_file, stored_card
 
     card, checker = stored_card(path), Checker(read_set(folder, kind_named(kind)))
     checks = [checker.check(feature) for feature in card.features]
@@ -136,9 +137,8 @@ def compare(
 ) -> None:
     """Show which features two or more cards share, by what they compute and not by their names."""
     from tabagent_cli.base.terminal import print_tables
+    from tabagent_cli.schema.card_files import aligned, stored_card
     from tabagent_cli.schema.card_tables import comparison_table
-    from tabagent_cli.schema.discovery.checks import aligned
-    from tabagent_cli.schema.discovery.findings import stored_card
 
     if len(paths) < 2:
         fail("compare needs at least two cards")

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tabagent_cli.base.llm import Quote
     from tabagent_cli.synth.settings import Synthesis
 
-KINDS = "rules, recompute, swap, allocation, cold-start, name-dropout or llm"
+KINDS = "rules, recompute, swap, allocation, cold-start or llm"
 EXAMPLES = examples(
     "synth my-set --out my-larger-set",
     "synth my-set --using allocation --variants 4 --json",
@@ -39,7 +39,7 @@ def synth(
 ) -> None:
     """Copy a decision set, adding marked decisions that train and are never scored."""
     from tabagent_cli.decisions import SET_FORMAT, read_set, write_set
-    from tabagent_cli.synth.kinds import with_synthesis
+    from tabagent_cli.synth import with_synthesis
     from tabagent_cli.synth.llm import LlmSynthesis
 
     settings = synthesis_settings({"kind": using, "variants": variants}, overrides or ())

@@ -36,7 +36,7 @@ def train(
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.head.storage import HEAD_FORMAT
     from tabagent_cli.head.training import train_head, training_inputs
-    from tabagent_cli.schema.discovery.guard import leak_warnings
+    from tabagent_cli.schema.guard import leak_warnings
 
     of_synthesis = [each for each in overrides or () if each.strip().startswith(("synth.", "llm."))]
     synthesis = synthesis_settings({"kind": synth}, of_synthesis)

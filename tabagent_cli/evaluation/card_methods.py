@@ -8,9 +8,9 @@ from typing import Self
 from tabagent_cli.base.llm import LlmClient
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.training import HeadMethod
-from tabagent_cli.schema.discovery.llm import discover_with_llm
-from tabagent_cli.schema.discovery.measured import discover
+from tabagent_cli.schema.llm_discovery import discover_with_llm
 
 
 class MeasuredCard(HeadMethod):
@@ -23,7 +23,7 @@ class MeasuredCard(HeadMethod):
         return f"{super().model}, discovered card"
 
     def fit(self, train: DecisionSet) -> Self:
-        self.card = discover(train, self._discovery, self.settings).card
+        self.card = discover_card(train, self._discovery, self.settings).card
         return super().fit(train)
 
 

@@ -15,7 +15,7 @@ from tabagent_cli.head.head import Head
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card
-from tabagent_cli.synth.kinds import with_synthesis
+from tabagent_cli.synth import with_synthesis
 from tabagent_cli.synth.settings import Synthesis, SynthKind
 
 INNER_FOLDS = FoldSettings(count=4, pinned=False)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +13,36 @@ from tabagent_cli.head.computed import roles_of
 from tabagent_cli.head.features import Evidence
 from tabagent_cli.head.learner import Pairs, fit_linear
 from tabagent_cli.head.logistic import inner_folds, sigmoid
+from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader, Terms
-from tabagent_cli.head.training import Training
-from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, Training, one_thread
+from tabagent_cli.schema.card import Card, DiscoverySettings, Feature
+from tabagent_cli.schema.discovery import Discovery, Losses, discover
 from tabagent_cli.schema.table import real_decisions
 
 COMMONEST = 128
 MAX_PAIRS = 250_000
 FEWEST_DECISIONS = 100
+
+
+def discover_card(train: DecisionSet, settings: DiscoverySettings, head: HeadSettings) -> Discovery:
+    """Discover the card that lowers our head's loss. The same set and settings give the same card."""
+    sample = sample_of(train, settings.sample, head.seed)
+
+    @cache
+    def trial_for(request: Feature) -> Trial:
+        """Judge features beside the history only where training would keep it."""
+        training = Training(sample, head, RememberingReader(head.encoder))
+        if len(train.decisions) > TRY_WITHOUT_HISTORY or not any(decision.history for decision in sample.decisions):
+            return Trial(training)
+        return min(Trial(training), Trial(training.without_history()), key=lambda trial: trial.losses([request]).sum())
+
+    def measure(features: Sequence[Feature]) -> Losses:
+        trial = trial_for(features[0])
+        return Losses(trial.losses(features), trial.groups)
+
+    with one_thread():
+        return discover(sample, measure)
 
 
 class Trial:

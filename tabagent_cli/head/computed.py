@@ -14,12 +14,10 @@ from tabagent_cli.base.encoders import STATIC, encoder_named
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, DecisionSet, Query
 from tabagent_cli.head.sparse import Floats, Ints
-from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Feature
 from tabagent_cli.schema.operators import operator_class, operator_for
 from tabagent_cli.schema.operators_base import Operator
 from tabagent_cli.schema.table import Catalog, Table, TrainingTable
-
-MAX_TEXT_FIELDS = 6
 
 _READ_AS_THEY_STAND = ("text", "category", "number")
 

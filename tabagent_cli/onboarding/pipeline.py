@@ -19,6 +19,7 @@ from tabagent_cli.evaluation.runner import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
 from tabagent_cli.extraction.grouping import GUESSED
+from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.storage import HEAD_FORMAT
 from tabagent_cli.head.training import train_head
 from tabagent_cli.onboarding import wording
@@ -28,11 +29,10 @@ from tabagent_cli.onboarding.snippets import code_to_paste, next_steps
 from tabagent_cli.onboarding.verdict import judge
 from tabagent_cli.onboarding.wording import Findings, page
 from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.card_files import read_card
+from tabagent_cli.schema.card_files import CARD, read_card
 from tabagent_cli.schema.card_tables import card_table, discovery_tables
-from tabagent_cli.schema.discovery.findings import CARD, VERDICTS, Discovery, discovery_files
-from tabagent_cli.schema.discovery.guard import Guard
-from tabagent_cli.schema.discovery.measured import discover
+from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files
+from tabagent_cli.schema.guard import Guard
 from tabagent_cli.traces.logs import Progress
 
 SET, HEAD, REPORT = "set", "head", "report.html"
@@ -88,7 +88,7 @@ def onboard(
         decision = TABLE if summary.format == TABLE else decision
         decision_set = read_set(staged / SET)
         own = read_card(folder.users_card, decision_set) if folder.users_card else None
-        discovered = partial(discover, settings=settings.discovery, head=settings.head)
+        discovered = partial(discover_card, settings=settings.discovery, head=settings.head)
         with naming(folder.users_card or logs[0]):
             progress("Discovering a card", 0, None)
             discovery = None if own else discovered(decision_set)

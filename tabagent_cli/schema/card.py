@@ -1,7 +1,4 @@
-"""A card: the features of a head as data that a person can review.
-
-What a user may choose about discovery.
-"""
+"""A card: the features of a head, as data that a person can review. Also the settings for discovering one."""
 
 from functools import cached_property
 from typing import Any, Literal
@@ -18,6 +15,8 @@ Family = Literal["schema", "state", "dependency"]
 ValueType = Literal["text", "number", "category"]
 
 DEFAULT_AGAINST = "[id_words, description]"
+MAX_TEXT_FIELDS = 6
+"""A head reads this many of a card's texts."""
 
 
 class Feature(Settings):
@@ -68,14 +67,17 @@ class Feature(Settings):
             raise TabAgentError(f"card feature {self.name!r}: {expression.expression!r:.200} fails: {cause}") from None
 
 
+def is_text_field(feature: Feature) -> bool:
+    """Tell whether the feature is one of the texts of a decision, and not of a candidate."""
+    return feature.operator == "text" and feature.family != "schema"
+
+
 class Card(Settings):
     version: Literal[1] = 1
     features: tuple[Feature, ...]
 
 
 class DiscoverySettings(Settings):
-    latency_ms: float = Field(default=1.0, gt=0)
-    """What the kept features may add to one decision."""
     sample: int = Field(default=1500, ge=50, le=5000)
     """The most decisions that features are tried on."""
     points: int = Field(default=20, ge=1, le=200)

@@ -1,20 +1,28 @@
-"""A card as a YAML file that a person can read and edit.
-
-The card that the paper's recipe uses for a set.
-"""
+"""Read, write, check and compare cards, and build the card of the paper's recipe."""
 
 import io
 from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import jmespath
+
+from tabagent_cli.base.encoders import STATIC, encoder_named
 from tabagent_cli.base.errors import TabAgentError, naming, suggestion
+from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.reading import read_yaml, validate
 from tabagent_cli.decisions import DecisionSet, Kind
-from tabagent_cli.schema.card import Card, Family, Feature, ValueType
-from tabagent_cli.schema.fields import attribute_features, context_features
-from tabagent_cli.schema.operators import operator_class
-from tabagent_cli.schema.table import real_decisions, state_record
+from tabagent_cli.schema.card import DEFAULT_AGAINST, MAX_TEXT_FIELDS, Card, Family, Feature, ValueType, is_text_field
+from tabagent_cli.schema.fields import as_text, attribute_features, context_features
+from tabagent_cli.schema.guard import READ_NO_SOURCE, Guard
+from tabagent_cli.schema.operators import OPERATORS, operator_class, operator_for
+from tabagent_cli.schema.table import TrainingTable, real_decisions, state_record
 
+CARD = "card.yaml"
+MAX_ROWS = 200_000
+UNREAD = f"a head reads only the first {MAX_TEXT_FIELDS} texts"
 _PREFACE = b"""\
 # What the head reads of each decision. It also reads the history and the candidates' names and descriptions.
 # source: a JMESPath expression over {context, history}, or in the schema family over a candidate.
@@ -30,6 +38,15 @@ def card_yaml(card: Card) -> bytes:
     written = io.BytesIO()
     YAML(pure=True).dump({"version": card.version, "features": features}, written)
     return _PREFACE + written.getvalue()
+
+
+def card_file(path: Path) -> Path:
+    """`path` is a card, or a folder of `schema discover` or `onboard`."""
+    return current_file(path, CARD) if path.is_dir() else path
+
+
+def stored_card(path: Path) -> Card:
+    return validate(Card, read_yaml(card_file(path)), card_file(path))
 
 
 def read_card(path: Path, decision_set: DecisionSet) -> Card:
@@ -56,6 +73,87 @@ def check_card(card: Card, decision_set: DecisionSet) -> None:
             sources = [known.source for known in context_features(decision_set.decisions)]
             hint = suggestion(feature.source, [source for source in sources if source != feature.source])
             raise TabAgentError(f"{place}: {feature.source!r} finds nothing in any decision{hint}")
+
+
+@dataclass(frozen=True)
+class Checked:
+    fault: str | None = None
+    refusal: str | None = None
+    coverage: float = 0.0
+    """The share of decisions, or in the schema family of candidates, in which the source finds a value."""
+    varies: bool = False
+
+
+class Checker:
+    """A source is read from every decision, since one failure stops training. Its operator runs on a sample."""
+
+    def __init__(self, train: DecisionSet) -> None:
+        self.train, self.guard = train, Guard(train)
+        self._whole = TrainingTable.of(train)
+        self._sample = TrainingTable.of(train.with_decisions(self.guard.decisions[: 2 + MAX_ROWS // len(train.ids)]))
+        self._encoder = encoder_named(STATIC)
+
+    def check(self, feature: Feature) -> Checked:
+        try:
+            check_card(Card(features=(feature,)), self.train)
+            operator = operator_for(feature, self._encoder)
+            read = [True] if feature.operator in READ_NO_SOURCE else operator.read(self._whole)
+            if feature.operator == feature.type:
+                varies = len(set(map(as_text, read))) > 1
+            else:
+                operator.fit(self._sample)
+                values = operator.compute(self._sample).values
+                varies = bool(values.min() < values.max())
+        except TabAgentError as error:
+            return Checked(fault=str(error).removeprefix("card ").removeprefix(f"feature {feature.name!r}: "))
+        except (TypeError, ValueError, LookupError, AttributeError) as error:
+            # The message may quote somebody's text.
+            return Checked(fault=f"{feature.operator} cannot take what the source gives ({type(error).__name__})")
+        coverage = sum(value not in (None, "", [], {}) for value in read) / len(read)
+        if not coverage:
+            return Checked(fault=f"{feature.source!r} finds nothing")
+        if feature.operator == "number" and not any(isinstance(value, int | float) for value in read):
+            return Checked(fault=f"{feature.source!r} never gives a number")
+        return Checked(refusal=self.guard.refusal(feature), coverage=coverage, varies=varies)
+
+
+def card_problems(card: Card, checks: Sequence[Checked]) -> Iterator[str]:
+    names: set[str] = set()
+    texts = 0
+    for number, (feature, checked) in enumerate(zip(card.features, checks, strict=True)):
+        texts += is_text_field(feature)
+        twice = "the name is used twice" if feature.name in names else None
+        unread = UNREAD if texts > MAX_TEXT_FIELDS and is_text_field(feature) else None
+        for problem in filter(None, (twice, checked.fault, checked.refusal, unread)):
+            yield f"features.{number} ({feature.name}): {problem}"
+        names.add(feature.name)
+    if not texts:
+        yield "the card needs a text feature, such as context.request"
+
+
+def computation(feature: Feature) -> tuple[Any, ...]:
+    """Equal for operators that are aliases, and for expressions that differ only in spaces or quotes."""
+    operator = OPERATORS.get(feature.operator, feature.operator)
+    if feature.operator in READ_NO_SOURCE:
+        return (operator,)
+    expressions = (repr(jmespath.compile(each).parsed) for each in (feature.source, feature.against))
+    return operator, feature.family == "schema", *expressions
+
+
+def formula(feature: Feature) -> str:
+    if feature.operator in READ_NO_SOURCE:
+        return feature.operator
+    against = "" if feature.against == DEFAULT_AGAINST else f" against {feature.against}"
+    return f"{feature.operator} of {feature.source}{against}"
+
+
+def aligned(cards: Sequence[Card]) -> list[list[Feature | None]]:
+    """A row for each computation, with its feature in each card. The most widely shared come first."""
+    rows: dict[tuple[Any, ...], list[Feature | None]] = {}
+    for column, card in enumerate(cards):
+        for feature in card.features:
+            rows.setdefault(computation(feature), [None] * len(cards))[column] = feature
+    return sorted(rows.values(), key=lambda row: row.count(None))
 
 
 REQUEST = "context.request"

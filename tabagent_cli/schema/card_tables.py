@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tabagent_cli.base.tables import Table
 from tabagent_cli.schema.card import Card, Feature
-from tabagent_cli.schema.discovery.checks import Checked, formula
-from tabagent_cli.schema.discovery.findings import Discovery, Proposal
+from tabagent_cli.schema.card_files import Checked, formula
+from tabagent_cli.schema.discovery import Discovery, Proposal
 
 _HEADER = ["feature", "family", "computes"]
 

@@ -13,7 +13,7 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import MAX_NESTING
 from tabagent_cli.head.requests import Newcomer, arguments_of, checked_k, checked_query, read_offer
 from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.discovery.guard import READ_NO_SOURCE
+from tabagent_cli.schema.guard import READ_NO_SOURCE
 from tabagent_cli.serving.starting import Options
 
 MAX_NEW_CANDIDATES = 2000

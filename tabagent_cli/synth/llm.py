@@ -18,7 +18,7 @@ from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Decision, DecisionSet
 from tabagent_cli.schema.fields import as_text, context_features, plain_text, tokens
-from tabagent_cli.synth.marks import copy_of, extended, from_description, real_of, refuse_policy
+from tabagent_cli.synth.variants import copy_of, extended, from_description, real_of, refuse_policy
 
 NEAR_DUPLICATE = 0.8
 """The Jaccard similarity of two contexts' pairs of words."""

@@ -1,23 +1,158 @@
-"""Copies of a set's real decisions with other wording and the same labels.
+"""Make synthetic decisions without an LLM: paraphrases of the real ones, and requests from the catalog's descriptions.
 
-The paper's entity swap: ids, contact details, amounts and names become other well-formed ones.
-Decisions made from the catalog alone, so that a candidate with no history has examples too.
+Every kind of synthesis adds its decisions with `extended`, which marks and names them.
 """
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterator, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
 from functools import partial
+from itertools import count
+from operator import attrgetter
 from random import Random
 from statistics import fmean
 from string import ascii_uppercase, digits
-from typing import Any
+from typing import Any, NamedTuple
 
-from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.schema.fields import FieldPath, id_words, text_paths
-from tabagent_cli.synth.marks import copy_of, extended, from_description, real_of, refuse_policy
-from tabagent_cli.synth.settings import MAX_VARIANTS, paraphrase
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
+from tabagent_cli.schema.fields import FieldPath, as_text, id_words, text_paths
+from tabagent_cli.synth.settings import MAX_VARIANTS
+
+DESCRIBED = "~described:"
+"""Starts the group of the decisions that come from a candidate's description. It has no fold, so it only trains."""
+
+
+def copy_of(source: Decision, made_by: str, **changes: Any) -> Decision:
+    """In its source's group and fold, so that the two are always held out together."""
+    return source.model_copy(update={**changes, "synthetic": True, "source": source.id, "made_by": made_by})
+
+
+def from_description(candidate: str, made_by: str, **fields: Any) -> Decision:
+    """It offers only what it chose: nothing is known of whether other candidates would be needed too."""
+    marks = {"id": DESCRIBED + candidate, "group": DESCRIBED + candidate, "synthetic": True, "made_by": made_by}
+    return Decision.model_validate({**fields, **marks, "candidates": fields["chosen"]})
+
+
+def source_id(decision: Decision) -> str | None:
+    """The id of the decision that a synthetic one was made from, if it names one."""
+    source = (decision.model_extra or {}).get("source")
+    return source if decision.synthetic and isinstance(source, str) else None
+
+
+def real_of(decision_set: DecisionSet) -> list[Decision]:
+    return [decision for decision in decision_set.decisions if not decision.synthetic]
+
+
+def refuse_policy(decision_set: DecisionSet) -> None:
+    if decision_set.kind is Kind.POLICY:
+        raise NotAvailable("a policy's rewards must be observed, so its decisions can be reworded but not made up")
+
+
+def extended(decision_set: DecisionSet, drafts: Iterable[Decision]) -> DecisionSet:
+    """Add drafts under new ids, but none that equals a real decision or another from the same source."""
+    decisions = {decision.id: decision for decision in decision_set.decisions}
+    real = set(map(_query_key, real_of(decision_set)))
+    made = {(source_id(each) or each.group, _query_key(each)) for each in decisions.values() if each.synthetic}
+    for draft in drafts:
+        origin, key = source_id(draft) or draft.group, _query_key(draft)
+        if key not in real and (origin, key) not in made:
+            made.add((origin, key))
+            name = _unused_id(origin, decisions)
+            decisions[name] = draft.model_copy(update={"id": name})
+    return decision_set.with_decisions(sorted(decisions.values(), key=attrgetter("id")))
+
+
+def _query_key(decision: Decision) -> str:
+    return as_text(list(decision.query))
+
+
+def _unused_id(origin: str, taken: Container[str]) -> str:
+    return next(name for number in count(1) if (name := f"{origin}~synth{number}") not in taken)
+
+
+Rewrite = Callable[[str, FieldPath], str]
+
+
+def synthesize(decision_set: DecisionSet, variants: int = 2, kind: str = "rules") -> DecisionSet:
+    """The set plus paraphrases. Each of `rules`, `recompute`, `swap` and `allocation` includes those before it."""
+    if not 0 <= variants <= MAX_VARIANTS:
+        raise TabAgentError(f"variants: expected 0 to {MAX_VARIANTS} for each decision, and got {variants}")
+    real = real_of(decision_set)
+    paths = text_paths(real)
+    counts = allocate(real, variants) if kind == "allocation" and real else [variants] * len(real)
+
+    def reword(index: int, text: str, path: FieldPath) -> str:
+        if kind in ("swap", "allocation"):
+            text = swap_entities(text, index, keep=decision_set.column_of)
+        return paraphrase(text, index) if path == ("request",) or _is_prose(text) else text
+
+    drafts = (
+        copy_of(source, kind, context=_rewritten(source.context, paths, partial(reword, index)))
+        for source, count in zip(real, counts, strict=True)
+        for index in range(count)
+    )
+    return extended(decision_set, drafts)
+
+
+def allocate(decisions: Sequence[Decision], mean: int) -> list[int]:
+    """Variants in proportion to one over the root of how often a decision's rarest right candidate is right."""
+    right = [list(best_ids(decision)) for decision in decisions]
+    frequency = Counter(name for names in right for name in names)
+    weights = [min((frequency[name] for name in names), default=len(right)) ** -0.5 for names in right]
+    scale = mean / fmean(weights)
+    return [min(max(round(scale * weight), 1), MAX_VARIANTS) for weight in weights]
+
+
+def best_ids(decision: Decision) -> Iterator[str]:
+    best = max(decision.labels.values(), default=0)
+    return (name for name, label in decision.labels.items() if label == best)
+
+
+def _rewritten(value: Any, paths: Collection[FieldPath], rewrite: Rewrite, path: FieldPath = ()) -> Any:
+    if isinstance(value, dict):
+        return {key: _rewritten(inner, paths, rewrite, (*path, key)) for key, inner in value.items()}
+    return rewrite(value, path) if isinstance(value, str) and path in paths else value
+
+
+def _is_prose(text: str) -> bool:
+    """An id, a URL or a tool's JSON result is a string too, but a label in front of it would only break it."""
+    return len(text.split(maxsplit=1)) > 1 and not text.lstrip().startswith(("{", "["))
+
+
+class _Wording(NamedTuple):
+    task_label: str
+    lead_in: str
+    request_label: str
+    closing_line: str
+
+
+# One wording for each round of the rules, so that a fifth variant is not the first again.
+_WORDINGS = (
+    _Wording("To do:", "If you would be so kind:", "The user asks:", "That is all for now."),
+    _Wording("Job:", "When you have a moment:", "From the user:", "Many thanks in advance."),
+    _Wording("Assignment:", "I would be glad of a hand here:", "The user writes:", "Tell me how it goes."),
+)
+_RULE_COUNT = len(_Wording._fields)
+_SENTENCE_GAP = re.compile(r"(?<=[.!?]) ")
+
+
+def paraphrase(text: str, index: int) -> str:
+    """Variant number `index` of a text, counted from 0. A blank text stays as it is."""
+    if not text.strip():
+        return text
+    text = " ".join(text.split())
+    round_number, rule = divmod(index % MAX_VARIANTS, _RULE_COUNT)
+    wording = _WORDINGS[round_number]
+    if rule == 0:
+        return f"{wording.task_label} {text}"
+    if rule == 1:
+        first, *rest = _SENTENCE_GAP.split(text, maxsplit=1)
+        return f"{rest[0]} {first}" if rest else f"{wording.lead_in} {text}"
+    if rule == 2:
+        return f"{wording.request_label} {text}"
+    return f"{text} {wording.closing_line}"
+
 
 _GIVEN = ("Amara", "Bruno", "Chloe", "Dmitri", "Elif", "Farid", "Greta", "Hiro", "Ines", "Jonas", "Kavya", "Luca")
 _FAMILY = ("Adler", "Bianchi", "Costa", "Dubois", "Eriksen", "Fischer", "Gupta", "Haddad", "Ito", "Jansen", "Kowalski")
@@ -56,78 +191,10 @@ def _other(found: re.Match[str], index: int) -> str:
     return re.sub(r"\d", lambda _: random.choice(digits[1:]), entity)
 
 
-Rewrite = Callable[[str, FieldPath], str]
-
-_NAME_LIKE = re.compile(r"\w+(?:[.:/-]\w+)*")
-
-
-def synthesize(decision_set: DecisionSet, variants: int = 2, kind: str = "rules") -> DecisionSet:
-    """The set plus paraphrases. Each of `rules`, `recompute`, `swap` and `allocation` includes those before it."""
-    if not 0 <= variants <= MAX_VARIANTS:
-        raise TabAgentError(f"variants: expected 0 to {MAX_VARIANTS} for each decision, and got {variants}")
-    real = real_of(decision_set)
-    paths = text_paths(real)
-    counts = allocate(real, variants) if kind == "allocation" and real else [variants] * len(real)
-
-    def reword(index: int, text: str, path: FieldPath) -> str:
-        if kind in ("swap", "allocation"):
-            text = swap_entities(text, index, keep=decision_set.column_of)
-        return paraphrase(text, index) if path == ("request",) or _is_prose(text) else text
-
-    drafts = (
-        copy_of(source, kind, context=_rewritten(source.context, paths, partial(reword, index)))
-        for source, count in zip(real, counts, strict=True)
-        for index in range(count)
-    )
-    return extended(decision_set, drafts)
-
-
-def allocate(decisions: Sequence[Decision], mean: int) -> list[int]:
-    """Variants in proportion to one over the root of how often a decision's rarest right candidate is right."""
-    right = [list(best_ids(decision)) for decision in decisions]
-    frequency = Counter(name for names in right for name in names)
-    weights = [min((frequency[name] for name in names), default=len(right)) ** -0.5 for names in right]
-    scale = mean / fmean(weights)
-    return [min(max(round(scale * weight), 1), MAX_VARIANTS) for weight in weights]
-
-
-def best_ids(decision: Decision) -> Iterator[str]:
-    best = max(decision.labels.values(), default=0)
-    return (name for name, label in decision.labels.items() if label == best)
-
-
-def drop_names(decision_set: DecisionSet) -> DecisionSet:
-    """The set plus each decision as it reads once the candidates have other names: none in its text or history."""
-    real = real_of(decision_set)
-    paths = text_paths(real)
-    # A name that is a plain word, such as `search`, is in a text whatever the tool is called.
-    names = {name for name in decision_set.ids if id_words(name) != name.lower()}
-
-    def without_names(text: str, _: FieldPath) -> str:
-        return _NAME_LIKE.sub(lambda found: "tool" if found[0] in names else found[0], text)
-
-    drafts = (
-        copy_of(source, "name-dropout", context=_rewritten(source.context, paths, without_names), history=())
-        for source in real
-    )
-    return extended(decision_set, drafts)
-
-
-def _rewritten(value: Any, paths: Collection[FieldPath], rewrite: Rewrite, path: FieldPath = ()) -> Any:
-    if isinstance(value, dict):
-        return {key: _rewritten(inner, paths, rewrite, (*path, key)) for key, inner in value.items()}
-    return rewrite(value, path) if isinstance(value, str) and path in paths else value
-
-
-def _is_prose(text: str) -> bool:
-    """An id, a URL or a tool's JSON result is a string too, but a label in front of it would only break it."""
-    return len(text.split(maxsplit=1)) > 1 and not text.lstrip().startswith(("{", "["))
-
-
 MAX_SENTENCES = 2
 MAX_ARGUMENTS = 8
 
-_SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
+_SENTENCE_OR_LINE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
 
 
 def cold_start(decision_set: DecisionSet) -> DecisionSet:
@@ -147,7 +214,7 @@ def _requests(candidate: Candidate) -> Iterator[str]:
     arguments = list(given) if isinstance(given, list | dict) and given else listed.split(",")
     words = [id_words(name) for name in arguments if isinstance(name, str) and id_words(name)][:MAX_ARGUMENTS]
     name = id_words(candidate.id)
-    sentences = list(filter(None, _SENTENCE_GAP.split(description.strip())))[:MAX_SENTENCES]
+    sentences = list(filter(None, _SENTENCE_OR_LINE_GAP.split(description.strip())))[:MAX_SENTENCES]
     yield from sentences
     if name:
         yield name

@@ -4,7 +4,7 @@ import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, read_set
 from tabagent_cli.schema.card import Feature
-from tabagent_cli.schema.discovery.guard import Guard
+from tabagent_cli.schema.guard import Guard
 from tests.set_files import CANDIDATES, travel_decisions
 
 

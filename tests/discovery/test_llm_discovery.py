@@ -9,9 +9,9 @@ from tabagent_cli.base.llm import Budget, LlmClient
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import default_card, train_head
-from tabagent_cli.schema.discovery.checks import Checker
-from tabagent_cli.schema.discovery.llm import Executor, Failed, discover_with_llm, dry_run
-from tabagent_cli.schema.discovery.prompts import MAX_BYTES, Entry, shown_to_llm
+from tabagent_cli.schema.card_files import Checker
+from tabagent_cli.schema.llm_discovery import Executor, Failed, discover_with_llm, dry_run
+from tabagent_cli.schema.llm_prompts import MAX_BYTES, Entry, shown_to_llm
 from tabagent_cli.schema.operators import OPERATORS
 from tests.discovery.scripted_designer import Designer, asked_for, entry
 from tests.scripted_llm import INVALID_JSON, form_name, serving, with_faults

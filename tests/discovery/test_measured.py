@@ -6,9 +6,9 @@ from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.head import card_losses as trial
+from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.card import DiscoverySettings
-from tabagent_cli.schema.discovery.measured import discover
 
 DESK_OF = {"north": "billing", "south": "repairs", "west": "sales"}
 DESKS = [Candidate(id=name) for name in DESK_OF.values()]
@@ -37,7 +37,7 @@ def planted(kind=Kind.RANKING, count=90, without=()):
 
 
 def discovered(decisions, **settings):
-    return discover(decisions, DiscoverySettings(**settings), HeadSettings())
+    return discover_card(decisions, DiscoverySettings(**settings), HeadSettings())
 
 
 def sources(discovery):
@@ -67,9 +67,14 @@ def test_where_nothing_helps_the_card_is_the_request():
     assert sources(discovered(planted(without=["region", "region_copy"]))) == {"context.request"}
 
 
-def test_a_useful_field_that_does_not_fit_the_budget_is_left_out():
-    found = discovered(planted(), latency_ms=0.001)
-    assert (sources(found), refused(found)["region"]) == ({"context.request"}, "latency")
+def test_a_seventh_text_is_left_out():
+    texts = {f"text_{n}": f"a longer text about topic {n}, which is no category" for n in range(7)}
+    decisions = [
+        Decision(id=n, group=n, context={"request": "help", **(texts if n else {})}, chosen=["sales"]) for n in range(2)
+    ]
+    found = discovered(DecisionSet.build(DESKS, decisions))
+    assert sum(feature.type == "text" for feature in found.card.features) == 6
+    assert refused(found)["text_6"] == "compile"
 
 
 @pytest.mark.parametrize("count", [1, 4])

@@ -12,7 +12,7 @@ from tabagent_cli.filtering.toolkits import Toolkits
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
-from tabagent_cli.synth.marks import copy_of, extended
+from tabagent_cli.synth.variants import copy_of, extended
 from tabagent_cli.traces.messages import events_of
 from tests.concierge import KITS, NAMES, TOOLS, call, chat, reply, runs, trained, user, write_log
 

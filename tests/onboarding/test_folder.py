@@ -1,7 +1,7 @@
 from tabagent_cli.base import folders
 from tabagent_cli.onboarding.pipeline import OutputFolder
 from tabagent_cli.schema.card import Card, Feature
-from tabagent_cli.schema.discovery.findings import Discovery
+from tabagent_cli.schema.discovery import Discovery
 
 
 def test_a_write_that_was_cut_off_does_not_make_our_card_the_users(tmp_path, monkeypatch):

@@ -215,11 +215,11 @@ def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path
         seen.append(len(train.decisions))
         return discover(train, **settings)
 
-    seen, discover = [], pipeline.discover
-    monkeypatch.setattr(pipeline, "discover", watched)
+    seen, discover = [], pipeline.discover_card
+    monkeypatch.setattr(pipeline, "discover_card", watched)
     write_table_with_a_leak(tmp_path / "table")
     table = "table", "--context", "page", "--context", "closed_by"
-    found = onboard(*table, "--set", "discovery.latency_ms=5", "--set", "risk=0.2")
+    found = onboard(*table, "--set", "discovery.sample=50", "--set", "risk=0.2")
     assert seen == [40, *[32] * 5]
     sources = {feature["source"] for feature in found["card"]["features"]}
     assert sources == {"context.request", "context.page"}

@@ -15,17 +15,16 @@ from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.synth import source_id, synthesize
-from tabagent_cli.synth.kinds import with_synthesis
+from tabagent_cli.synth import source_id, synthesize, with_synthesis
 from tabagent_cli.synth.settings import SynthSettings
-from tabagent_cli.synth.variants import cold_start, drop_names, swap_entities
+from tabagent_cli.synth.variants import cold_start, swap_entities
 
 CATALOG = [
     Candidate(id="pay_bill", description="Settle an invoice. Parameters: bill_id, amount"),
     Candidate(id="search", description="Look a thing up.", parameters=["queryText"]),
     Candidate(id="AB12CD"),
 ]
-KINDS = ("rules", "recompute", "swap", "allocation", "cold-start", "name-dropout")
+KINDS = ("rules", "recompute", "swap", "allocation", "cold-start")
 
 
 def make_set(*rows):
@@ -114,12 +113,6 @@ def test_no_reward_is_made_up():
     for kind in ("cold-start", "llm"):
         with pytest.raises(NotAvailable, match="rewards must be observed"):
             with_synthesis(policy, SynthSettings(kind=kind), LlmSettings())
-
-
-def test_name_dropout_clears_names_and_skips_decisions_without_any():
-    rows = {"context": "pay_bill failed, so search for pay_bills.", "history": ["pay_bill"]}, {"context": "A search."}
-    (variant,) = added(drop_names(make_set(*rows)))
-    assert variant.query == ({"request": "tool failed, so search for pay_bills."}, (), None)
 
 
 @given(st.lists(st.text("ab1 .$@_W\n", max_size=14), min_size=1, max_size=4), st.sampled_from(KINDS))

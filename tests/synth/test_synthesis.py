@@ -4,7 +4,9 @@ from hypothesis import strategies as st
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.synth import MAX_VARIANTS, paraphrase, source_id, synthesize
+from tabagent_cli.synth import source_id, synthesize
+from tabagent_cli.synth.settings import MAX_VARIANTS
+from tabagent_cli.synth.variants import paraphrase
 
 CATALOG = [Candidate(id="a"), Candidate(id="b")]
 texts = st.text("ab .?\n", max_size=12)

@@ -19,9 +19,8 @@ from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, DecisionSet, Kind, Query, Scores
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.card_files import paper_card
-from tabagent_cli.schema.operators import operator_for
+from tabagent_cli.schema.operators import CentredCosine, Jaccard, operator_for
 from tabagent_cli.schema.operators_base import Columns, row_owners
-from tabagent_cli.schema.operators_match import CentredCosine, Jaccard
 from tabagent_cli.schema.table import Catalog, Indices, Numbers, Table, TrainingTable
 from tabagent_cli.synth import source_id
 

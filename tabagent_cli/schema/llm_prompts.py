@@ -18,8 +18,8 @@ from tabagent_cli.base.llm import Conversation
 from tabagent_cli.base.masking import mask_start, mask_value
 from tabagent_cli.decisions import Decision
 from tabagent_cli.schema.card import DEFAULT_AGAINST, Family, ValueType
-from tabagent_cli.schema.discovery.guard import READ_NO_SOURCE, Guard
 from tabagent_cli.schema.fields import id_words
+from tabagent_cli.schema.guard import READ_NO_SOURCE, Guard
 from tabagent_cli.schema.operators import OPERATORS
 from tabagent_cli.schema.table import Catalog, state_record
 

@@ -21,13 +21,13 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.llm import BYTES_PER_TOKEN, LlmClient, Quote, Unusable
 from tabagent_cli.base.reading import Model, validate
 from tabagent_cli.decisions import DecisionSet
-from tabagent_cli.head.computed import MAX_TEXT_FIELDS
-from tabagent_cli.schema.card import Card, Feature
-from tabagent_cli.schema.discovery import prompts
-from tabagent_cli.schema.discovery.checks import UNREAD, Checked, Checker, computation, is_text_field
-from tabagent_cli.schema.discovery.findings import Discovery, Proposal, Verdict
-from tabagent_cli.schema.discovery.guard import READ_NO_SOURCE, Guard
-from tabagent_cli.schema.discovery.prompts import (
+from tabagent_cli.schema import llm_prompts as prompts
+from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Feature, is_text_field
+from tabagent_cli.schema.card_files import UNREAD, Checked, Checker, computation
+from tabagent_cli.schema.discovery import Discovery, Proposal, Verdict
+from tabagent_cli.schema.fields import context_features
+from tabagent_cli.schema.guard import READ_NO_SOURCE, Guard
+from tabagent_cli.schema.llm_prompts import (
     MAX_EXPRESSION,
     MAX_JUDGED,
     Aggregation,
@@ -42,7 +42,6 @@ from tabagent_cli.schema.discovery.prompts import (
     sample_points,
     shown_to_llm,
 )
-from tabagent_cli.schema.fields import context_features
 from tabagent_cli.schema.operators import OPERATORS
 
 MAX_GROWTH = 64

@@ -1,0 +1,258 @@
+"""Discover a card by measurement: propose features from a set's fields, and keep those that lower the held-out loss.
+
+`Discovery` holds the card and the verdicts on every proposed feature. Discovery with an LLM gives one too.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.folders import FolderFormat, current_file
+from tabagent_cli.base.reading import Settings, read_json, validate
+from tabagent_cli.decisions import DecisionSet, Kind
+from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Family, Feature, is_text_field
+from tabagent_cli.schema.card_files import CARD, UNREAD, card_yaml
+from tabagent_cli.schema.fields import as_text, attribute_features, context_features
+from tabagent_cli.schema.guard import Guard
+from tabagent_cli.schema.operators import OPERATORS
+from tabagent_cli.schema.table import Catalog, state_record
+
+VERDICTS = "verdicts.json"
+DISCOVERY_FORMAT = FolderFormat("discovered card", 1, (CARD, VERDICTS), editable=True)
+
+MAX_DERIVED = 40
+FEWEST_GROUPS = 5
+PARTS = 5
+LEAST_GAIN = 0.003
+"""The share of the loss that a feature has to remove."""
+CONFIDENCE_OF_RELEVANCE, CONFIDENCE_OF_IMPACT = 0.7, 0.95
+CONFIDENCE_OF_FIELD = 0.8
+"""A head with no card reads every field, so a field needs less proof of impact than a feature made from one."""
+
+_FAILURE = re.compile("fail|error", re.IGNORECASE)
+_ABOUT_ARGUMENTS = ("parameters", "required", "argument_types", "schema_chars")
+
+
+class Losses(NamedTuple):
+    """A head's loss on each decision with that decision's group held out, and the number of that group."""
+
+    values: NDArray
+    groups: NDArray
+
+
+MeasureCard = Callable[[Sequence[Feature]], Losses]
+
+
+class Verdict(Settings):
+    judge: str
+    passed: bool
+    score: float | None = None
+    confidence: float | None = None
+    reason: str = ""
+
+
+class Proposal(Settings):
+    feature: Feature
+    kept: bool
+    verdicts: tuple[Verdict, ...] = ()
+
+    @property
+    def is_refused(self) -> bool:
+        return any(verdict.judge == "guard" and not verdict.passed for verdict in self.verdicts)
+
+
+class Discovery(Settings):
+    version: Literal[1] = 1
+    card: Card
+    proposals: tuple[Proposal, ...]
+    by: str = "measurement"
+    """Or the name of the LLM."""
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, kept: Sequence[Feature], verdicts: dict[Feature, list[Verdict]], by: str = "measurement") -> Self:
+        """List the kept features first, and then the others that have verdicts."""
+        proposals = tuple(
+            Proposal(feature=feature, kept=feature in kept, verdicts=tuple(verdicts.get(feature, ())))
+            for feature in dict.fromkeys([*kept, *verdicts])
+        )
+        return cls(card=Card(features=tuple(kept)), proposals=proposals, by=by)
+
+    def proposal_named(self, name: str) -> Proposal:
+        by_name = {proposal.feature.name: proposal for proposal in self.proposals}
+        if name not in by_name:
+            raise TabAgentError(f"no feature named {name!r} was proposed{suggestion(name, by_name)}")
+        return by_name[name]
+
+
+def discovery_files(discovery: Discovery) -> dict[str, bytes]:
+    return {CARD: card_yaml(discovery.card), VERDICTS: discovery.model_dump_json(indent=2).encode() + b"\n"}
+
+
+def stored_discovery(path: Path) -> Discovery | None:
+    """Nothing for a card alone."""
+    verdicts = current_file(path, VERDICTS)
+    return validate(Discovery, read_json(verdicts), verdicts) if verdicts.is_file() else None
+
+
+def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
+    """Find a card, which always starts with the request. `measure` gives the losses of any features on the sample."""
+    guard = Guard(sample)
+    verdicts: dict[Feature, list[Verdict]] = {}
+
+    def passes(feature: Feature, *new: Verdict) -> bool:
+        verdicts.setdefault(feature, []).extend(new)
+        return all(verdict.passed for verdict in new)
+
+    def is_safe(feature: Feature) -> bool:
+        return passes(feature, *guard_verdicts(guard, feature))
+
+    def has_room(feature: Feature) -> bool:
+        is_full = is_text_field(feature) and sum(map(is_text_field, kept)) == MAX_TEXT_FIELDS
+        return not is_full or passes(feature, Verdict(judge="compile", passed=False, reason=UNREAD))
+
+    request, *every_field = context_features(sample.decisions)
+    kept, fields = [request], list(filter(is_safe, every_field))
+    by_name = {feature.name: feature for feature in derived_features([request, *fields], sample)}
+    proposed = [*fields, *filter(is_safe, list(by_name.values())[:MAX_DERIVED])]
+
+    if len({decision.group for decision in sample.decisions if decision.labels}) < FEWEST_GROUPS:
+        # With nothing to judge by, the fields stay, as in a head with no card.
+        reason = f"not measured: that takes {FEWEST_GROUPS} groups"
+        for feature in proposed:
+            if passes(feature, Verdict(judge="relevance", passed=feature in fields, reason=reason)) and has_room(
+                feature
+            ):
+                kept.append(feature)
+    elif proposed:
+        current = measure(kept)
+        alone = {feature: measure([request, feature]) for feature in proposed}
+        relevant = [
+            each
+            for each in proposed
+            if passes(each, _relevance(current, alone[each]), _generality(current, alone[each]))
+        ]
+        for feature in filter(has_room, sorted(relevant, key=lambda each: alone[each].values.sum())):
+            with_it = alone[feature] if len(kept) == 1 else measure([*kept, feature])
+            if passes(feature, _impact(current, with_it, feature in fields)):
+                kept.append(feature)
+                current = with_it
+    return Discovery.of(kept, verdicts)
+
+
+def guard_verdicts(guard: Guard, feature: Feature) -> list[Verdict]:
+    """Return the guard's objection to the feature, if it has one."""
+    why = guard.refusal(feature)
+    return [Verdict(judge="guard", passed=False, reason=why)] if why else []
+
+
+def _relevance(before: Losses, after: Losses) -> Verdict:
+    return _gain("relevance", before, after, CONFIDENCE_OF_RELEVANCE, "the request and the history alone")
+
+
+def _generality(before: Losses, after: Losses) -> Verdict:
+    """Check that the gain does not come from a few tasks."""
+    parts = np.unique(before.groups, return_inverse=True)[1] % PARTS
+    helped = int((np.bincount(parts, before.values - after.values) > 0).sum())
+    reason = f"helps in {helped} of {PARTS} parts of the groups"
+    return Verdict(judge="generality", passed=helped > PARTS / 2, score=helped / PARTS, reason=reason)
+
+
+def _impact(before: Losses, after: Losses, is_field: bool) -> Verdict:
+    confidence = CONFIDENCE_OF_FIELD if is_field else CONFIDENCE_OF_IMPACT
+    return _gain("impact", before, after, confidence, "the features kept before it")
+
+
+def _gain(judge: str, before: Losses, after: Losses, needed: float, beside: str) -> Verdict:
+    """Test whether the loss fell, by a one-sided t-test over groups that has to reach the `needed` confidence."""
+    from scipy.special import stdtr
+
+    gains, count = before.values - after.values, len(np.unique(before.groups))
+    error = error_of_sum(gains, before.groups) * (count / (count - 1)) ** 0.5
+    share = float(gains.sum() / (before.values.sum() + 1e-9))
+    confidence = float(stdtr(count - 1, gains.sum() / (error + 1e-9)))
+    return Verdict(
+        judge=judge,
+        passed=share >= LEAST_GAIN and confidence >= needed,
+        score=round(share, 4),
+        confidence=round(confidence, 3),
+        reason=f"held-out loss is {abs(share):.1%} {'lower' if share >= 0 else 'higher'} than with {beside}",
+    )
+
+
+def error_of_sum(values: NDArray, groups: NDArray) -> float:
+    """Return the standard error of the values' sum, where only the groups are independent. Both are 1-D."""
+    return float(np.linalg.norm(np.bincount(groups, values - values.mean())))
+
+
+def derived_features(fields: Sequence[Feature], train: DecisionSet) -> list[Feature]:
+    """What operators can make of the history, the candidates and these fields, of which the first is the request."""
+    records, candidates = [state_record(each.query) for each in train.decisions], Catalog(train.candidates).records
+    attributes = [each for each in attribute_features(train.candidates) if each.name not in _ABOUT_ARGUMENTS]
+    with_history = any(decision.history for decision in train.decisions)
+    with_arguments = any(candidate.get("required") for candidate in candidates)
+    features = list(_of_history()) if with_history else []
+    if any(candidate.get("argument_types") for candidate in candidates):
+        features.append(
+            _feature("schema", "argument-types", "argument_types", "Tools that take the same types are used alike.")
+        )
+    if train.kind is Kind.POLICY:
+        features.append(_from(fields[0], "dependency", "neighbour-outcome", "How the arm did on similar tasks."))
+
+    offered = {attribute.name: _values(attribute, candidates) for attribute in attributes}
+    for field in fields:
+        values = [value for value in map(field.read, records) if value is not None]
+        if any(isinstance(value, list) for value in values):
+            features.append(_from(field, "state", "count", "How many items there are."))
+        elif field.type == "text":
+            features.append(
+                _from(field, "state", "length", "A short text and a long one often call for different choices.")
+            )
+        if field.type == "text" and with_arguments:
+            features.append(
+                _from(field, "dependency", "arguments-seen", "A tool is called once its arguments are known.")
+            )
+        if field.type == "category" or any(isinstance(value, list) for value in values):
+            features.append(
+                _from(field, "dependency", "value-prior", "How often the candidate is right with this value.")
+            )
+        if with_history and _FAILURE.search(field.name) and field.type != "text":
+            features.append(
+                _from(field, "dependency", "last-call-failed", "A failed call is tried again, or given up.")
+            )
+        seen = _values(field, records)
+        for attribute in attributes:
+            if len(seen & offered[attribute.name]) > 1:
+                listed = _from(field, "state", "listed", "The decision and the candidate have the same value.")
+                keys = {"name": f"{listed.name} in {attribute.name}", "against": attribute.source}
+                features.append(listed.model_copy(update=keys))
+    return features + [each.model_copy(update={"name": f"candidate {each.name}"}) for each in attributes]
+
+
+def _of_history() -> Iterator[Feature]:
+    yield _feature("dependency", "precedence", "history", "How often the candidate follows the last calls.")
+    yield _feature("dependency", "co-usage", "history", "How often the candidate follows any of the earlier calls.")
+    yield _feature("dependency", "times-used", "history", "Some tools are called once, and some again and again.")
+    yield _feature("state", "count", "history", "How far the run has come.", "step")
+
+
+def _values(feature: Feature, records: Sequence[dict[str, Any]]) -> set[str]:
+    found = (value if isinstance(value, list) else [value] for value in map(feature.read, records))
+    return {as_text(item) for items in found for item in items if item is not None}
+
+
+def _from(field: Feature, family: Family, operator: str, reason: str) -> Feature:
+    return _feature(family, operator, field.source, reason, f"{field.name} {operator}")
+
+
+def _feature(family: Family, operator: str, source: str, reason: str, name: str = "") -> Feature:
+    # A field's own name has a space only between quotes, so none of these names can be a field's.
+    name = name if " " in name else f"{source} {name or operator}"
+    return Feature(
+        name=name, family=family, type=OPERATORS[operator].gives, operator=operator, source=source, reason=reason
+    )

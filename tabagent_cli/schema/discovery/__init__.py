@@ -1,1 +1,0 @@
-"""TabSchema: find the features that a card should have."""
