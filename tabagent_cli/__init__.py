@@ -30,6 +30,6 @@ def train(
 
 def load(head: str | os.PathLike) -> "Head":
     """Load the head that `tabagent train` or `Head.save` stored in a folder."""
-    from tabagent_cli.head.storage import load_head
+    from tabagent_cli.head.head import load_head
 
     return load_head(Path(head))

@@ -152,6 +152,8 @@ class DecisionSet:
     kind: Kind
     masked: bool = False
     """Whether secrets were masked in the contexts. A head trained on such a set masks what it is asked, too."""
+    decision: str | None = None
+    """The `--decision` with which `extract` made it, if that is known."""
 
     @classmethod
     def build(
@@ -205,6 +207,17 @@ class DecisionSet:
     def with_decisions(self, decisions: Iterable[Decision]) -> Self:
         """The same catalog with decisions that are known to fit it, such as a training fold."""
         return replace(self, decisions=tuple(decisions))
+
+
+def inner_folds(groups: NDArray, count: int = 3) -> list[NDArray[np.bool_]]:
+    """Mark the rows that each fold inside a fit holds out. Fewer groups make fewer folds, and a single group none."""
+    fold_of = np.unique(groups, return_inverse=True)[1] % count
+    return [fold_of == fold for fold in np.unique(fold_of)] if fold_of.any() else []
+
+
+def cluster_error(values: NDArray, groups: NDArray) -> float:
+    """Estimate the standard error of the sum of `values`, where rows with the same number in `groups` are alike."""
+    return float(np.linalg.norm(np.bincount(groups, values - values.mean())))
 
 
 def _faults(decision: Decision, catalog: dict[str, Candidate], kind: Kind) -> Iterator[str]:
@@ -273,16 +286,23 @@ def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
     manifest = read_json(path) if (path := current_file(folder, MANIFEST)).is_file() else None
     if isinstance(manifest, dict) and manifest.get("format") == SET_FORMAT.tag:
         SET_FORMAT.read_manifest(folder)  # A set may have no manifest, but one of a newer format is refused.
-    return replace(decision_set, masked=isinstance(manifest, dict) and manifest.get("masked") is True)
+    stated = manifest if isinstance(manifest, dict) else {}
+    decision = stated.get("decision") if isinstance(stated.get("decision"), str) else None
+    return replace(decision_set, masked=stated.get("masked") is True, decision=decision)
 
 
 def write_set(decision_set: DecisionSet, folder: Path) -> None:
-    write_set_lines(decision_set.candidates, _lines(decision_set.decisions), folder, decision_set.masked)
+    write_set_lines(
+        decision_set.candidates, _lines(decision_set.decisions), folder, decision_set.masked, decision_set.decision
+    )
 
 
-def write_set_lines(candidates: Iterable[Candidate], decisions: Iterable[bytes], folder: Path, masked: bool) -> None:
+def write_set_lines(
+    candidates: Iterable[Candidate], decisions: Iterable[bytes], folder: Path, masked: bool, decision: str | None = None
+) -> None:
     """Write a set whose decisions come as lines of JSON, so that they need not fit in memory."""
-    SET_FORMAT.write(folder, {CANDIDATES: _lines(candidates), DECISIONS: decisions}, {"masked": True} if masked else {})
+    stated = {key: value for key, value in (("masked", masked), ("decision", decision)) if value}
+    SET_FORMAT.write(folder, {CANDIDATES: _lines(candidates), DECISIONS: decisions}, stated)
 
 
 def set_checksum(decision_set: DecisionSet) -> str:

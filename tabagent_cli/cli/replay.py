@@ -34,7 +34,7 @@ def replay(
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.filtering import conversations
     from tabagent_cli.filtering import replay as summary
-    from tabagent_cli.head.storage import load_head
+    from tabagent_cli.head.head import load_head
 
     loaded = load_head(head)
     names = dict.fromkeys([settings.policy, *(("grow", "frozen", "rerank") if compare else ())])

@@ -32,7 +32,7 @@ def train(
 ) -> None:
     """Train a head on a whole decision set, and save it."""
     from tabagent_cli.base.reading import with_overrides
-    from tabagent_cli.head.outcomes import MIN_GROUPS
+    from tabagent_cli.head.calibration import MIN_GROUPS
     from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.head.storage import HEAD_FORMAT
     from tabagent_cli.head.training import train_head, training_inputs

@@ -67,7 +67,7 @@ class Logged:
 
 def decision_of(head: Head) -> str:
     """Which decision of `extract` the head was trained on, going by what it reads."""
-    knowledge = head.parts.knowledge
+    knowledge = head.parts.featurizer
     sources = {feature.source for feature in (*knowledge.text_features, *knowledge.state_space.features)}
     return TASK_TOOLS if sources == {"context.request"} and not knowledge.state_space.with_history else NEXT_TOOL
 
@@ -175,7 +175,7 @@ def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
 
 
 def _recalled(head: Head, reader: Reader, decisions: Sequence[Decision]) -> Mask:
-    knowledge = head.parts.knowledge
+    knowledge = head.parts.featurizer
     queries = [checked_query(decision.context, decision.history, None, head.parts.masked) for decision in decisions]
     fields = knowledge.encode(queries, reader)[0].split(len(knowledge.text_features))
     shards = knowledge.memory.shards

@@ -135,11 +135,11 @@ class Policy:
         if said:  # The opening request and the history outweigh a new topic, so it is also read by itself.
             yield next_tool_query(said, parts.masked)
         # What follows from the calls so far is in their kits, unless those were cut short.
-        if parts.knowledge.state_space.with_history and self._settings.max_tools:
+        if parts.featurizer.state_space.with_history and self._settings.max_tools:
             yield next_tool_query(events, parts.masked)
 
     def _outlook(self, scores: Mapping[str, float], called: Collection[str]) -> Outlook:
-        settings, least = self._settings, self._head.parts.judge.min_shortlisted
+        settings, least = self._settings, self._head.parts.calibrator.min_shortlisted
         floor = min(least, max(scores.values()))
         likely = {name: chance for name, chance in scores.items() if chance >= floor}
         outlook = Outlook(likely) if settings.policy == "rerank" else self._toolkits.outlook(likely, least)

@@ -13,8 +13,8 @@ from tabagent_cli.decisions import DECISIONS, Decision, DecisionSet, Kind, read_
 from tabagent_cli.extraction import Options
 from tabagent_cli.filtering.conversations import decision_of, read_logged, trained_groups
 from tabagent_cli.filtering.replay import Figure, ratios
-from tabagent_cli.head.head import Head
-from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, load_head, version_of
+from tabagent_cli.head.head import Head, load_head
+from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, version_of
 from tabagent_cli.traces.logs import Progress
 
 MIN_GROUPS = 20

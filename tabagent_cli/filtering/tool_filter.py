@@ -18,8 +18,7 @@ from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill, expecte
 from tabagent_cli.filtering.policy import Policy, Shortlist
 from tabagent_cli.filtering.settings import FilterSettings, Selection, Tool
 from tabagent_cli.filtering.toolkits import Toolkits
-from tabagent_cli.head.head import Head
-from tabagent_cli.head.storage import load_head
+from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, UserText
 
 REMEMBERED_CALLS = 2048

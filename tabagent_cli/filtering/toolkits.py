@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tabagent_cli.head.head import Parts
+from tabagent_cli.head.storage import Parts
 
 MAX_RUNS = 10_000
 JOINING_SHARE = 1 / 3
@@ -50,7 +50,7 @@ class Toolkits:
         self.calls_per_run = 1 + sum(len(step) for run in runs for step in run) / len(runs)
         repeats = len(runs) / parts.quality["groups"]
         # Ids that do not tell the runs apart leave a next-tool head with no view beyond its next call.
-        had_history = parts.knowledge.state_space.with_history or "history" in parts.settings.without
+        had_history = parts.featurizer.state_space.with_history or "history" in parts.settings.without
         is_blind = had_history and all(len(run) == 1 for run in runs)
         runs = runs[:: math.ceil(len(runs) / MAX_RUNS)]
         sets = [frozenset[str]().union(*run) for run in runs]
@@ -101,7 +101,7 @@ class Toolkits:
 def _training_runs(parts: Parts) -> list[list[set[str]]]:
     """What each real decision chose, from the head's memory. `extract` names a decision `run/step`."""
     chosen: dict[int, set[str]] = defaultdict(set)
-    for shard in parts.knowledge.memory.shards:
+    for shard in parts.featurizer.memory.shards:
         columns = shard.vote_candidates.repeat(np.diff(shard.vote_starts, append=len(shard.voters)))
         for row, column in zip(shard.decisions[shard.voters].tolist(), columns.tolist(), strict=True):
             chosen[row].add(parts.candidates[column])

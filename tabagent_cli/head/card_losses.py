@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tabagent_cli.base.encoders import Role
-from tabagent_cli.decisions import Decision, DecisionSet
+from tabagent_cli.decisions import Decision, DecisionSet, inner_folds
 from tabagent_cli.head.computed import roles_of
-from tabagent_cli.head.features import Evidence
-from tabagent_cli.head.learner import Pairs, fit_linear
-from tabagent_cli.head.logistic import inner_folds, sigmoid
+from tabagent_cli.head.features import Signals
+from tabagent_cli.head.learner import Pairs, fit_linear, sigmoid
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader, Terms
 from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, Training, one_thread
@@ -30,35 +29,39 @@ def discover_card(train: DecisionSet, settings: DiscoverySettings, head: HeadSet
     sample = sample_of(train, settings.sample, head.seed)
 
     @cache
-    def trial_for(request: Feature) -> Trial:
+    def scorer_for(request: Feature) -> CardScorer:
         """Judge features beside the history only where training would keep it."""
         training = Training(sample, head, RememberingReader(head.encoder))
         if len(train.decisions) > TRY_WITHOUT_HISTORY or not any(decision.history for decision in sample.decisions):
-            return Trial(training)
-        return min(Trial(training), Trial(training.without_history()), key=lambda trial: trial.losses([request]).sum())
+            return CardScorer(training)
+        return min(
+            CardScorer(training),
+            CardScorer(training.without_history()),
+            key=lambda scorer: scorer.losses([request]).sum(),
+        )
 
     def measure(features: Sequence[Feature]) -> Losses:
-        trial = trial_for(features[0])
-        return Losses(trial.losses(features), trial.groups)
+        scorer = scorer_for(features[0])
+        return Losses(scorer.losses(features), scorer.groups)
 
     with one_thread():
         return discover(sample, measure)
 
 
-class Trial:
+class CardScorer:
     def __init__(self, training: Training) -> None:
         self._training = training
         self.groups = self._training.outcomes.groups[self._training.sample]
-        self._evidence: dict[tuple[str, ...], Evidence] = {}
+        self._signals: dict[tuple[str, ...], Signals] = {}
 
     def losses(self, features: Sequence[Feature]) -> NDArray:
         """The memory leaves out the decision's group, and the learner is fitted without the decision's inner fold."""
         training, roles = self._training, roles_of(Card(features=tuple(features)))
         key = tuple(feature.name for feature in (*roles.texts, *roles.states))
-        # Only a text or a state changes the memory, so the last few of those serve many trials.
-        evidence = self._evidence.pop(key, None) or training.learn(roles._replace(pairs=[]))[1]
-        self._evidence = dict([*self._evidence.items(), (key, evidence)][-3:])
-        table, layout, used, pairs = training.weighable(evidence, roles, np.random.default_rng(training.settings.seed))
+        # Only a text or a state changes the memory, so the last few of those serve many cards.
+        signals = self._signals.pop(key, None) or training.learn(roles._replace(pairs=[]))[1]
+        self._signals = dict([*self._signals.items(), (key, signals)][-3:])
+        table, layout, used, pairs = training.design(signals, roles, np.random.default_rng(training.settings.seed))
         labels, offered = training.labels, training.offers.offered
         scores = np.zeros_like(labels)
         for held_out in inner_folds(self.groups):

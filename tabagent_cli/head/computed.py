@@ -1,7 +1,4 @@
-"""A card's features in our head: which are read as they stand, and the operators that compute the rest.
-
-Fit a card's operators, and compute them for training decisions as if their own group had never been seen.
-"""
+"""Read a card's features: which the head takes as they stand, and the fitted operators that compute the rest."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +9,7 @@ from numpy.typing import NDArray
 
 from tabagent_cli.base.encoders import STATIC, encoder_named
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.decisions import Candidate, DecisionSet, Query
+from tabagent_cli.decisions import Candidate, DecisionSet, Query, inner_folds
 from tabagent_cli.head.sparse import Floats, Ints
 from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Feature
 from tabagent_cli.schema.operators import operator_class, operator_for
@@ -142,7 +139,7 @@ class Fitted(NamedTuple):
 class OperatorTrainer:
     def __init__(self, train: DecisionSet, groups: Ints, sample: Ints, encoder: str) -> None:
         self._table, self._sample, self._encoder = TrainingTable.of(train), sample, encoder_named(encoder)
-        self._fold_of = groups % FOLDS
+        self._folds = inner_folds(groups, FOLDS) or [np.ones(len(groups), bool)]
         self._fitted: dict[str, Fitted] = {}
 
     def fit(self, feature: Feature) -> Fitted:
@@ -154,12 +151,12 @@ class OperatorTrainer:
         whole, table = operator_for(feature, self._encoder), self._table
         whole.fit(table)
         is_state = whole.per == "decision"
-        rows = np.arange(len(self._fold_of)) if is_state else self._sample
+        rows = np.arange(len(table.queries)) if is_state else self._sample
         held_out = np.zeros(len(rows)) if is_state else np.zeros((len(rows), len(table.catalog)), np.float32)
-        for fold in np.unique(self._fold_of[rows]):
-            operator, inside = whole, self._fold_of[rows] == fold
+        for fold in (fold for fold in self._folds if fold[rows].any()):
+            operator, inside = whole, fold[rows]
             if whole.uses_labels:
-                others = [table.decisions[row] for row in np.flatnonzero(self._fold_of != fold).tolist()]
+                others = [table.decisions[row] for row in np.flatnonzero(~fold).tolist()]
                 if not others:
                     continue
                 operator = operator_for(feature, self._encoder)

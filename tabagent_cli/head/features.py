@@ -1,9 +1,9 @@
-"""From queries to an array of features by queries by candidates. Training and deciding share `assemble`.
+"""Name the features, compute them as an array of queries by features by candidates, and explain a score by them.
 
-Where each feature lies in the array that the learner reads.
+Training and deciding share `assemble`, so the learner sees the same features in both.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
@@ -11,25 +11,56 @@ from typing import NamedTuple
 import numpy as np
 
 from tabagent_cli.decisions import Kind, Query
-from tabagent_cli.head.catalog import MATCHES, Catalog
 from tabagent_cli.head.computed import Computed
-from tabagent_cli.head.memory import PROFILES, Memory, Profiles, Recollection
-from tabagent_cli.head.space import Reader, TextSpace
+from tabagent_cli.head.memory import PROFILES, Memory, NeighbourScores, Profiles, StateSpace, state_vectors
+from tabagent_cli.head.settings import Ingredient
+from tabagent_cli.head.space import MATCHES, Catalog, Reader, TextSpace
 from tabagent_cli.head.sparse import Floats, Mask, Vectors, constant
-from tabagent_cli.head.state import StateSpace, state_vectors
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.fields import as_text
 from tabagent_cli.schema.operators_base import Operator
 from tabagent_cli.schema.table import state_record
 
+NEAREST = 5
+
+_LEAST_VARIANCE, _ONE = constant(1e-4), constant(1)
+
+
+class Trait(NamedTuple):
+    family: str
+    ingredients: tuple[Ingredient, ...] = ()
+    """Leaving out any of these leaves out the feature."""
+    either_sign: bool = False
+    """Other features are evidence for a candidate, and must not get a negative weight: by a fluke in a small set, or
+    because leaving a group out lowers the scores of exactly the candidates that it chose."""
+
+
+FAMILIES = ("schema", "state", "dependency")
+FEATURES = {
+    "description-words": Trait("schema", ("description-match",)),
+    "description-embedding": Trait("schema", ("description-match",)),
+    "name-words": Trait("schema", ("name-match",)),
+    "name-coverage": Trait("schema", ("name-match",)),
+    "unseen-match": Trait("schema", ("description-match", "name-match", "seen")),
+    "ridge": Trait("state", ("ridge",)),
+    "vote": Trait("state", ("vote",)),
+    "profile-embedding": Trait("state", ("profile",)),
+    "profile-words": Trait("state", ("profile",)),
+    "prior": Trait("dependency", ("prior",)),
+    "lookalikes": Trait("dependency", ("lookalikes",)),
+    "seen": Trait("dependency", ("seen",)),
+    "fresh": Trait("dependency", ("seen",)),
+    "used": Trait("dependency", ("history",), either_sign=True),
+    "used-last": Trait("dependency", ("history",), either_sign=True),
+    # What a card's operators compute.
+    **{f"{family} evidence": Trait(family) for family in FAMILIES},
+    **{f"{family} value": Trait(family, either_sign=True) for family in FAMILIES},
+}
 SCORES = ("ridge", "vote", "prior", "lookalikes", *PROFILES)
 FLAGS = ("seen", "fresh", "unseen-match", "used", "used-last")
-EITHER_SIGN = ("used", "used-last", "schema value", "state value", "dependency value")
-"""Any other feature is evidence for a candidate, and must not turn against one: by a fluke in a small set, or
-because leaving a group out lowers the prior of exactly the candidates that it chose."""
 
 
-class Layout:
+class FeatureLayout:
     """Each text field's matches, the scores and the card's; the same again, standardised within the decision; flags."""
 
     def __init__(self, text_fields: int, computed: tuple[str, ...] = ()) -> None:
@@ -43,29 +74,29 @@ class Layout:
     def named(self, names: Iterable[str]) -> Mask:
         return np.isin(self.names, list(names))
 
+    def where(self, holds: Callable[[Trait], bool]) -> Mask:
+        return np.array([holds(FEATURES[name]) for name in self.names])
+
     def within(self, part: slice) -> Mask:
         mask = np.zeros(len(self.names), bool)
         mask[part] = True
         return mask
 
 
-def layout_of(text_fields: int, operators: Sequence[Operator]) -> Layout:
+def layout_of(text_fields: int, operators: Sequence[Operator]) -> FeatureLayout:
     """A card's feature goes by its family, and by whether its weight may have either sign."""
     names = (f"{each.feature.family} {'evidence' if each.direction else 'value'}" for each in operators)
     return _layout(text_fields, tuple(names))
 
 
-_layout = cache(Layout)
+_layout = cache(FeatureLayout)
 
 
-_LEAST_VARIANCE, _ONE = constant(1e-4), constant(1)
-
-
-class Evidence(NamedTuple):
+class Signals(NamedTuple):
     """Arrays of queries by candidates; those that no query changes may be a single row."""
 
     matches: Floats
-    recalled: Recollection
+    neighbours: NeighbourScores
     familiarity: Floats
     profiles: list[Floats]
     prior: Floats
@@ -75,16 +106,16 @@ class Evidence(NamedTuple):
 
 
 def assemble(
-    evidence: Evidence, layout: Layout, histories: Sequence[Sequence[int]], shares: Floats, kind: Kind
+    signals: Signals, layout: FeatureLayout, histories: Sequence[Sequence[int]], shares: Floats, kind: Kind
 ) -> Floats:
-    """Queries by features by candidates, as `Layout` orders them."""
-    recalled = evidence.recalled
+    """Queries by features by candidates, as `FeatureLayout` orders them."""
+    neighbours = signals.neighbours
     features = np.zeros((len(shares), len(layout.names), shares.shape[1]), np.float32)
-    features[:, : layout.match_count] = evidence.matches
-    scores = recalled.ridge + evidence.prior, recalled.vote, evidence.prior, evidence.lookalikes, *evidence.profiles
+    features[:, : layout.match_count] = signals.matches
+    scores = neighbours.ridge + signals.prior, neighbours.vote, signals.prior, signals.lookalikes, *signals.profiles
     for place, score in enumerate(scores, layout.match_count):
         features[:, place] = score
-    for place, score in enumerate(evidence.computed, layout.match_count + len(SCORES)):
+    for place, score in enumerate(signals.computed, layout.match_count + len(SCORES)):
         features[:, place] = score
 
     raw, standard = features[:, layout.raw], features[:, layout.standard]
@@ -96,10 +127,10 @@ def assemble(
     else:
         standard /= np.sqrt((standard * standard) @ shares + _LEAST_VARIANCE)
 
-    flag, unseen = layout.flag, _ONE - evidence.seen
-    features[:, flag["seen"]] = evidence.seen
+    flag, unseen = layout.flag, _ONE - signals.seen
+    features[:, flag["seen"]] = signals.seen
     # Where tasks rarely share a candidate, one that a different task chose is unlikely; a repeat of that task is not.
-    features[:, flag["fresh"]] = np.maximum(unseen, recalled.vote * recalled.nearest[:, None])
+    features[:, flag["fresh"]] = np.maximum(unseen, neighbours.vote * neighbours.nearest[:, None])
     features[:, flag["unseen-match"]] = np.add.reduce(features[:, layout.standard_request_matches], axis=1) * unseen
     for row, history in enumerate(histories):
         if history:
@@ -113,7 +144,7 @@ def familiarity(requests: Vectors, centre: Floats, nearest: Floats) -> Floats:
 
 
 @dataclass(slots=True)
-class Knowledge:
+class Featurizer:
     """All that training learned about texts and candidates, short of how to weigh it."""
 
     text_features: list[Feature]
@@ -131,7 +162,7 @@ class Knowledge:
     computed: Computed
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> FeatureLayout:
         return layout_of(len(self.text_features), self.computed.of_pairs)
 
     def encode(self, queries: Sequence[Query], reader: Reader) -> tuple[Vectors, Vectors | None]:
@@ -143,13 +174,13 @@ class Knowledge:
             return stacked, None
         return stacked, state_vectors(self.state_space.states(records, self.computed.states(queries)))
 
-    def evidence(self, queries: Sequence[Query], stacked: Vectors, state: Vectors | None) -> Evidence:
+    def signals(self, queries: Sequence[Query], stacked: Vectors, state: Vectors | None) -> Signals:
         texts = stacked.split(len(self.text_features))
-        recalled = self.memory.recall(texts, state, len(self.prior))
-        return Evidence(
+        neighbours = self.memory.recall(texts, state, len(self.prior))
+        return Signals(
             self.catalog.matches(stacked),
-            recalled,
-            familiarity(texts[0], self.centres[0], recalled.nearest),
+            neighbours,
+            familiarity(texts[0], self.centres[0], neighbours.nearest),
             self.profiles.matches(texts[0]),
             self.prior,
             self.seen,
@@ -158,15 +189,15 @@ class Knowledge:
         )
 
 
-def with_newcomers(known: Evidence, matches: Floats) -> Evidence:
+def with_newcomers(known: Signals, matches: Floats) -> Signals:
     """Append candidates that training never saw, of which only the matches are known."""
 
     def widened(values: Floats) -> Floats:
         return np.concatenate((values, np.zeros((*values.shape[:-1], matches.shape[2]), np.float32)), axis=-1)
 
-    return Evidence(
+    return Signals(
         np.concatenate((known.matches, matches), axis=2),
-        known.recalled._replace(ridge=widened(known.recalled.ridge), vote=widened(known.recalled.vote)),
+        known.neighbours._replace(ridge=widened(known.neighbours.ridge), vote=widened(known.neighbours.vote)),
         known.familiarity,
         list(map(widened, known.profiles)),
         widened(known.prior),
@@ -174,3 +205,34 @@ def with_newcomers(known: Evidence, matches: Floats) -> Evidence:
         widened(known.lookalikes),
         list(map(widened, known.computed)),
     )
+
+
+@dataclass(frozen=True)
+class Explanation:
+    families: dict[str, dict[str, float]]
+    """For each id of the answer, the log-odds that each family gives it above the mean candidate on offer."""
+    nearest: dict[str, float]
+    """The ids of the most similar training decisions, nearest first, with their similarities."""
+
+
+def explain(
+    featurizer: Featurizer,
+    examples: Sequence[str],
+    encoded: tuple[Vectors, Vectors | None],
+    features: Floats,
+    offered: Mask,
+    models: Mapping[str, tuple[int, Floats]],
+) -> Explanation:
+    """`models` has, for each id to explain, its column in `features` and the weights that scored it."""
+    layout = featurizer.layout
+    above_mean = features - features[:, offered].mean(axis=1, keepdims=True)
+    members = {family: np.array([FEATURES[name].family == family for name in layout.names]) for family in FAMILIES}
+    families = {
+        name: {family: float((weights * above_mean[:, column])[mask].sum()) for family, mask in members.items()}
+        for name, (column, weights) in models.items()
+    }
+    memory, texts = featurizer.memory, encoded[0].split(len(featurizer.text_features))
+    shard = memory.shards[memory.shard_of(texts)[0] if len(memory.shards) > 1 else 0]
+    similar = shard.similarities(texts, encoded[1])[0][0, : len(shard.decisions)]
+    nearest = np.argsort(-similar, kind="stable")[: min(NEAREST, np.count_nonzero(similar > 0))]
+    return Explanation(families, {examples[shard.decisions[place]]: float(similar[place]) for place in nearest})

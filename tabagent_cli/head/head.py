@@ -1,6 +1,8 @@
 """A trained head, and the answers that it gives."""
 
+import math
 import os
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -9,19 +11,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabagent_cli.decisions import Kind, Query
-from tabagent_cli.head.catalog import Catalog, read_candidates
-from tabagent_cli.head.explanation import Explanation, explain
-from tabagent_cli.head.features import Knowledge, assemble, with_newcomers
-from tabagent_cli.head.judgement import Judge, Ranking
-from tabagent_cli.head.logistic import Linear
-from tabagent_cli.head.renames import former_columns
-from tabagent_cli.head.requests import Context, Newcomer, Offer, arguments_of, checked_k, checked_query, read_offer
-from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.space import Reader
-from tabagent_cli.head.sparse import Floats, Mask, Offers
-from tabagent_cli.head.trees import Trees
-from tabagent_cli.schema.card import Card
+from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.decisions import Decision, Query
+from tabagent_cli.head.calibration import Ranking
+from tabagent_cli.head.features import Explanation, assemble, explain, with_newcomers
+from tabagent_cli.head.requests import (
+    Context,
+    Newcomer,
+    Offer,
+    arguments_of,
+    checked_k,
+    checked_query,
+    former_columns,
+    read_offer,
+)
+from tabagent_cli.head.space import Catalog, Reader, read_candidates
+from tabagent_cli.head.sparse import Floats, Mask, Offers, chunks
+from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, Parts, damage_named, hashes_of, read_parts, save_head
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
@@ -39,26 +45,6 @@ class Answer:
     """The probability that the first id is right."""
     unfamiliar: bool
     """Whether the request is unlike those in training."""
-
-
-@dataclass(slots=True)
-class Parts:
-    """All that a saved head holds."""
-
-    kind: Kind
-    settings: HeadSettings
-    card: Card
-    masked: bool
-    candidates: list[str]
-    examples: list[str]
-    reward_range: list[float]
-    knowledge: Knowledge
-    linear: Linear
-    newcomer: Linear
-    """Scores a candidate from outside the training catalog, by its matches alone."""
-    trees: Trees | None
-    judge: Judge
-    quality: dict[str, float]
 
 
 class Ranked(NamedTuple):
@@ -79,13 +65,24 @@ class Request(NamedTuple):
     """By the name in training."""
 
 
+class Overlap(NamedTuple):
+    """For each of some decisions, what it shares with a training decision."""
+
+    task: Mask
+    """Its group. A head of version 1 or 2 did not record its groups, and never says so."""
+    request: Mask
+    """Its first text field, whatever the letter case and spacing."""
+    texts: Mask
+    """All the text fields that the head reads."""
+
+
 class Head:
     """Get one from `tabagent_cli.train` or `tabagent_cli.load`. Threads may share it."""
 
     def __init__(self, parts: Parts, reader: Reader | None = None) -> None:
         self.parts = parts
         self._reader = reader or Reader(parts.settings.encoder)
-        self._layout = parts.knowledge.layout
+        self._layout = parts.featurizer.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         self._catalog_of = lru_cache(maxsize=16)(self._index_newcomers)
         # An agent offers the same few lists again and again.
@@ -95,6 +92,59 @@ class Head:
     def __reduce__(self) -> tuple:
         """For `copy` and for handing a head to another process; its caches start afresh there."""
         return Head, (self.parts,)
+
+    @property
+    def ids(self) -> Sequence[str]:
+        """The catalog that it was trained with."""
+        return self.parts.candidates
+
+    @property
+    def decision(self) -> str:
+        """Which `--decision` of `extract` it makes. Where its set did not say, this goes by the fields it reads."""
+        featurizer = self.parts.featurizer
+        sources = {feature.source for feature in (*featurizer.text_features, *featurizer.state_space.features)}
+        reads_more = sources != {"context.request"} or self.trained_with_history
+        return self.parts.record.decision or ("next-tool" if reads_more else "task-tools")
+
+    @property
+    def reads_history(self) -> bool:
+        return self.parts.featurizer.state_space.with_history
+
+    @property
+    def trained_with_history(self) -> bool:
+        """Whether its training decisions had histories, even if it then did better without them."""
+        return self.reads_history or "history" in self.parts.settings.without
+
+    @property
+    def shortlist_threshold(self) -> float:
+        """The least probability of an id in a shortlist."""
+        return self.parts.calibrator.min_shortlisted
+
+    @property
+    def priors(self) -> dict[str, float]:
+        """For each id, how often it was right in training when it was on offer."""
+        return dict(zip(self.ids, self.parts.featurizer.prior.tolist(), strict=True))
+
+    def training_choices(self) -> dict[str, set[str]]:
+        """Give the ids that each training decision chose, by the decision's id and in the order of training."""
+        chosen: dict[int, set[str]] = defaultdict(set)
+        for shard in self.parts.featurizer.memory.shards:
+            columns = shard.vote_candidates.repeat(np.diff(shard.vote_starts, append=len(shard.voters)))
+            for row, column in zip(shard.decisions[shard.voters].tolist(), columns.tolist(), strict=True):
+                chosen[row].add(self.ids[column])
+        return {self.parts.examples[row]: chosen[row] for row in sorted(chosen)}
+
+    def overlap(self, decisions: Sequence[Decision]) -> Overlap:
+        """Find the decisions whose task or texts it was trained on."""
+        featurizer, record = self.parts.featurizer, self.parts.record
+        queries = [checked_query(each.context, each.history, None, self.parts.masked) for each in decisions]
+        if record.hashes is not None:
+            return Overlap(*np.isin(hashes_of(decisions, queries, featurizer.text_features), record.hashes))
+        found = np.zeros((3, len(queries)), bool)
+        for rows in chunks(len(queries), QUERIES_AT_ONCE):
+            texts = featurizer.encode([queries[row] for row in rows], self._reader)[0]
+            found[1:, rows] = featurizer.memory.holds(texts.split(len(featurizer.text_features)))
+        return Overlap(*found)
 
     def decide(
         self, context: Context, history: Iterable[str] = (), candidates: Offer | None = None, k: int | None = None
@@ -132,17 +182,18 @@ class Head:
         columns = ranked.ranking.order[0, : len(self._answers(ranked, checked_k(k))[0].ids)]
         parts, by_matches = self.parts, () if ranked.by_matches is None else ranked.by_matches[0].nonzero()[0]
         ids = [new_names.get(name, name) for name in ranked.ids]
-        models = {ids[column]: (column, parts.newcomer if column in by_matches else parts.linear) for column in columns}
-        encoded = parts.knowledge.encode([query], self._reader)
-        return explain(parts.knowledge, parts.examples, encoded, ranked.features[0], ranked.offers.offered[0], models)
+        models = {
+            ids[column]: (column, (parts.newcomer if column in by_matches else parts.linear).weights)
+            for column in columns
+        }
+        encoded = parts.featurizer.encode([query], self._reader)
+        return explain(parts.featurizer, parts.examples, encoded, ranked.features[0], ranked.offers.offered[0], models)
 
     def renamed(self, candidates: Offer) -> dict[str, str]:
         """The ids among `candidates` that `decide` takes for a trained candidate's new name, each with the old one."""
         return {new: old for old, new in self._prepare("", (), candidates).new_names.items()}
 
     def save(self, folder: str | os.PathLike) -> None:
-        from tabagent_cli.head.storage import save_head
-
         save_head(self.parts, Path(folder))
 
     def rank_in_parts(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Iterable[Ranked]:
@@ -151,26 +202,26 @@ class Head:
 
     def rank(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Ranked:
         parts, (ids, column_of) = self.parts, self._columns_with(newcomers)
-        texts, state = parts.knowledge.encode(queries, self._reader)
-        evidence = parts.knowledge.evidence(queries, texts, state)
+        texts, state = parts.featurizer.encode(queries, self._reader)
+        signals = parts.featurizer.signals(queries, texts, state)
         if newcomers:
-            evidence = with_newcomers(evidence, self._catalog_of(newcomers).matches(texts))
+            signals = with_newcomers(signals, self._catalog_of(newcomers).matches(texts))
 
         offers = Offers.stack(
             [self._offer_of(query.candidates and tuple(query.candidates), newcomers) for query in queries]
         )
         histories = [[column_of[name] for name in query.history if name in column_of] for query in queries]
-        features = assemble(evidence, self._layout, histories, offers.shares, parts.kind)
+        features = assemble(signals, self._layout, histories, offers.shares, parts.kind)
         scores = parts.linear.logits(features)
         if parts.trees:
             scores += parts.trees.logits(features)
-        familiarity, by_matches = evidence.familiarity, None
+        familiarity, by_matches = signals.familiarity, None
         if newcomers:
             # Memory says nothing of an unfamiliar request, so there the known candidates compete on equal terms.
             is_new = np.arange(len(ids)) >= len(parts.candidates)
-            by_matches = is_new | parts.judge.is_unfamiliar(familiarity)[:, None]
+            by_matches = is_new | parts.calibrator.is_unfamiliar(familiarity)[:, None]
             scores = np.where(by_matches, parts.newcomer.logits(features), scores)
-        ranking = parts.judge.rank(features, scores, offers, familiarity)
+        ranking = parts.calibrator.rank(features, scores, offers, familiarity)
         return Ranked(ids, offers, features, familiarity, by_matches, ranking)
 
     def _prepare(self, context: Any, history: Any, candidates: Any) -> Request:
@@ -185,21 +236,21 @@ class Head:
     def _find_former_names(self, ids: tuple[str, ...], newcomers: tuple[Newcomer, ...]) -> dict[str, str]:
         trained = self.parts.candidates
         offered = self._offer_of(ids, newcomers).offered[0, : len(trained)]
-        columns = former_columns(newcomers, offered, self.parts.knowledge, self._reader)
+        columns = former_columns(newcomers, offered, self.parts.featurizer, self._reader)
         return {name: trained[column] for name, column in columns.items()}
 
     def _answers(self, ranked: Ranked, k: int | None) -> list[Answer]:
-        judge, answers = self.parts.judge, []
+        calibrator, answers = self.parts.calibrator, []
         order, probabilities, confidences = ranked.ranking
         for row, (confidence, familiarity) in enumerate(zip(confidences, ranked.familiarity.tolist(), strict=True)):
-            length = min(k or judge.answer_length(probabilities[row]), ranked.offers.sizes[row])
+            length = min(k or calibrator.answer_length(probabilities[row]), ranked.offers.sizes[row])
             answers.append(
                 Answer(
                     list(map(ranked.ids.__getitem__, order[row, :length].tolist())),
                     probabilities[row, :length].tolist(),
-                    judge.defers(confidence, familiarity),
+                    calibrator.defers(confidence, familiarity),
                     confidence,
-                    judge.is_unfamiliar(familiarity),
+                    calibrator.is_unfamiliar(familiarity),
                 )
             )
         return answers
@@ -214,14 +265,35 @@ class Head:
         ids, column_of = self._columns_with(newcomers)
         offered = np.zeros((1, len(ids)), bool)
         offered[0, [column_of[name] for name in candidates or ids]] = True
-        return Offers.of(offered, self.parts.knowledge.usual_offer)
+        return Offers.of(offered, self.parts.featurizer.usual_offer)
 
     def _index_newcomers(self, newcomers: tuple[Newcomer, ...]) -> Catalog:
-        knowledge = self.parts.knowledge
-        return Catalog.of(*read_candidates(self._reader, newcomers), knowledge.space, knowledge.mean_texts)
+        featurizer = self.parts.featurizer
+        return Catalog.of(*read_candidates(self._reader, newcomers), featurizer.space, featurizer.mean_texts)
 
 
 def _renamed(answer: Answer, new_names: Mapping[str, str]) -> Answer:
     if new_names:
         answer.ids = [new_names.get(name, name) for name in answer.ids]
     return answer
+
+
+def load_head(folder: Path) -> Head:
+    _, files = HEAD_FORMAT.read(folder, DECIDING_FILES)
+    with damage_named(folder):
+        head = Head(read_parts(files))
+        _try_out(head)
+    return head
+
+
+def _try_out(head: Head) -> None:
+    """Shows that the parts fit together, and reads the embedding table before the first real request."""
+    for candidates in (None, [*head.parts.candidates[:1], "a_new_candidate"]):
+        try:
+            answer = head.decide("Warm up.", candidates=candidates, k=2)
+        except NotAvailable:
+            raise
+        except TabAgentError:  # A card may need a field that this request lacks.
+            return
+        if not math.isfinite(sum(answer.probabilities, answer.confidence)):
+            raise TabAgentError("is damaged: its probabilities are not numbers")

@@ -1,15 +1,89 @@
-"""What training decisions like this one chose: a kernel ridge regression and a vote of the nearest.
+"""Score candidates by what similar training decisions chose.
 
-Each candidate's typical request. Unlike a shard of the memory, a profile draws on all of training.
+Two decisions are similar by their texts and by their state: categories, numbers and the history. The memory holds a
+kernel ridge regression and a vote of the nearest neighbours, and a profile is a candidate's mean request.
 """
 
-from collections.abc import Sequence
+from bisect import bisect
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
+from zlib import crc32
 
 import numpy as np
 
-from tabagent_cli.head.sparse import Floats, Ints, Postings, Vectors, constant, products
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Postings, Vectors, constant, products
+from tabagent_cli.schema.card import Feature
+from tabagent_cli.schema.fields import as_text
+
+STATE_WIDTH = 2**16
+NUMBER_BINS = 12
+NUMBER_OVERLAP = 3
+"""A number has this many terms, each shared with some neighbouring bins, so that near numbers are alike."""
+
+State = tuple[tuple[str, float], ...]
+Record = dict[str, Any]
+Columns = Mapping[str, list[float]]
+"""By feature name, what its operator gave for each record."""
+
+
+@dataclass(slots=True)
+class StateSpace:
+    features: list[Feature]
+    edges: list[list[float]]
+    """For each feature that is a number, where its bins meet."""
+    with_history: bool
+
+    @classmethod
+    def fit(cls, features: list[Feature], records: Sequence[Record], computed: Columns, with_history: bool) -> Self:
+        def edges(feature: Feature) -> list[float]:
+            values = () if feature.operator == "category" else _column(feature, records, computed)
+            numbers = list(filter(_is_number, values))
+            levels = np.arange(1, NUMBER_BINS) / NUMBER_BINS
+            return np.quantile(np.array(numbers, float), levels).tolist() if numbers else []
+
+        return cls(features, [edges(feature) for feature in features], with_history)
+
+    def __bool__(self) -> bool:
+        return self.with_history or bool(self.features)
+
+    def states(self, records: Sequence[Record], computed: Columns) -> list[State]:
+        columns = [_column(feature, records, computed) for feature in self.features]
+        return [self._state(record["history"], values) for record, *values in zip(records, *columns, strict=True)]
+
+    def _state(self, history: list[str], values: list[Any]) -> State:
+        """Parts of equal weight, each a unit vector over some terms."""
+        parts = []
+        for feature, edges, value in zip(self.features, self.edges, values, strict=True):
+            if edges and _is_number(value):
+                place = bisect(edges, value)
+                parts.append([f"{feature.name}~{n}:{(place + n) // NUMBER_OVERLAP}" for n in range(NUMBER_OVERLAP)])
+            else:
+                parts.append([f"{feature.name}={as_text(value).strip().casefold()}"])
+        if self.with_history:
+            last = history[-1] if history else ""
+            parts.append([f"last {last}", f"last {last} for time {min(history.count(last), 4)}"])
+            parts.append([f"used {name}" for name in sorted(set(history))] or ["used nothing"])
+        return tuple((term, (len(parts) * len(part)) ** -0.5) for part in parts for term in part)
+
+
+def state_vectors(states: Sequence[State]) -> Vectors:
+    rows = [row for row, state in enumerate(states) for _ in state]
+    columns = [crc32(term.encode(errors="replace")) % STATE_WIDTH for state in states for term, _ in state]
+    weights = [weight for state in states for _, weight in state]
+    bags = Bags(len(states), np.array(rows, np.intp), np.array(columns, np.intp), np.array(weights, np.float32))
+    return Vectors(np.empty((len(states), 0), np.float32), bags)
+
+
+def _column(feature: Feature, records: Sequence[Record], computed: Columns) -> list[Any]:
+    return computed.get(feature.name) or list(map(feature.read, records))
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) < 1e300
+
+
+ROUNDING = 2e-4
 
 _LEAST_SIMILARITY, _HALF = constant(1e-3), constant(0.5)
 
@@ -41,7 +115,7 @@ class Index:
         return similar.take(self.value_of, axis=1)
 
 
-class Recollection(NamedTuple):
+class NeighbourScores(NamedTuple):
     ridge: Floats
     """How far each candidate's label should lie from its prior."""
     vote: Floats
@@ -65,10 +139,10 @@ class Shard:
     votes: Floats
     vote_squarings: int
 
-    def recall(self, texts: Sequence[Vectors], state: Vectors | None, candidates: int) -> Recollection:
+    def recall(self, texts: Sequence[Vectors], state: Vectors | None, candidates: int) -> NeighbourScores:
         similar, familiar = self.similarities(texts, state)
         ridge = _spread(products(similar, self.ridge_weights), self.ridge_candidates, candidates)
-        return Recollection(ridge, self.vote(similar, candidates), np.maximum.reduce(familiar, axis=1))
+        return NeighbourScores(ridge, self.vote(similar, candidates), np.maximum.reduce(familiar, axis=1))
 
     def similarities(self, texts: Sequence[Vectors], state: Vectors | None) -> tuple[Floats, Floats]:
         """Of whole decisions, and of their requests alone."""
@@ -111,11 +185,11 @@ class Memory:
     def shard_of(self, texts: Sequence[Vectors]) -> Ints:
         return products(routing_keys(texts), self.centres).argmax(axis=1)
 
-    def recall(self, texts: Sequence[Vectors], state: Vectors | None, candidates: int) -> Recollection:
+    def recall(self, texts: Sequence[Vectors], state: Vectors | None, candidates: int) -> NeighbourScores:
         if len(self.shards) == 1:
             return self.shards[0].recall(texts, state, candidates)
         homes = self.shard_of(texts)
-        whole = blank_recollection(len(homes), candidates)
+        whole = blank_scores(len(homes), candidates)
         for home in set(homes.tolist()):
             rows = (homes == home).nonzero()[0]
             part = self.shards[home].recall(
@@ -125,14 +199,28 @@ class Memory:
                 array[rows] = values
         return whole
 
+    def holds(self, texts: Sequence[Vectors]) -> Mask:
+        """Find the queries with the very request of an example, and those with all its texts, as 2 by queries."""
+        homes = self.shard_of(texts) if len(self.shards) > 1 else np.zeros(len(texts[0].dense), int)
+        held = np.zeros((2, len(homes)), bool)
+        for home in set(homes.tolist()):
+            shard, rows, same = self.shards[home], (homes == home).nonzero()[0], []
+            for index, field in zip(shard.texts, texts, strict=True):
+                asked = field.take(rows)
+                embedded, bags = asked.dense[:, : index.embeddings.shape[1]], asked.bags
+                to_itself = np.vecdot(embedded, embedded) + np.bincount(bags.rows, bags.weights**2, len(rows))
+                same.append(np.abs(index.similarity(asked)[:, : len(shard.decisions)] - to_itself[:, None]) < ROUNDING)
+            held[:, rows] = same[0].any(axis=1), np.all(same, axis=0).any(axis=1)
+        return held
+
 
 def routing_keys(texts: Sequence[Vectors]) -> Floats:
     return sum((field.dense for field in texts[1:]), texts[0].dense)
 
 
-def blank_recollection(queries: int, candidates: int) -> Recollection:
+def blank_scores(queries: int, candidates: int) -> NeighbourScores:
     ridge, vote = np.zeros((2, queries, candidates), np.float32)
-    return Recollection(ridge, vote, np.zeros(queries, np.float32))
+    return NeighbourScores(ridge, vote, np.zeros(queries, np.float32))
 
 
 PROFILES = ("profile-embedding", "profile-words")

@@ -1,9 +1,7 @@
-"""Fit the memory, and recall training decisions as if their own group had never been seen.
+"""Fit all that reads the labels, and score each training decision as if its own group had never been seen.
 
-A learner that saw the plain recollections would trust them far too much. The ridge regression's leave-group-out
-predictions have a closed form, so one matrix inverse stands in for a fold per group.
-
-Fit the profiles, and match training requests to them as if their own group had never been seen.
+A learner that saw in-sample scores would trust them far too much. The ridge regression's leave-group-out predictions
+have a closed form, so one matrix inverse stands in for a fold per group.
 """
 
 from collections.abc import Sequence
@@ -11,24 +9,125 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy.linalg import lapack
 from scipy.sparse import csr_array
 
 from tabagent_cli.base.encoders import unit_length
-from tabagent_cli.head import state
+from tabagent_cli.decisions import DecisionSet, Kind, inner_folds
+from tabagent_cli.head.calibration import MIN_GROUPS
 from tabagent_cli.head.memory import (
+    STATE_WIDTH,
     Index,
     Memory,
+    NeighbourScores,
     Profiles,
-    Recollection,
     Shard,
-    blank_recollection,
+    blank_scores,
     blend,
     routing_keys,
 )
-from tabagent_cli.head.outcomes import Outcomes
-from tabagent_cli.head.space import KIND_BITS, WORD, TextSpace
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Postings, Vectors, chunks
+from tabagent_cli.head.space import KIND_BITS, WORD, Terms, TextSpace
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Postings, Vectors, chunks
+from tabagent_cli.synth import source_id
+
+PRIOR_STRENGTH = 0.5
+
+
+class Usage(NamedTuple):
+    prior: Floats
+    seen: Floats
+    """1 where the candidate was ever right."""
+    lookalikes: Floats
+    """Fades as the candidate is offered more often and its own prior takes over."""
+
+
+class Outcomes:
+    def __init__(self, train: DecisionSet) -> None:
+        decisions = train.decisions
+        self.is_policy = train.kind is Kind.POLICY
+        self.true_groups = np.unique([decision.group for decision in decisions], return_inverse=True)[1]
+        self._real = np.array([not decision.synthetic for decision in decisions])
+        # With hardly any groups, leaving one out would leave nothing to learn from.
+        enough = len(np.unique(self.true_groups[self._real])) >= MIN_GROUPS
+        self.groups = self.true_groups if enough else _source_rows(train)
+        self.weights = (np.bincount(self.groups, self._real).clip(1)[self.groups] ** -0.5).astype(np.float32)
+        """A task that was run many times says more than one run does, but not as much as many tasks."""
+
+        labels = [decision.labels for decision in decisions]
+        values = np.array([value for label in labels for value in label.values()])
+        self.low, self.high = min(0.0, float(values.min())), max(1.0, float(values.max()))
+        if self.is_policy and np.ptp(values) > 0:
+            self.low, self.high = float(values.min()), float(values.max())
+        self.labels = _table(train, [list(label) for label in labels], (values - self.low) / (self.high - self.low))
+        self._offered = _table(train, [decision.candidates or () for decision in decisions], None)
+        self._offers_all = np.array([decision.candidates is None for decision in decisions])
+        self.by_group = csr_array((self.weights, (self.groups, np.arange(len(decisions)))))
+
+    @property
+    def usual_offer(self) -> int:
+        """A number of candidates that nine in ten training decisions offered at least."""
+        sizes = np.where(self._offers_all, self.labels.shape[1], np.diff(self._offered.indptr))
+        return int(np.quantile(sizes[self._real], 0.1))
+
+    def offered(self, rows: Ints, columns: Ints | None = None) -> Mask:
+        listed = self._offered[rows] if columns is None else self._offered[rows][:, columns]
+        return (listed.toarray() > 0) | self._offers_all[rows, None]
+
+    def usage(self, described: Terms, rows: Ints) -> tuple[Usage, Usage]:
+        """Over all of training, and for each of `rows` without its group. Only real decisions count."""
+        by_group = csr_array(self.by_group * self._real)
+        chosen, listed = by_group @ self.labels, by_group @ self._offered
+        everything = by_group @ self._offers_all.astype(np.float32)
+        all_chosen, all_offered = chosen.sum(axis=0), listed.sum(axis=0) + everything.sum()
+        base_rate = all_chosen.sum() / all_offered.sum()
+
+        def usage(chosen: Floats, offered: Floats, lookalikes: Floats) -> Usage:
+            prior = (chosen + PRIOR_STRENGTH * base_rate) / (offered + PRIOR_STRENGTH)
+            seen = (chosen > 1e-3).astype(np.float32)
+            return Usage(
+                prior.astype(np.float32), seen, (lookalikes * PRIOR_STRENGTH / (offered + PRIOR_STRENGTH)).astype("f")
+            )
+
+        groups = self.groups[rows]
+        own_offered = listed[groups].toarray() + everything[groups, None]
+        lookalikes, held_lookalikes = self._lookalikes(described, rows)
+        held = usage(all_chosen - chosen[groups].toarray(), all_offered - own_offered, held_lookalikes)
+        return usage(all_chosen, all_offered, lookalikes), held
+
+    def _lookalikes(self, described: Terms, rows: Ints) -> tuple[Floats, Floats]:
+        """How often candidates with the same words were right: over all of training, and out of fold for `rows`.
+
+        This is the prior of a candidate that is offered only once, such as an element of a page.
+        """
+        is_word = described.terms & KIND_BITS == WORD
+        owners, words = described.rows[is_word], np.unique(described.terms[is_word], return_inverse=True)[1]
+        count = self.labels.shape[1]
+
+        def mean_lift(weights: Floats) -> Floats:
+            chosen, offered = weights @ self.labels, weights @ self._offered + weights @ self._offers_all
+            expected = offered * chosen.sum() / offered.sum()
+            lifts = np.log((np.bincount(words, chosen[owners]) + 1) / (np.bincount(words, expected[owners]) + 1))
+            return (np.bincount(owners, lifts[words], count) / (np.bincount(owners, minlength=count) + 1)).astype("f")
+
+        held_out = np.zeros((len(rows), count), np.float32)
+        for fold in inner_folds(self.groups):
+            held_out[fold[rows]] = mean_lift(self.weights * self._real * ~fold)
+        return mean_lift(self.weights * self._real), held_out
+
+
+def _source_rows(train: DecisionSet) -> Ints:
+    """Each decision's own row, or its source's: a copy that stayed behind would give the answer away."""
+    row_of = {decision.id: row for row, decision in enumerate(train.decisions)}
+    return np.array([row_of.get(source_id(each) or each.id, row) for row, each in enumerate(train.decisions)])
+
+
+def _table(train: DecisionSet, ids: Sequence[Sequence[str]], values: NDArray | None) -> csr_array:
+    columns = train.columns([name for row in ids for name in row])
+    starts = np.cumsum([0, *map(len, ids)])
+    data = np.ones(len(columns)) if values is None else values
+    return csr_array((data.astype(np.float32), columns, starts), (len(ids), len(train.ids)))
+
 
 ONE_SHARD_LIMIT = 5000
 SHARD_SIZE = 2500
@@ -67,17 +166,17 @@ class MemoryTrainer:
     outcomes: Outcomes
     prior: Floats
 
-    def fit(self, sample: Ints, sample_prior: Floats, random: np.random.Generator) -> tuple[Memory, Recollection]:
+    def fit(self, sample: Ints, sample_prior: Floats, random: np.random.Generator) -> tuple[Memory, NeighbourScores]:
         """The memory, and its recollection of each decision in `sample` without that decision's group."""
         centres, homes, members = self._partition(sample, random)
-        shards, recalled = [], blank_recollection(len(sample), len(self.prior))
+        shards, neighbours = [], blank_scores(len(sample), len(self.prior))
         for home, rows in enumerate(members):
             places = (homes[sample] == home).nonzero()[0]
             shard, part = self._fit_shard(rows, sample[places], sample_prior[places])
             shards.append(shard)
-            for array, values in zip(recalled, part, strict=True):
+            for array, values in zip(neighbours, part, strict=True):
                 array[places] = values
-        return Memory(shards, centres), recalled
+        return Memory(shards, centres), neighbours
 
     def _partition(self, sample: Ints, random: np.random.Generator) -> tuple[Floats, Ints, list[Ints]]:
         """Cluster the decisions. A shard holds its cluster, and then the outsiders that came closest to joining."""
@@ -94,12 +193,12 @@ class MemoryTrainer:
         margins = nearness - nearness.max(axis=0)
         # A cluster of one boilerplate text can be any size; a shuffle makes its shard a fair sample of it.
         shuffled, homes = random.permutation(count), nearness.argmax(axis=0)
-        margins[homes[sample], sample] = 1  # These must be in their shard, to be recalled from it.
+        margins[homes[sample], sample] = 1  # These must be in their shard, to be neighbours from it.
         sizes = np.bincount(homes, minlength=len(centres)).clip(SHARD_SIZE, ONE_SHARD_LIMIT)
         nearest = (shuffled[np.argsort(-margin[shuffled], kind="stable")] for margin in margins)
         return centres, homes, [np.sort(rows[:size]) for rows, size in zip(nearest, sizes, strict=True)]
 
-    def _fit_shard(self, rows: Ints, sampled: Ints, sampled_prior: Floats) -> tuple[Shard, Recollection]:
+    def _fit_shard(self, rows: Ints, sampled: Ints, sampled_prior: Floats) -> tuple[Shard, NeighbourScores]:
         outcomes, candidates = self.outcomes, len(self.prior)
         smoothing = REWARDS if outcomes.is_policy else CHOICES
         labels, groups = outcomes.labels[rows], outcomes.groups[rows]
@@ -122,18 +221,18 @@ class MemoryTrainer:
         shard.ridge_weights = (weights[:, : len(columns)] - weights[:, len(columns) :] * self.prior[columns]).T.copy()
 
         places = rows.searchsorted(sampled)
-        recalled = blank_recollection(len(sampled), candidates)
+        neighbours = blank_scores(len(sampled), candidates)
         held_out = targets[places] - _leave_group_out_residuals(inverse, weights, groups)[places]
         ridge = held_out[:, : len(columns)] - held_out[:, len(columns) :] * sampled_prior[:, columns]
         # Whether a candidate has a ridge at all must not depend on the group's own labels either.
         popular_elsewhere = popularity[columns] - chosen_by_group[:, columns][groups[places]].toarray() >= needed
-        recalled.ridge[:, columns] = ridge * popular_elsewhere
+        neighbours.ridge[:, columns] = ridge * popular_elsewhere
         for part in chunks(len(places), ROWS_AT_ONCE):
             others = np.ones((len(part), len(gram)), bool)
             others[:, : len(rows)] = groups[places[part], None] != groups
-            recalled.vote[part] = shard.vote(gram[places[part]] * others, candidates)
-            recalled.nearest[part] = (familiar[places[part]] * others).max(axis=1)
-        return shard, recalled
+            neighbours.vote[part] = shard.vote(gram[places[part]] * others, candidates)
+            neighbours.nearest[part] = (familiar[places[part]] * others).max(axis=1)
+        return shard, neighbours
 
     def _index(
         self, rows: Ints, described: Ints, labels: csr_array, smoothing: Smoothing
@@ -146,7 +245,7 @@ class MemoryTrainer:
             for column, extra in zip(self.texts, extras, strict=True)
         ]
         state_index, state_gram = (
-            _indexed(self.state, rows, None, len(described), state.WIDTH, 0) if self.state else (None, None)
+            _indexed(self.state, rows, None, len(described), STATE_WIDTH, 0) if self.state else (None, None)
         )
         by_candidate = labels.tocsc()
         voted = np.diff(by_candidate.indptr).nonzero()[0]

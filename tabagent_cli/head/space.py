@@ -1,19 +1,20 @@
-"""Texts as vectors whose dot product blends four cosines: of words, word pairs, character grams and embeddings.
+"""Turn text into vectors, and match it with the candidates' own words.
 
-Cut text into hashed terms and embedding tokens. A head keeps these hashes, and never the text.
+A text becomes hashed terms (word stems, pairs of words and character grams) and a static embedding. The dot product of
+two such vectors blends the four cosines. A head keeps the hashes, and never the text.
 """
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from struct import pack
-from typing import Self
+from typing import Protocol, Self
 from zlib import crc32
 
 import numpy as np
 
 from tabagent_cli.base.encoders import STATIC, Role, encoder_named, static_embedding, unit_length
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Vectors, constant
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Postings, Vectors, constant, products
 from tabagent_cli.schema.fields import id_words
 
 MAX_CHARACTERS = 8000
@@ -213,3 +214,53 @@ class TextSpace:
         present = np.vecdot(terms.embeddings, terms.embeddings)[:, None]
         np.multiply(unit_length(terms.embeddings - present * centre), self.scales[-1:], out=dense[:, :size])
         return Vectors(dense[:, :-1], Bags(count, terms.rows, columns, weights))
+
+
+MATCHES = ("description-words", "name-words", "name-coverage", "description-embedding")
+
+
+class Described(Protocol):
+    @property
+    def id(self) -> str: ...
+    @property
+    def description(self) -> str: ...
+
+
+def read_candidates(reader: Reader, candidates: Sequence[Described]) -> tuple[Terms, Terms]:
+    """Their descriptions, each after its id, and their ids alone."""
+    return (
+        reader.read([f"{candidate.id} {candidate.description}" for candidate in candidates], "passage"),
+        reader.read([candidate.id for candidate in candidates], "passage"),
+    )
+
+
+@dataclass(slots=True)
+class Catalog:
+    postings: Postings
+    embeddings: Floats
+    usual: Floats
+    """Each match with the mean training text, by field. Taking it off stops a bland description from always winning."""
+
+    @classmethod
+    def of(cls, described: Terms, named: Terms, space: TextSpace, mean_texts: Vectors) -> Self:
+        no_centre = np.zeros(described.embeddings.shape[1], np.float32)
+        names = space.vectors(named, no_centre).bags
+        # With these weights, a match grows with the share of the name that the text holds.
+        covers = names.where(named.terms & KIND_BITS == WORD)
+        idf = space.idf[covers.columns]
+        covers.weights = (idf / np.bincount(covers.rows, idf**2)[covers.rows]).astype(np.float32)
+        documents = Bags.stack([space.vectors(described, no_centre).bags, names, covers])
+        catalog = cls(Postings.of(documents, space.width), described.embeddings, np.empty(0, np.float32))
+        catalog.usual = catalog._match(mean_texts)
+        return catalog
+
+    def matches(self, fields: Vectors) -> Floats:
+        """Queries by MATCHES of each field by candidates, from the queries' texts stacked field after field."""
+        count = len(self.embeddings)
+        by_query = self._match(fields).reshape(len(self.usual), -1, self.usual.shape[1]).transpose(1, 0, 2)
+        return (by_query - self.usual).reshape(len(by_query), -1, count)
+
+    def _match(self, texts: Vectors) -> Floats:
+        size = self.embeddings.shape[1]
+        by_embedding = products(texts.dense[:, :size], self.embeddings)
+        return np.concatenate((self.postings.dot(texts.bags), by_embedding), axis=1)

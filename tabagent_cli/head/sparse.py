@@ -1,7 +1,4 @@
-"""Sparse vectors and their dot products, in numpy alone: scipy's cost for one call exceeds a whole decision's.
-
-Which candidates are on offer, in the forms that features and ranking need.
-"""
+"""Sparse vectors and offers as plain numpy arrays: scipy's cost for one call exceeds a whole decision's."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass

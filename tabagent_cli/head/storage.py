@@ -1,8 +1,13 @@
-"""A saved head: JSON and arrays under a manifest of checksums. Loading one runs no code."""
+"""What a head consists of, and how it is saved: JSON and arrays under a manifest of checksums, with a model card.
+
+Loading a head runs no code.
+"""
 
 import hashlib
-import math
-from dataclasses import asdict, fields, is_dataclass
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, fields, is_dataclass
 from pathlib import Path
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
@@ -12,15 +17,63 @@ import orjson
 import safetensors.numpy
 from pydantic import BaseModel
 
-from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.errors import TabAgentError, printable
 from tabagent_cli.base.folders import FolderFormat
-from tabagent_cli.head.computed import Computed
-from tabagent_cli.head.head import Head, Parts
-from tabagent_cli.head.model_card import model_card
+from tabagent_cli.decisions import Decision, Kind, Query
+from tabagent_cli.head.calibration import MIN_GROUPS, UNFAMILIAR_SHARE, Calibrator
+from tabagent_cli.head.computed import Computed, needs_operator
+from tabagent_cli.head.features import Featurizer
+from tabagent_cli.head.learner import Linear, Trees
+from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.sparse import Ints
+from tabagent_cli.schema.card import Card, Feature
+from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.table import state_record
 
 STRUCTURE, ARRAYS, TREES, MODEL_CARD = "head.json", "arrays.safetensors", "trees.model", "model-card.md"
-HEAD_FORMAT = FolderFormat("head", 2, (STRUCTURE, ARRAYS, TREES, MODEL_CARD))
+HEAD_FORMAT = FolderFormat("head", 3, (STRUCTURE, ARRAYS, TREES, MODEL_CARD))
 DECIDING_FILES = (STRUCTURE, ARRAYS, TREES)  # Not the model card, which people may edit.
+
+
+@dataclass(slots=True)
+class TrainingRecord:
+    """What a head was trained on. Heads of versions 1 and 2 have none of it."""
+
+    decision: str | None = None
+    hashes: Ints | None = None
+    """The distinct values of `hashes_of` its training decisions."""
+
+
+@dataclass(slots=True)
+class Parts:
+    """All that a saved head holds."""
+
+    kind: Kind
+    settings: HeadSettings
+    card: Card
+    masked: bool
+    candidates: list[str]
+    examples: list[str]
+    reward_range: list[float]
+    featurizer: Featurizer
+    linear: Linear
+    newcomer: Linear
+    """Scores a candidate from outside the training catalog, by its matches alone."""
+    trees: Trees | None
+    calibrator: Calibrator
+    quality: dict[str, float]
+    record: TrainingRecord
+
+
+def hashes_of(decisions: Sequence[Decision], queries: Sequence[Query], fields: Sequence[Feature]) -> Ints:
+    """Hash each decision's group, its first text field and all its text fields, into an array of 3 by decisions."""
+    hashes = np.empty((3, len(decisions)), np.int64)
+    for place, (decision, record) in enumerate(zip(decisions, map(state_record, queries), strict=True)):
+        texts = [" ".join(as_text(field.read(record)).casefold().split()) for field in fields]
+        for row, text in enumerate((decision.group, texts[0], "\n".join(texts))):
+            digest = hashlib.blake2b(f"{row} {text}".encode(errors="replace"), digest_size=8).digest()
+            hashes[row, place] = int.from_bytes(digest, signed=True)
+    return hashes
 
 
 def version_of(manifest: dict) -> str:
@@ -55,8 +108,8 @@ def save_head(parts: Parts, folder: Path) -> None:
     HEAD_FORMAT.write(folder, contents, {"kind": parts.kind, "quality": parts.quality})
 
 
-def load_head(folder: Path) -> Head:
-    _, files = HEAD_FORMAT.read(folder, DECIDING_FILES)
+def read_parts(files: dict[str, bytes]) -> Parts:
+    arrays = safetensors.numpy.load(files[ARRAYS])
 
     def restore(hint: Any, value: Any) -> Any:
         origin = get_origin(hint) or hint
@@ -76,31 +129,113 @@ def load_head(folder: Path) -> Head:
             return hint(**{name: restore(part, value[name]) for name, part in get_type_hints(hint).items()})
         return origin.model_validate(value) if issubclass(origin, BaseModel) else origin(value)
 
+    return restore(Parts, _migrated(orjson.loads(files[STRUCTURE])))
+
+
+@contextmanager
+def damage_named(folder: Path) -> Iterator[None]:
+    """Turn what goes wrong in opening a head into one error that names its folder."""
     try:
-        arrays = safetensors.numpy.load(files[ARRAYS])
-        head = Head(restore(Parts, _migrated(orjson.loads(files[STRUCTURE]))))
-        _try_out(head)
+        yield
     except TabAgentError as error:
         raise type(error)(f"{folder}: {error}") from None
     except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError, safetensors.SafetensorError) as error:
         raise TabAgentError(f"{folder}: is damaged: its files do not describe a head ({error!r:.200})") from None
-    return head
-
-
-def _try_out(head: Head) -> None:
-    """Shows that the parts fit together, and reads the embedding table before the first real request."""
-    for candidates in (None, [*head.parts.candidates[:1], "a_new_candidate"]):
-        try:
-            answer = head.decide("Warm up.", candidates=candidates, k=2)
-        except NotAvailable:
-            raise
-        except TabAgentError:  # A card may need a field that this request lacks.
-            return
-        if not math.isfinite(sum(answer.probabilities, answer.confidence)):
-            raise TabAgentError("is damaged: its probabilities are not numbers")
 
 
 def _migrated(structure: dict[str, Any]) -> dict[str, Any]:
-    """Version 1 had no operators."""
-    structure["knowledge"].setdefault("computed", asdict(Computed()))
+    """Bring the structure of versions 1 and 2 up to date. Version 1 had no operators."""
+    if "knowledge" in structure:
+        structure["knowledge"].setdefault("computed", asdict(Computed()))
+        structure |= {"featurizer": structure["knowledge"], "calibrator": structure["judge"]}
+        structure["record"] = asdict(TrainingRecord())
     return structure
+
+
+SHOWN = 40
+_JOBS = {
+    Kind.RANKING: "ranks the candidates and gives a shortlist",
+    Kind.MULTI_LABEL: "gives every candidate with a probability of 0.5 or more, and at least one",
+    Kind.SINGLE_CLASS: "chooses one candidate",
+    Kind.POLICY: "chooses the candidate with the highest expected reward",
+}
+_MEASURES = (
+    ("first_choice_right", "First choice right", ".1%"),
+    ("deferred", "Deferred", ".1%"),
+    ("mean_answer_length", "Ids in an answer, mean", ".1f"),
+    ("brier_score", "Brier score, summed over candidates", ".3f"),
+)
+
+
+def model_card(parts: Parts) -> str:
+    quality, calibrator, settings = parts.quality, parts.calibrator, parts.settings
+    unit = "group" if quality["groups"] >= MIN_GROUPS else "decision"
+    featurizer = parts.featurizer
+    reads = [
+        f"{feature.operator}: {feature.source}" if needs_operator(feature) else feature.source
+        for feature in (
+            *featurizer.text_features,
+            *featurizer.state_space.features,
+            *(operator.feature for operator in featurizer.computed.of_pairs),
+        )
+    ]
+    aim = f"wrong first choices to {settings.risk * 100:g}% of those it answers"
+    thresholds = [
+        f"It always defers, because no level of confidence kept {aim}."
+        if calibrator.min_confidence > 1
+        else f"It defers when its confidence is under {calibrator.min_confidence:.3f}, which is set to keep {aim}.",
+        f"A request is unfamiliar, and deferred, when its familiarity is under {calibrator.min_familiarity:.3f}."
+        f" {UNFAMILIAR_SHARE:.0%} of held-out training requests are.",
+    ]
+    if parts.kind is Kind.RANKING:
+        thresholds.append(
+            f"A shortlist has every id with a probability of {calibrator.min_shortlisted:.4f} or more, set so that"
+            f" it holds all needed ids in {settings.coverage * 100:g}% of decisions, on average over groups."
+        )
+    # The earliest heads have no Brier score.
+    measures = "\n".join(f"| {title} | {quality[key]:{style}} |" for key, title, style in _MEASURES if key in quality)
+    rules = "\n".join(f"- {line}" for line in thresholds)
+    return f"""\
+# A {parts.kind} head
+
+It {_JOBS[parts.kind]}. It learned from {quality["decisions"]:,.0f} decisions in {quality["groups"]:,.0f} groups,
+with the `{settings.learner}` learner and the encoder {_code(settings.encoder)}.
+
+- Candidates: {_listed(parts.candidates)}.
+- Reads: {_listed(reads)}.
+- History of calls: {"used" if featurizer.state_space.with_history else "only for which candidates were already used"}.
+- Secrets and personal data in a request: {"masked first, as in training" if parts.masked else "not masked"}.
+
+## Quality
+
+| Measure | Value |
+| --- | ---: |
+{measures}
+
+These are from training decisions, each scored with its own {unit} left out of the head's memory. The weights and
+thresholds were fitted on the same decisions, so expect somewhat less. `tabagent eval` is the independent check.
+
+## Thresholds
+
+{rules}
+
+## Limits
+
+- It copies the choices or rewards in its training set, mistakes included.
+- The thresholds are aims, and hold only for requests like those in training.
+- A candidate that it never saw is ranked by its id and description alone.
+- It is no access control: a candidate that it leaves out is not forbidden.
+- It holds candidates, decision ids, hashes of words and embeddings. Keep it as private as its training set.
+"""
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - SHOWN:,} more" if len(names) > SHOWN else ""
+    return (", ".join(map(_code, names[:SHOWN])) or "nothing") + more
+
+
+def _code(text: str) -> str:
+    """A code span that no text can close."""
+    text = printable(text[:120]).replace("\n", "\\n")
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {text} {fence}" if "`" in text or not text else f"`{text}`"

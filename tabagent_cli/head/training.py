@@ -1,8 +1,4 @@
-"""Train a head: learn what there is to know, then how to weigh it, then how far to trust the result.
-
-Our head as a method that the runner can evaluate.
-The files that a head is trained from.
-"""
+"""Train a head: fit the features, then their weights, then how far to trust the result."""
 
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
@@ -16,21 +12,17 @@ from threadpoolctl import ThreadpoolController
 
 from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.decisions import DecisionSet, Query, Scores, kind_named, read_set
-from tabagent_cli.head.catalog import MATCHES, Catalog, read_candidates
+from tabagent_cli.head.calibration import Calibrator, HeldOut, measure_quality
 from tabagent_cli.head.computed import Computed, OperatorTrainer, Roles, needs_operator, roles_of
-from tabagent_cli.head.features import Evidence, Knowledge, Layout, assemble, familiarity, layout_of
-from tabagent_cli.head.head import Head, Parts
-from tabagent_cli.head.judgement import HeldOut, Judge, measure_quality
-from tabagent_cli.head.learner import Pairs, fit_linear, fit_policy, left_out, sample_pairs
-from tabagent_cli.head.logistic import Linear
-from tabagent_cli.head.memory import Profiles
-from tabagent_cli.head.memory_training import Column, MemoryTrainer, fit_profiles, fits_one_shard
-from tabagent_cli.head.outcomes import Outcomes
+from tabagent_cli.head.features import FeatureLayout, Featurizer, Signals, assemble, familiarity, layout_of
+from tabagent_cli.head.head import Head
+from tabagent_cli.head.learner import Linear, Pairs, fit_linear, fit_policy, fit_trees, left_out, sample_pairs
+from tabagent_cli.head.memory import Profiles, StateSpace, state_vectors
+from tabagent_cli.head.memory_training import Column, MemoryTrainer, Outcomes, fit_profiles, fits_one_shard
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.space import Reader, TextSpace
+from tabagent_cli.head.space import MATCHES, Catalog, Reader, TextSpace, read_candidates
 from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Offers, Vectors, chunks
-from tabagent_cli.head.state import StateSpace, state_vectors
-from tabagent_cli.head.trees import fit_trees
+from tabagent_cli.head.storage import Parts, TrainingRecord, hashes_of
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.card_files import read_card
 from tabagent_cli.schema.fields import as_text, context_features
@@ -53,7 +45,7 @@ Value = TypeVar("Value", bound=Hashable)
 def train_head(train: DecisionSet, settings: HeadSettings, card: Card | None = None) -> Head:
     training, card = Training(train, settings), card or default_card(train)
     heads = [_train(training, card)]
-    if heads[0].parts.knowledge.state_space.with_history and len(train.decisions) <= TRY_WITHOUT_HISTORY:
+    if heads[0].parts.featurizer.state_space.with_history and len(train.decisions) <= TRY_WITHOUT_HISTORY:
         heads.append(_train(training.without_history(), card))
     return min(heads, key=lambda head: head.parts.quality["brier_score"])
 
@@ -64,8 +56,8 @@ def _train(training: "Training", card: Card) -> Head:
     if "other-fields" in settings.without:
         roles = Roles(roles.texts[:1], [], [])
     with one_thread():
-        knowledge, evidence = training.learn(roles)
-        features, layout, used, pairs = training.weighable(evidence, roles, training.random)
+        featurizer, signals = training.learn(roles)
+        features, layout, used, pairs = training.design(signals, roles, training.random)
         labels, offers = training.labels, training.offers
 
         def earned(model: Linear) -> Floats:
@@ -83,9 +75,10 @@ def _train(training: "Training", card: Card) -> Head:
                 settings.learner, pairs, linear, features, outcomes.groups[sample], settings.seed
             )
             scores += corrections
-        held = HeldOut(features, scores, labels, offers, evidence.familiarity, outcomes.true_groups[sample])
-        judge = Judge.fit(held, layout.named(MATCHES), train.kind, settings)
+        held = HeldOut(features, scores, labels, offers, signals.familiarity, outcomes.true_groups[sample])
+        calibrator = Calibrator.fit(held, layout.named(MATCHES), train.kind, settings)
 
+    hashes = hashes_of(train.decisions, [each.query for each in train.decisions], featurizer.text_features)
     parts = Parts(
         kind=train.kind,
         settings=settings,
@@ -94,12 +87,13 @@ def _train(training: "Training", card: Card) -> Head:
         candidates=list(train.ids),
         examples=[decision.id for decision in train.decisions],
         reward_range=[outcomes.low, outcomes.high],
-        knowledge=knowledge,
+        featurizer=featurizer,
         linear=linear,
         newcomer=newcomer,
         trees=trees,
-        judge=judge,
-        quality=measure_quality(judge, held),
+        calibrator=calibrator,
+        quality=measure_quality(calibrator, held),
+        record=TrainingRecord(train.decision, np.unique(hashes)),
     )
     return Head(parts, training.reader)
 
@@ -114,9 +108,9 @@ def one_thread() -> AbstractContextManager:
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
-class Weighable(NamedTuple):
+class Design(NamedTuple):
     features: Floats
-    layout: Layout
+    layout: FeatureLayout
     used: Mask
     pairs: Pairs
 
@@ -171,19 +165,19 @@ class Training:
     def _operators(self) -> OperatorTrainer:
         return OperatorTrainer(self.train, self.outcomes.groups, self.sample, self.settings.encoder)
 
-    def weighable(self, evidence: Evidence, roles: Roles, random: np.random.Generator) -> Weighable:
+    def design(self, signals: Signals, roles: Roles, random: np.random.Generator) -> Design:
         """The sample's features, each decision's without its group."""
         fitted = [self._operators.fit(feature) for feature in roles.pairs]
         layout = layout_of(len(roles.texts), [each.operator for each in fitted])
-        evidence = evidence._replace(computed=[each.held_out for each in fitted])
-        features = assemble(evidence, layout, self._histories, self.offers.shares, self.train.kind)
+        signals = signals._replace(computed=[each.held_out for each in fitted])
+        features = assemble(signals, layout, self._histories, self.offers.shares, self.train.kind)
         unused = left_out(layout, self.settings.without)
         features[:, unused] = 0
         weights = self.outcomes.weights[self.sample]
         pairs = sample_pairs(features, layout, self.labels, self.offers.offered, weights, random)
-        return Weighable(features, layout, ~unused, pairs)
+        return Design(features, layout, ~unused, pairs)
 
-    def learn(self, roles: Roles) -> tuple[Knowledge, Evidence]:
+    def learn(self, roles: Roles) -> tuple[Featurizer, Signals]:
         """What all of training knows, and what it knows of each sampled decision without that decision's group."""
         train, outcomes, sample, without = self.train, self.outcomes, self.sample, self.settings.without
         records, texts = self._records, self._texts(tuple(roles.texts))
@@ -200,7 +194,7 @@ class Training:
         if not outcomes.is_policy and "descriptions-as-examples" not in without:
             descriptions = texts.space.vectors(self._described, self._described.embeddings.mean(axis=0))
         trainer = MemoryTrainer(texts.space, texts.columns, state, descriptions, outcomes, self._usage.prior)
-        memory, recalled = trainer.fit(sample, self._held_usage.prior, self.random)
+        memory, neighbours = trainer.fit(sample, self._held_usage.prior, self.random)
 
         computed = Computed(
             [operator.feature for operator, _ in fitted],
@@ -208,7 +202,7 @@ class Training:
             list(train.candidates) if fitted else [],
             self.settings.encoder,
         )
-        knowledge = Knowledge(
+        featurizer = Featurizer(
             texts.features,
             texts.space,
             texts.centres,
@@ -221,8 +215,8 @@ class Training:
             outcomes.usual_offer,
             computed,
         )
-        familiar = familiarity(texts.columns[0].take(sample), texts.centres[0], recalled.nearest)
-        return knowledge, Evidence(texts.matches, recalled, familiar, texts.held_profiles, *self._held_usage)
+        familiar = familiarity(texts.columns[0].take(sample), texts.centres[0], neighbours.nearest)
+        return featurizer, Signals(texts.matches, neighbours, familiar, texts.held_profiles, *self._held_usage)
 
     def _texts(self, features: tuple[Feature, ...]) -> _Texts:
         """Most cards that are tried on one set differ in something other than their texts."""

@@ -28,7 +28,7 @@ class HeadShortlister(Hook):
         if not (head := head or os.environ.get(HEAD_VARIABLE)):
             raise TabAgentError(f"no head was given: set {HEAD_VARIABLE} to the folder of a saved head")
         super().__init__(head, **LOOKUP | {"tool_limit": None} | settings)
-        if self.filter.head.parts.knowledge.state_space.with_history:
+        if self.filter.head.parts.featurizer.state_space.with_history:
             raise TabAgentError(
                 "this head chooses from the calls made so far, which CUGA does not pass on;"
                 " train one on a set from `tabagent extract --decision task-tools`"

@@ -16,7 +16,7 @@ from prometheus_client import Gauge
 
 from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.decisions import Kind
-from tabagent_cli.head.judgement import UNFAMILIAR_SHARE
+from tabagent_cli.head.calibration import UNFAMILIAR_SHARE
 from tabagent_cli.serving.bodies import Known, Question, fields_read
 from tabagent_cli.serving.live_head import Loaded
 from tabagent_cli.serving.logs import log
@@ -85,7 +85,7 @@ class Decider:
     def __init__(self, loaded: Loaded) -> None:
         self.head, self.version = loaded
         parts = self.head.parts
-        priors = zip(parts.candidates, parts.knowledge.prior.tolist(), strict=True)
+        priors = zip(parts.candidates, parts.featurizer.prior.tolist(), strict=True)
         self.priors = dict(sorted(priors, key=lambda entry: -entry[1]))
         self.known = Known(self.priors, fields_read(parts.card))
         self.drift = Drift(self.priors, parts.quality["deferred"])

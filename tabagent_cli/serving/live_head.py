@@ -12,8 +12,8 @@ from prometheus_client import Counter
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import MANIFEST, current_file
-from tabagent_cli.head.head import Head
-from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, load_head, version_of
+from tabagent_cli.head.head import Head, load_head
+from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, version_of
 from tabagent_cli.serving.listening import shared_folder
 from tabagent_cli.serving.logs import describe, log
 

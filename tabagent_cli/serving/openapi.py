@@ -5,7 +5,7 @@ from typing import Any, Literal
 from jinja2 import Template
 from pydantic import BaseModel, Field
 
-from tabagent_cli.head.explanation import Explanation
+from tabagent_cli.head.features import Explanation
 
 REFERENCE = "#/components/schemas/{model}"
 

@@ -139,8 +139,8 @@ def test_a_single_decision_trains_with_every_operator():
     assert trained(*every_operator(), decisions=made_up(1)).decide("go on", k=8).probabilities[0] > 0
 
 
-def test_a_stored_head_of_version_1_is_saved_again_as_version_2_with_the_same_answers(tmp_path):
+def test_a_stored_head_of_version_1_is_saved_again_in_the_current_version_with_the_same_answers(tmp_path):
     old = tabagent_cli.load(Path(__file__).parent / "stored-v1")
     old.save(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 2
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 3
     assert tabagent_cli.load(tmp_path).decide("rain in Oslo", k=3) == old.decide("rain in Oslo", k=3)

@@ -2,7 +2,7 @@ from dataclasses import replace
 
 from markdown_it import MarkdownIt
 
-from tabagent_cli.head.model_card import model_card
+from tabagent_cli.head.storage import model_card
 
 
 def test_it_states_the_measured_quality_and_no_request(head):

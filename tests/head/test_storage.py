@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import tabagent_cli
+from tabagent_cli.decisions import Decision
 from tests.set_files import travel_decisions, write_folder
 
 REQUESTS = [{**each, "k": 6, "history": ["sign_in"]} for each in travel_decisions(5, seed=1)]
@@ -41,7 +42,7 @@ def test_the_command_saves_a_head_that_decides_without_heavy_libraries_or_its_te
     [
         ("arrays.safetensors", lambda content: content[:-1], "arrays.safetensors: is damaged"),
         ("head.json", lambda content: content.replace(b"sign_in", b"sign_up"), "head.json: is damaged"),
-        ("manifest.json", lambda content: content.replace(b'"version": 2', b'"version": 9'), "upgrade tabagent-cli"),
+        ("manifest.json", lambda content: content.replace(b'"version": 3', b'"version": 9'), "upgrade tabagent-cli"),
         ("manifest.json", lambda content: b"[]", "does not describe a head"),
     ],
 )
@@ -68,3 +69,17 @@ def test_a_head_whose_card_needs_a_field_loads(train, tmp_path):
     decisions = [{**each, "context": each["context"] | {"bags": each["chosen"]}} for each in travel_decisions(10)]
     train(decisions, card=tmp_path / "card.yaml").save(tmp_path / "head")
     assert tabagent_cli.load(tmp_path / "head").decide({"request": "forecast for Lima", "bags": [1]}, k=1).ids
+
+
+def test_a_saved_head_states_what_it_was_trained_on(head, tmp_path):
+    head.save(tmp_path)
+    loaded, first = tabagent_cli.load(tmp_path), travel_decisions()[0]
+    asked = [
+        first | {"context": "something else"},
+        first | {"group": "other", "context": f" {first['context']['request'].upper()}"},
+        first | {"group": "other", "context": "something else"},
+    ]
+    overlap = loaded.overlap([Decision.model_validate(each) for each in asked])
+    assert (overlap.task.tolist(), overlap.request.tolist()) == ([True, False, False], [False, True, False])
+    assert (loaded.decision, loaded.reads_history) == ("task-tools", False)
+    assert loaded.training_choices()[str(first["id"])] == set(first["chosen"])

@@ -120,7 +120,7 @@ def test_a_large_set_is_split_into_shards_and_still_learned(train, monkeypatch, 
     monkeypatch.setattr(memory_training, "MAX_RIDGE_CANDIDATES", 4)
     fillers = [{"id": f"unused_{number}"} for number in range(60)]
     head, test = train(travel_decisions(200), CANDIDATES + fillers), travel_decisions(seed=1)
-    assert len(head.parts.knowledge.memory.shards) > 5
+    assert len(head.parts.featurizer.memory.shards) > 5
     assert accuracy(head, test) > 0.97
     assert head.decide(test[0]["context"]).ids == head.decide_many(test)[0].ids
     assert len(head.explain("fly me to Lima").nearest) == 5

@@ -36,7 +36,7 @@ def test_a_confident_head_decides_alone(decide, head):
 def test_otherwise_the_llm_chooses_among_all_on_offer(decide, head, break_scoring, reason):
     asked, context = [], FOREIGN if reason == "unfamiliar" else PARCEL
     head = deepcopy(head)
-    head.parts.judge.min_confidence = 2
+    head.parts.calibrator.min_confidence = 2
     if reason == "error":
         break_scoring()
     offer = iter(["track_parcel", "send_invoice", {"id": "brand_new", "description": "New."}])

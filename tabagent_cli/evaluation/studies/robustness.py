@@ -33,9 +33,8 @@ from tabagent_cli.evaluation.studies.study import (
     in_slice,
     set_apart,
 )
-from tabagent_cli.head.catalog import Catalog, read_candidates
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.space import Reader
+from tabagent_cli.head.space import Catalog, Reader, read_candidates
 from tabagent_cli.head.training import HeadMethod
 
 MIN_POINTS = 3
@@ -155,7 +154,7 @@ class _HashedNames(_Renamed):
         if isinstance(method, PaperRecipe):
             method.fit(train).reread(renamed)
         elif isinstance(method, HeadMethod):
-            knowledge = method.fit(train).head.parts.knowledge
+            knowledge = method.fit(train).head.parts.featurizer
             texts = read_candidates(Reader(method.settings.encoder), renamed)
             knowledge.catalog = Catalog.of(*texts, knowledge.space, knowledge.mean_texts)
         else:

@@ -1,7 +1,4 @@
-"""From scores to probabilities, and from those to whether to defer and how long a shortlist to give.
-
-How a head did on its own training decisions, each scored without its group.
-"""
+"""Turn scores into probabilities, and those into whether to defer and how long a shortlist to give."""
 
 import math
 from dataclasses import dataclass
@@ -10,11 +7,13 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tabagent_cli.decisions import Kind
-from tabagent_cli.head.logistic import Linear, fit_logistic, inner_folds, sigmoid
+from tabagent_cli.decisions import Kind, inner_folds
+from tabagent_cli.head.learner import Linear, fit_logistic, sigmoid
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.sparse import LOWEST_SCORE, Floats, Ints, Mask, Offers, constant
 
+MIN_GROUPS = 3
+"""With fewer groups, single decisions are held out in place of whole groups."""
 GATE_PENALTY = 60.0
 FIRST_RANK_WEIGHT = 3
 CALIBRATED_RANKS = 10
@@ -45,7 +44,7 @@ class HeldOut(NamedTuple):
 
 
 @dataclass(slots=True)
-class Judge:
+class Calibrator:
     kind: Kind
     calibration: Linear
     gate: Linear
@@ -69,17 +68,19 @@ class Judge:
         right = first_is_right(labels, kind)
         signs = _signs(calibration.logits(views), held.familiarity, held.features, order)
         gate, confidence = _fit_gate(signs, label_free, right, held.groups)
-        judge = cls(kind, calibration, gate, 0.0, float(np.quantile(held.familiarity, UNFAMILIAR_SHARE)), 0.0)
+        calibrator = cls(kind, calibration, gate, 0.0, float(np.quantile(held.familiarity, UNFAMILIAR_SHARE)), 0.0)
 
-        familiar = ~judge.is_unfamiliar(held.familiarity)
+        familiar = ~calibrator.is_unfamiliar(held.familiarity)
         # Errors within a group are alike but not the same, so the margin lies between one error and a whole group.
         margin = (len(right) / len(np.unique(held.groups))) ** 0.5
-        judge.min_confidence = _confidence_for_risk(confidence[familiar], right[familiar], margin, settings.risk)
-        ranking = judge.rank(held.features, held.scores, held.offers, held.familiarity)
+        calibrator.min_confidence = _confidence_for_risk(confidence[familiar], right[familiar], margin, settings.risk)
+        ranking = calibrator.rank(held.features, held.scores, held.offers, held.familiarity)
         weakest_needed = np.where(labels > 0, ranking.probabilities, 1).min(axis=1)
         needs = labels.any(axis=1)
-        judge.min_shortlisted = _threshold_for_coverage(weakest_needed[needs], held.groups[needs], settings.coverage)
-        return judge
+        calibrator.min_shortlisted = _threshold_for_coverage(
+            weakest_needed[needs], held.groups[needs], settings.coverage
+        )
+        return calibrator
 
     def rank(self, features: Floats, scores: Floats, offers: Offers, familiarity: Floats) -> Ranking:
         order, views = _ranked_views(scores, offers)
@@ -168,16 +169,16 @@ def _threshold_for_coverage(weakest_needed: NDArray, groups: Ints, coverage: flo
     return float(weakest_needed[order[missed[:-1].searchsorted(allowed_misses, side="right")]])
 
 
-def measure_quality(judge: Judge, held: HeldOut) -> dict[str, float]:
+def measure_quality(calibrator: Calibrator, held: HeldOut) -> dict[str, float]:
     """The thresholds were fitted on these same decisions, so `tabagent eval` is the independent check."""
-    ranking = judge.rank(held.features, held.scores, held.offers, held.familiarity)
+    ranking = calibrator.rank(held.features, held.scores, held.offers, held.familiarity)
     labels = np.take_along_axis(held.labels, ranking.order, 1)
-    lengths = np.minimum(list(map(judge.answer_length, ranking.probabilities)), held.offers.sizes)
-    deferred = list(map(judge.defers, ranking.confidence, held.familiarity.tolist()))
+    lengths = np.minimum(list(map(calibrator.answer_length, ranking.probabilities)), held.offers.sizes)
+    deferred = list(map(calibrator.defers, ranking.confidence, held.familiarity.tolist()))
     return {
         "decisions": len(labels),
         "groups": len(np.unique(held.groups)),
-        "first_choice_right": float(first_is_right(labels, judge.kind).mean()),
+        "first_choice_right": float(first_is_right(labels, calibrator.kind).mean()),
         "brier_score": float(((ranking.probabilities - labels) ** 2).sum(axis=1).mean()),
         "deferred": float(np.mean(deferred)),
         "mean_answer_length": float(lengths.mean()),
