@@ -1,7 +1,17 @@
-"""Text as unit vectors: a static table that needs no torch, or a transformer through the `embed` extra."""
+"""Texts as unit vectors. `encoder_named` picks one of three kinds of encoder:
 
-from collections.abc import Sequence
-from functools import cache
+- `static`: a table of token vectors that comes with the install.
+- A model that `weights.py` pins, on onnxruntime. By its short name (`minilm`, `multilingual`, `e5`) it runs in int8,
+  for speed. By its name on the hub, or from a folder, it runs in float32 and gives the vectors that torch gives.
+- Any other sentence-transformers model, through the `embed` extra.
+"""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, cached_property, lru_cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
@@ -10,26 +20,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.weights import CONFIG, TENSORS, TOKENIZER, WEIGHTS, Weights, WeightsUnavailable, weights_named
 
 if TYPE_CHECKING:
     from sentence_transformers import SentenceTransformer
     from tokenizers import Tokenizer
 
-STATIC = "static"
-E5 = "intfloat/e5-small-v2"
-MAX_TOKENS = 256
+    from tabagent_cli.base.bert import Bert
 
+STATIC = "static"
+MINILM = "minilm"
+MULTILINGUAL = "multilingual"
+E5 = WEIGHTS["e5"].repository
+MAX_TOKENS = 256
+MAX_CACHED_VECTORS = 60_000
+"""For each encoder, which is about 100 MB."""
+
+_TOKENS_PER_BATCH = 512
 _TINY = np.array(1e-12, np.float32)
 
 Vectors = NDArray[np.float32]
 Role = Literal["query", "passage"]
+TokenIds = tuple[int, ...]
 
 
 class Encoder(Protocol):
     name: str
 
     def encode(self, texts: Sequence[str], role: Role) -> Vectors:
-        """A unit vector per text."""
+        """Return unit vectors of shape (texts, width)."""
 
 
 class StaticEncoder:
@@ -43,24 +62,155 @@ class StaticEncoder:
         return unit_length(np.stack([table[piece.ids[:MAX_TOKENS]].sum(axis=0) for piece in pieces]))
 
 
-class TransformerEncoder:
-    """A sentence-transformers model, by its name on the Hugging Face hub or its folder."""
+class VectorCache:
+    """The latest vectors of a frozen encoder. They depend on no label, so folds and methods may share them."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, capacity: int = MAX_CACHED_VECTORS) -> None:
+        self._capacity = capacity
+        self._vectors: dict[bytes, Vectors] = {}
+
+    def get(self, texts: Sequence[str], compute: Callable[[list[str]], Sequence[Vectors] | Vectors]) -> Vectors:
+        """Stack the texts' vectors, and call `compute` once with the distinct texts that are not here."""
+        # Digests, so that the cache holds no text, and its size does not depend on their lengths.
+        keys = {text: hashlib.sha256(text.encode(errors="replace")).digest() for text in texts}
+        found = {text: vector for text, key in keys.items() if (vector := self._vectors.get(key)) is not None}
+        if new := [text for text in keys if text not in found]:
+            found.update(zip(new, compute(new), strict=True))
+            if len(self._vectors) + len(new) > self._capacity:
+                self._vectors = {}
+            # Copies, since a row would keep its whole batch alive.
+            self._vectors.update({keys[text]: found[text].copy() for text in new[: self._capacity]})
+        return np.array([found[text] for text in texts])
+
+
+class OnnxEncoder:
+    """The mean of a pinned BERT's token vectors. A text's vector never depends on the texts that come with it.
+
+    A long text is cut to `max_tokens`, of which the last `end_tokens` are taken from its end.
+    """
+
+    def __init__(self, name: str, weights: Weights, folder: Path | None, max_tokens: int, end_tokens: int) -> None:
+        self.name, self.weights = name, weights
+        self.cache = VectorCache()
+        self._folder, self._int8 = folder, name in WEIGHTS
+        self._room = min(max_tokens, weights.max_tokens) - 2  # A marker opens the text, and one closes it.
+        self._end_tokens = min(end_tokens, self._room // 2)
 
     def encode(self, texts: Sequence[str], role: Role) -> Vectors:
-        prefix = f"{role}: " if "e5-" in self.name.lower() else None
-        model = _transformer(self.name)
-        return model.encode(list(texts), prompt=prefix, normalize_embeddings=True, show_progress_bar=False)
+        if not texts:
+            return np.zeros((0, self._model[1].width), np.float32)
+        prefix = prefix_for(self.name, role)
+        return self.cache.get([prefix + text for text in texts], self._encode_new)
+
+    def token_ids(self, text: str) -> TokenIds:
+        """Tokenize a text, with the markers at both ends. Only as much of a long text is read as fits."""
+        text = text.strip().encode(errors="replace").decode()  # The tokenizer refuses half of a surrogate pair.
+        ids = self._enough_ids(text, self._room, from_end=False)
+        if len(ids) > self._room and self._end_tokens:
+            end = self._enough_ids(text, self._end_tokens, from_end=True)[-self._end_tokens :]
+            ids = ids[: self._room - self._end_tokens] + end
+        opening, closing = self._markers
+        return opening, *ids[: self._room], closing
+
+    def token_vectors(self, ids: Sequence[int]) -> Vectors:
+        """Return the last layer's vectors of one text, of shape (tokens, width), before they are pooled."""
+        return self._model[1].run(np.array([ids]))[0]
+
+    @cached_property
+    def _model(self) -> tuple["Tokenizer", "Bert"]:
+        return _load_bert(self.weights, self._folder, self._int8)
+
+    @cached_property
+    def _markers(self) -> list[int]:
+        return self._model[0].encode("").ids
+
+    def _enough_ids(self, text: str, count: int, from_end: bool) -> list[int]:
+        """Tokenize one end of a text, far enough beyond `count` tokens that the cut changes none of those."""
+        characters = 8 * count
+        while True:
+            part = text[-characters:] if from_end else text[:characters]
+            ids = self._model[0].encode(part, add_special_tokens=False).ids
+            if characters >= len(text) or len(ids) > count + 32:
+                return ids
+            characters *= 4
+
+    def _encode_new(self, texts: list[str]) -> list[Vectors]:
+        tokenized = [self.token_ids(text) for text in texts]
+        batches = self._batches(tokenized)
+        if len(batches) == 1 or (threads := usable_threads()) == 1:
+            pooled = list(map(self._pool, batches))
+        else:
+            with ThreadPoolExecutor(threads) as workers:
+                pooled = list(workers.map(self._pool, batches))
+        vector_of: dict[TokenIds, Vectors] = {}
+        for batch, vectors in zip(batches, pooled, strict=True):
+            vector_of.update(zip(batch, vectors, strict=True))
+        return [vector_of[ids] for ids in tokenized]
+
+    def _batches(self, tokenized: list[TokenIds]) -> list[list[TokenIds]]:
+        """Put distinct texts of the same length together, so that nothing is padded."""
+        by_length = defaultdict(list)
+        for ids in dict.fromkeys(tokenized):
+            by_length[len(ids)].append(ids)
+        batches = []
+        for length, same in by_length.items():
+            # int8 scales a batch as a whole, so there each text goes alone. It is no slower for that.
+            size = 1 if self._int8 else max(1, _TOKENS_PER_BATCH // length)
+            batches += [same[start : start + size] for start in range(0, len(same), size)]
+        return batches
+
+    def _pool(self, batch: list[TokenIds]) -> Vectors:
+        return unit_length(self._model[1].run(np.array(batch)).sum(axis=1))
 
 
-def encoder_named(name: str) -> Encoder:
-    return StaticEncoder() if name == STATIC else TransformerEncoder(name)
+class TorchEncoder:
+    """Any sentence-transformers model, by its name on the hub or its folder."""
+
+    def __init__(self, name: str, max_tokens: int) -> None:
+        self.name, self._max_tokens = name, max_tokens
+        self._caches: dict[Role, VectorCache] = {"query": VectorCache(), "passage": VectorCache()}
+
+    def encode(self, texts: Sequence[str], role: Role) -> Vectors:
+        prompt = prefix_for(self.name, role) or None
+        return self._caches[role].get(
+            texts,
+            lambda new: self._model.encode(new, prompt=prompt, normalize_embeddings=True, show_progress_bar=False),
+        )
+
+    @cached_property
+    def _model(self) -> "SentenceTransformer":
+        if find_spec("sentence_transformers") is None:
+            raise NotAvailable(
+                f"the encoder {self.name!r} needs the embed extra: in the checkout, run pip install '.[embed]'"
+            )
+        from sentence_transformers import SentenceTransformer
+        from transformers.utils.logging import disable_progress_bar
+
+        disable_progress_bar()  # Its bar would draw over ours, and into piped output.
+        try:
+            model = SentenceTransformer(self.name)
+        except (OSError, ValueError) as error:
+            raise WeightsUnavailable(f"cannot load the encoder {self.name!r}: {str(error).splitlines()[0]}") from None
+        model.max_seq_length = min(model.max_seq_length or self._max_tokens, self._max_tokens)
+        return model
 
 
-def has_embed_extra() -> bool:
-    return find_spec("sentence_transformers") is not None
+def encoder_named(name: str, folder: Path | None = None, max_tokens: int = MAX_TOKENS, end_tokens: int = 0) -> Encoder:
+    """Return the encoder of this name, which all callers share. Its weights are read when it first encodes.
+
+    A pinned model's files are looked for in `folder` first, which is how a head brings its own.
+    """
+    return StaticEncoder() if name == STATIC else _shared_encoder(name, folder, max_tokens, end_tokens)
+
+
+def forget_vectors() -> None:
+    """Make the encoders that are asked for from now on start with empty caches, as a measurement of latency needs."""
+    _shared_encoder.cache_clear()
+
+
+def prefix_for(model: str, role: Role) -> str:
+    """Return what goes before a text: e5 models were trained with the role there."""
+    return f"{role}: " if model == "e5" or "e5-" in model.lower() else ""
 
 
 def unit_length(vectors: Vectors) -> Vectors:
@@ -68,9 +218,16 @@ def unit_length(vectors: Vectors) -> Vectors:
     return vectors / np.sqrt(np.vecdot(vectors, vectors) + _TINY)[..., None]
 
 
+def usable_threads() -> int:
+    """Count the cores that this process may use. Parallel workers are given their share in `OMP_NUM_THREADS`."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return (allowed.isdecimal() and int(allowed)) or cores or 1
+
+
 @cache
 def static_embedding() -> tuple["Tokenizer", Vectors]:
-    """The tokenizer and table in WordLlama's wheel. Its own loader is slow to import and may try the network."""
+    """Load the tokenizer and table in WordLlama's wheel. Its own loader is slow to import and may try the network."""
     from safetensors.numpy import load_file
     from tokenizers import Tokenizer
 
@@ -84,18 +241,23 @@ def static_embedding() -> tuple["Tokenizer", Vectors]:
     return tokenizer, table.astype(np.float32)
 
 
-@cache
-def _transformer(name: str) -> "SentenceTransformer":
-    if not has_embed_extra():
-        raise NotAvailable(f"the encoder {name!r} needs the embed extra: in the checkout, run pip install '.[embed]'")
-    from sentence_transformers import SentenceTransformer
-    from transformers.utils.logging import disable_progress_bar
+@lru_cache(maxsize=8)
+def _shared_encoder(name: str, folder: Path | None, max_tokens: int, end_tokens: int) -> Encoder:
+    if (weights := weights_named(name)) is None:
+        return TorchEncoder(name, max_tokens)
+    named_folder = None if name in (weights.name, weights.repository) else Path(name)
+    return OnnxEncoder(name, weights, folder or named_folder, max_tokens, end_tokens)
 
-    # Its bar would draw over ours, and into piped output.
-    disable_progress_bar()
-    try:
-        model = SentenceTransformer(name)
-    except (OSError, ValueError) as error:
-        raise NotAvailable(f"cannot load the encoder {name!r}: {str(error).splitlines()[0]}") from None
-    model.max_seq_length = min(model.max_seq_length or MAX_TOKENS, MAX_TOKENS)
-    return model
+
+@lru_cache(maxsize=4)
+def _load_bert(weights: Weights, folder: Path | None, int8: bool) -> tuple["Tokenizer", "Bert"]:
+    paths = weights.paths(folder)
+
+    from tokenizers import Tokenizer
+
+    from tabagent_cli.base.bert import Bert
+
+    tokenizer = Tokenizer.from_file(str(paths[TOKENIZER]))
+    tokenizer.no_padding()
+    tokenizer.no_truncation()
+    return tokenizer, Bert(paths[CONFIG], paths[TENSORS], int8)

@@ -14,20 +14,18 @@ from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any, Literal, get_args
 
+from tabagent_cli.base.downloads import download_size, take_stock, without_archives
 from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.progress import Report
 from tabagent_cli.base.reading import validate
 from tabagent_cli.benchmarks.fetching import (
     Edition,
     Editions,
     Files,
     PinnedOptions,
-    Report,
     default_edition,
-    download_size,
     open_edition,
     read_pins,
-    take_stock,
-    without_archives,
 )
 from tabagent_cli.decisions import DecisionSet
 

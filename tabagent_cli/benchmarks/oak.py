@@ -14,10 +14,10 @@ from typing import Any
 import jmespath
 from pydantic import Field
 
+from tabagent_cli.base.downloads import mirror_folder
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.benchmarks import Benchmark, Files, PinnedOptions, Report, shipped_pins
 from tabagent_cli.benchmarks.cuga_suites import read_cases, shortlisting
-from tabagent_cli.benchmarks.fetching import mirror_folder
 from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
 from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate

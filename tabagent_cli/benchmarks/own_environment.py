@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.benchmarks.fetching import Report
+from tabagent_cli.base.progress import Report
 
 # Such programs often set no timeout of their own.
 STEP_SECONDS = 3600

@@ -3,13 +3,12 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Annotated, Any, NoReturn
 
 import typer
 
 from tabagent_cli.base.errors import printable
+from tabagent_cli.base.progress import progress_bar as progress_bar
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object for a program to read.")]
 
@@ -35,18 +34,3 @@ def warn(message: str) -> None:
 def fail(message: str) -> NoReturn:
     print(f"error: {printable(message)}", file=sys.stderr)
     sys.exit(2)
-
-
-@contextmanager
-def progress_bar() -> Iterator[Callable[[str, int, int | None], None]]:
-    """Yield `report(label, done, total)`. The bar shows on a terminal only, and vanishes at the end."""
-    if not sys.stderr.isatty():
-        yield lambda label, done, total: None
-        return
-    from rich.console import Console
-    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
-
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
-    with Progress(*columns, console=Console(stderr=True), transient=True) as bar:
-        task = bar.add_task("Starting", total=None)
-        yield lambda label, done, total: bar.update(task, description=printable(label), completed=done, total=total)

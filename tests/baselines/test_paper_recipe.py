@@ -2,13 +2,13 @@ import numpy as np
 import pytest
 from scipy.sparse import csc_array
 
-from tabagent_cli.base.encoders import STATIC, StaticEncoder
+from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.evaluation.baselines import paper_recipe
 from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.baselines.bm25 import Bm25
-from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe, RememberingEncoder
+from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.synthesis import RecipeWithSynthesis
@@ -156,9 +156,9 @@ def test_a_variant_differs_from_its_source_in_text_features_only(kind, copied, m
 
 
 def test_the_model_names_its_encoder(monkeypatch):
-    monkeypatch.setattr(paper_recipe, "has_embed_extra", lambda: False)
+    monkeypatch.setattr(paper_recipe, "find_spec", lambda name: False)
     assert PaperRecipe(0).model == "CatBoost, generic card, static embedding in place of e5"
-    monkeypatch.setattr(paper_recipe, "has_embed_extra", lambda: True)
+    monkeypatch.setattr(paper_recipe, "find_spec", lambda name: True)
     assert PaperRecipe(0).model == "CatBoost, generic card, e5"
     assert PaperRecipe(0, "my/encoder").model == "CatBoost, generic card, my/encoder in place of e5"
 
@@ -166,18 +166,3 @@ def test_the_model_names_its_encoder(monkeypatch):
 def test_only_columns_without_a_split_of_their_own_are_dropped():
     columns = [[0, 0, 0], [5, 5, 5], [0, 1, 2], [0, 10, 70], [0, 2, 1], [0, -2, -1], [0, 1, 1]]
     assert boosting.informative_columns(csc_array(np.array(columns, dtype=float).T)).tolist() == [2, 4, 5, 6]
-
-
-def test_remembered_vectors_are_right_and_bounded():
-    asked = []
-
-    class Counting(StaticEncoder):
-        def encode(self, texts, role):
-            asked.append(list(texts))
-            return super().encode(texts, role)
-
-    encoder = RememberingEncoder(Counting(), capacity=3)
-    for texts in (["one", "two", "one"], ["two", "three"], ["three", "four"], ["one"]):
-        assert np.array_equal(encoder.encode(texts, "query"), StaticEncoder().encode(texts, "query"))
-    encoder.encode(["one"], "passage")
-    assert asked == [["one", "two"], ["three"], ["four"], ["one"], ["one"]]

@@ -11,7 +11,7 @@ from threading import Thread
 
 import pytest
 
-from tabagent_cli.benchmarks import fetching as store
+from tabagent_cli.base import downloads
 from tabagent_cli.benchmarks import load_benchmark
 
 
@@ -76,7 +76,7 @@ def site(tmp_path, monkeypatch):
     monkeypatch.delenv("TABAGENT_MIRROR", raising=False)
     monkeypatch.setenv("TABAGENT_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(store, "PAUSES", (0, 0, 0))
+    monkeypatch.setattr(downloads, "PAUSES", (0, 0, 0))
     running = Site(tmp_path / "pins.csv")
     yield running
     running.go_offline()

@@ -11,8 +11,8 @@ from threading import Thread
 
 import pytest
 
+from tabagent_cli.base import downloads
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.benchmarks import fetching as network
 from tabagent_cli.benchmarks import load_benchmark
 from tabagent_cli.benchmarks.appworld import download
 from tests.appworld_files import write, write_experiment, write_root
@@ -163,7 +163,7 @@ def test_a_download_that_fails_quietly_is_not_kept(host, cache):
 
 @pytest.mark.parametrize("fault", ["refused", "no answer", "Not Found"])
 def test_offline_fails_before_installing_and_says_what_to_run(cache, server, monkeypatch, fault):
-    monkeypatch.setattr(network, "PROBE_SECONDS", 0.2 if fault == "no answer" else 5)
+    monkeypatch.setattr(downloads, "PROBE_SECONDS", 0.2 if fault == "no answer" else 5)
     monkeypatch.setattr(download, "_fill", lambda *arguments: pytest.fail("began to install"))
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

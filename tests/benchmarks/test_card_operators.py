@@ -2,10 +2,9 @@
 
 import pytest
 
-from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.encoders import STATIC, encoder_named
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
-from tabagent_cli.evaluation.baselines.paper_recipe import shared_encoder
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.operators import operator_for
 from tabagent_cli.schema.table import TrainingTable
@@ -26,7 +25,7 @@ def values(operator, source="context.request", **keys):
     ]
     table = TrainingTable.of(DecisionSet.build(arms, decisions))
     feature = Feature(name="f", family="state", type="number", operator=operator, source=source, **keys)
-    fitted = operator_for(feature, shared_encoder(STATIC))
+    fitted = operator_for(feature, encoder_named(STATIC))
     fitted.fit(table)
     return fitted.compute(table).values.toarray().ravel().tolist()
 

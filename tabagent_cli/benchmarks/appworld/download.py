@@ -16,12 +16,12 @@ from typing import Annotated, Any
 from filelock import FileLock, Timeout
 from pydantic import BeforeValidator, Field
 
+from tabagent_cli.base.downloads import why_unreachable
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.base.reading import Settings
 from tabagent_cli.benchmarks import Report
 from tabagent_cli.benchmarks.appworld.world import OUTPUTS, experiments_in, holds_data, read_world
-from tabagent_cli.benchmarks.fetching import obstacle
 from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
 
 REQUIREMENT = "appworld==0.1.3.post1"
@@ -64,7 +64,7 @@ def _stage_and_move(target: Path, report: Report) -> None:
     if os.path.lexists(target):
         raise TabAgentError(f"{target}: is in the way of the download and has no AppWorld data; move or remove it")
     python = supported_python(PYTHONS)
-    if reason := obstacle(DATA_URL):
+    if reason := why_unreachable(DATA_URL):
         raise _failure(f"cannot reach {DATA_URL} ({reason})")
     for left_by_a_killed_run in target.parent.glob(f"{STAGING_PREFIX}*"):
         shutil.rmtree(left_by_a_killed_run, ignore_errors=True)

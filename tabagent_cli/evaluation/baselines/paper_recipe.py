@@ -4,17 +4,16 @@ CatBoost with the paper's settings.
 Spare a transformer from encoding the same text again for each fold, seed and recipe.
 """
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import lru_cache
+from importlib.util import find_spec
 from typing import Self
 
 import numpy as np
 from catboost import CatBoost, Pool
 from scipy.sparse import csc_array, csc_matrix, hstack
 
-from tabagent_cli.base.encoders import E5, STATIC, Encoder, Role, Vectors, encoder_named, has_embed_extra
+from tabagent_cli.base.encoders import E5, STATIC, encoder_named, usable_threads
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, DecisionSet, Kind, Query, Scores
 from tabagent_cli.schema.card import Card, Feature
@@ -110,45 +109,14 @@ def informative_columns(features: csc_array) -> Indices:
 
 
 def threads() -> int:
-    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    allowed = os.environ.get("OMP_NUM_THREADS", "")  # CatBoost ignores it, and parallel workers are limited by it.
-    return min(MAX_THREADS, (allowed.isdecimal() and int(allowed)) or usable or 1)
-
-
-MAX_REMEMBERED = 50_000
-
-
-class RememberingEncoder:
-    """A vector depends on its text alone, so sharing it between folds shares no label."""
-
-    def __init__(self, encoder: Encoder, capacity: int = MAX_REMEMBERED) -> None:
-        self.name = encoder.name
-        self._encoder = encoder
-        self._capacity = capacity
-        self._vectors: dict[tuple[Role, str], Vectors] = {}
-
-    def encode(self, texts: Sequence[str], role: Role) -> Vectors:
-        found = {text: self._vectors.get((role, text)) for text in texts}
-        known = {text: vector for text, vector in found.items() if vector is not None}
-        if new := [text for text in found if text not in known]:
-            known.update(zip(new, self._encoder.encode(new, role), strict=True))
-            if len(self._vectors) + len(new) > self._capacity:
-                self._vectors.clear()
-            # Copies, since a row would keep its whole batch alive.
-            self._vectors.update({(role, text): known[text].copy() for text in new[: self._capacity]})
-        return np.stack([known[text] for text in texts])
-
-
-@lru_cache(maxsize=2)
-def shared_encoder(name: str) -> Encoder:
-    return RememberingEncoder(encoder_named(name))
+    return min(MAX_THREADS, usable_threads())
 
 
 class CardColumns:
     """A card's features as a matrix, with a row for each candidate of each decision, or else for each decision."""
 
     def __init__(self, card: Card, encoder: str, row_per_decision: bool = False) -> None:
-        self._operators = [operator_for(feature, shared_encoder(encoder)) for feature in card.features]
+        self._operators = [operator_for(feature, encoder_named(encoder)) for feature in card.features]
         self._row_per_decision = row_per_decision
 
     def fit_transform(self, reworded: TrainingTable, as_sources: TrainingTable | None = None) -> csc_array:
@@ -182,7 +150,7 @@ class PaperRecipe:
 
     def __init__(self, seed: int, encoder: str | None = None, card: Card | None = None) -> None:
         self.seed = seed
-        self.encoder = encoder or (E5 if has_embed_extra() else STATIC)
+        self.encoder = encoder or (E5 if find_spec("sentence_transformers") else STATIC)
         self._given_card = card
         self.keeps: Callable[[Feature], bool] = lambda feature: True
         """Which of the card's features to use. An ablation sets it before `fit`."""

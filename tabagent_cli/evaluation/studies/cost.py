@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from pydantic import Field
 
+from tabagent_cli.base.encoders import forget_vectors
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.reading import Settings
 from tabagent_cli.decisions import Method, Query
-from tabagent_cli.evaluation.baselines.paper_recipe import shared_encoder
 from tabagent_cli.evaluation.baselines.torch_models import best_device
 from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.results import MethodRun
@@ -84,7 +84,7 @@ class Cost(SetStudy):
     def _timed(self, subject: Subject, name: str) -> _Timed:
         timed = _Timed([], [], [])
         for (train, test), seed in product(subject.validation.splits(), subject.choices.seeds):
-            shared_encoder.cache_clear()  # Or a request would arrive already embedded, from an earlier fold.
+            forget_vectors()  # Or a request would arrive already embedded, from an earlier fold.
             method = subject.maker(name)(seed)
             clock = time.perf_counter()
             method.fit(train)

@@ -20,7 +20,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from tabagent_cli.base.encoders import Vectors, unit_length
+from tabagent_cli.base.encoders import Vectors, encoder_named, unit_length
 from tabagent_cli.base.errors import NotAvailable, suggestion
 from tabagent_cli.decisions import DecisionSet, Kind, Query, Scores
 from tabagent_cli.evaluation.baselines.paper_recipe import (
@@ -29,7 +29,6 @@ from tabagent_cli.evaluation.baselines.paper_recipe import (
     CardColumns,
     PaperRecipe,
     informative_columns,
-    shared_encoder,
     threads,
 )
 from tabagent_cli.evaluation.config import Methods
@@ -65,7 +64,7 @@ class VectorInputs:
     """The centred vectors of context and candidate side by side, with no similarity between them."""
 
     def __init__(self, encoder: str, dimensions: int | None) -> None:
-        self._encoder, self._dimensions = shared_encoder(encoder), dimensions
+        self._encoder, self._dimensions = encoder_named(encoder), dimensions
 
     def fit_transform(self, train: TrainingTable, rows: Indices) -> Vectors:
         vectors = np.unique(np.vstack(self._encoded(train)), axis=0)
@@ -87,7 +86,7 @@ class RawInputs:
     """A data frame for a learner that reads text itself: the card's features, or else the two texts."""
 
     def __init__(self, card: Card | None, encoder: str) -> None:
-        self._operators = [operator_for(feature, shared_encoder(encoder)) for feature in card.features] if card else []
+        self._operators = [operator_for(feature, encoder_named(encoder)) for feature in card.features] if card else []
 
     def fit_transform(self, train: TrainingTable, rows: Indices) -> Any:
         for operator in self._operators:
