@@ -37,8 +37,6 @@ class Bert:
         options.intra_op_num_threads = 1
         # The optimiser would fuse each sum with the norm after it, into an operator that is several times slower.
         fusions = ["SkipLayerNormFusion"]
-        # Without this, sums of int8 products overflow on x86 processors that lack the VNNI instructions.
-        options.add_session_config_entry("session.x64quantprecision", "1")
         graph = _Graph(orjson.loads(config_file.read_bytes()), weights, int8).serialize()
         self._session = onnxruntime.InferenceSession(
             graph, options, providers=["CPUExecutionProvider"], disabled_optimizers=fusions
@@ -112,8 +110,11 @@ class _Graph:
 
 
 def _quantize(matrix: Floats) -> tuple[NDArray[np.int8], Floats]:
-    """Round each column to int8 on a scale of its own, and return the matrix and the scales."""
-    scales = np.abs(matrix).max(axis=0).clip(1e-12) / 127
+    """Round each column to int8 on a scale of its own, and return the matrix and the scales.
+
+    Only half of int8's range is used. With all of it, sums overflow on x86 processors that lack VNNI instructions.
+    """
+    scales = np.abs(matrix).max(axis=0).clip(1e-12) / 63
     return np.rint(matrix / scales).astype(np.int8), scales
 
 

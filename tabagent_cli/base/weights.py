@@ -152,6 +152,8 @@ _PINNED = (
     ),
 )
 WEIGHTS = {weights.name: weights for weights in _PINNED}
+USED_BY_DEFAULT = ("minilm", "e5")
+"""The models of our head and of the paper's recipe."""
 
 
 def weights_named(name: str) -> Weights | None:

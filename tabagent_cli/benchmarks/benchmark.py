@@ -8,13 +8,14 @@ What `tabagent data` tells about a benchmark's files.
 """
 
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from importlib import import_module
 from pkgutil import iter_modules
 from types import ModuleType
 from typing import Any, Literal, get_args
 
-from tabagent_cli.base.downloads import download_size, take_stock, without_archives
+from tabagent_cli.base.downloads import PinnedFile, download_size, take_stock, without_archives
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.progress import Report
 from tabagent_cli.base.reading import validate
@@ -125,29 +126,34 @@ class Holding:
     damaged: list[str] = field(default_factory=list)
 
 
+def holding_of(
+    name: str, edition: str, default: bool, pins: Sequence[PinnedFile], report: Report, by_size_only: bool
+) -> Holding:
+    stock = take_stock(pins, report, by_size_only)
+    return Holding(
+        name,
+        edition,
+        default,
+        complete=not stock.absent,
+        files=len(without_archives(pins)),
+        files_here=len(stock.found),
+        download_bytes=download_size(pins),
+        licences=sorted({pin.licence for pin in pins}),
+        damaged=stock.damaged,
+    )
+
+
 def holdings(source: Source, only: Edition | None, report: Report, by_size_only: bool) -> list[Holding]:
-    """This never uses the network."""
+    """Say what this machine has of each edition of a benchmark. This never uses the network."""
     if not source.editions:
         is_here = getattr(source.loader, "is_here", lambda options: True)
         return [Holding(source.name, "official", default=True, complete=is_here(source.options))]
-    found = []
-    for edition, pins in source.editions.items():
-        if only in (None, edition) or len(source.editions) == 1:
-            stock = take_stock(pins, report, by_size_only)
-            found.append(
-                Holding(
-                    source.name,
-                    edition,
-                    default=edition == default_edition(source.editions)[0],
-                    complete=not stock.absent,
-                    files=len(without_archives(pins)),
-                    files_here=len(stock.found),
-                    download_bytes=download_size(pins),
-                    licences=sorted({pin.licence for pin in pins}),
-                    damaged=stock.damaged,
-                )
-            )
-    return found
+    default, _ = default_edition(source.editions)
+    return [
+        holding_of(source.name, edition, edition == default, pins, report, by_size_only)
+        for edition, pins in source.editions.items()
+        if only in (None, edition) or len(source.editions) == 1
+    ]
 
 
 def get_data(source: Source, edition: Edition | None, report: Report) -> dict[str, Any]:

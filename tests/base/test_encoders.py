@@ -13,7 +13,7 @@ from scipy.special import erf, softmax
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from tabagent_cli.base import downloads, weights
-from tabagent_cli.base.encoders import OnnxEncoder, VectorCache, encoder_named
+from tabagent_cli.base.encoders import E5, MINILM, OnnxEncoder, VectorCache, encoder_named
 from tabagent_cli.base.weights import CONFIG, TENSORS, TOKENIZER, WEIGHTS, Weights, WeightsUnavailable
 from tests.benchmarks.conftest import site  # noqa: F401
 
@@ -164,7 +164,10 @@ def test_data_get_list_and_verify_know_the_models(tiny, tabagent):
     tabagent("data", "verify", "tiny")
 
 
-@pytest.mark.parametrize(("exact", "quick", "start"), [(WEIGHTS[MINILM].repository, MINILM, [0.069231, 0.051602, 0.062032]), (E5, "e5", [-0.011943, 0.066402, 0.058478])])
+@pytest.mark.parametrize(
+    ("exact", "quick", "start"),
+    [(WEIGHTS[MINILM].repository, MINILM, [0.069231, 0.051602, 0.062032]), (E5, "e5", [-0.011943, 0.066402, 0.058478])],
+)
 def test_the_real_weights_give_the_vectors_of_sentence_transformers(exact, quick, start):
     try:
         vector, rounded = (encoder_named(name).encode(["Cancel my flight."], "query")[0] for name in (exact, quick))
