@@ -108,8 +108,8 @@ def test_the_limit_holds_also_when_a_message_cannot_be_read(proxy, upstream):
 def test_the_cache_marker_moves_to_the_last_tool_that_is_not_deferred(proxy, upstream):
     tools = tools_for(MESSAGES)
     tools[-2]["defer_loading"], tools[-1]["cache_control"] = True, MARKER
-    proxy.anthropic.messages.create(**body_for(MESSAGES, tools=tools), max_tokens=9)
-    proxy.anthropic.messages.count_tokens(**body_for(MESSAGES, tools=tools))
+    proxy.anthropic.messages.create(**body_for(MESSAGES, tools=tools, model="claude-haiku-4-5"), max_tokens=9)
+    proxy.anthropic.messages.count_tokens(**body_for(MESSAGES, tools=tools, model="claude-haiku-4-5"))
     sent, counted = (request.body["tools"] for request in upstream.requests)
     assert [tool.get("cache_control") for tool in sent] == [None] * (len(sent) - 2) + [MARKER, None]
     assert sent[-1] == tools[-2]
