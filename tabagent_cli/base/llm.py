@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 from threading import Condition, Event
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
@@ -23,6 +24,7 @@ from pydantic import BaseModel, Field, ValidationError
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, printable
 from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.masking import mask_value
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.base.reading import Model, validate
 
@@ -203,6 +205,25 @@ _MAX_QUOTED = 300
 BYTES_PER_TOKEN = 4
 STRUCTURED_ATTEMPTS = 3
 STRUCTURED_TOKENS = 1024
+MAX_SHOWN_BYTES = 4000
+
+
+def shown_to_llm(value: Any) -> Any:
+    """Mask a JSON value, and then shorten it to `MAX_SHOWN_BYTES`. In the other order, half a secret could remain."""
+    masked = mask_value(value)
+    shorter = (_shortened(masked, size, depth=size + 3) for size in (32, 16, 8, 4, 2, 1))
+    return next((each for each in shorter if len(orjson.dumps(each)) <= MAX_SHOWN_BYTES), "(too large to show)")
+
+
+def _shortened(value: Any, size: int, depth: int) -> Any:
+    """Keep an object's first keys, a list's last items and a text's start, in proportion to `size`."""
+    if isinstance(value, dict | list) and not depth:
+        return "..."
+    if isinstance(value, dict):
+        return {key: _shortened(inner, size, depth - 1) for key, inner in islice(value.items(), 4 * size)}
+    if isinstance(value, list):
+        return [_shortened(inner, size, depth - 1) for inner in value[-2 * size :]]
+    return value[: 25 * size] if isinstance(value, str) else value
 
 
 class Quote(NamedTuple):

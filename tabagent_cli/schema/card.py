@@ -15,11 +15,15 @@ Family = Literal["schema", "state", "dependency"]
 ValueType = Literal["text", "number", "category"]
 
 DEFAULT_AGAINST = "[id_words, description]"
+READ_NO_SOURCE = {"prior", "prior-rank", "co-usage", "precedence", "times-used", "mean-cost"}
+"""The operators that ignore a feature's `source`."""
 MAX_TEXT_FIELDS = 6
 """A head reads this many of a card's texts."""
 
 
 class Feature(Settings):
+    """One input of a head: a value that `source` picks, and the operator that encodes it."""
+
     name: str
     family: Family
     type: ValueType
@@ -45,11 +49,12 @@ class Feature(Settings):
 
     @cached_property
     def _context_key(self) -> str | None:
-        """Most sources just name a field, and looking it up takes a tenth of the time that interpreting them does."""
+        """The field that the source names, if that is all it does. A lookup is ten times as fast as JMESPath."""
         root, _, key = self.source.partition(".")
         return key if root == "context" and key.isidentifier() else None
 
     def read(self, record: dict[str, Any]) -> Any:
+        """Return the source's value in a decision's `{context, history}`, or in a candidate."""
         if self._context_key and isinstance(context := record.get("context"), dict):
             return context.get(self._context_key)
         return self._search(self._expression, record)

@@ -14,9 +14,18 @@ from tabagent_cli.base.errors import TabAgentError, naming, suggestion
 from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.reading import read_yaml, validate
 from tabagent_cli.decisions import DecisionSet, Kind
-from tabagent_cli.schema.card import DEFAULT_AGAINST, MAX_TEXT_FIELDS, Card, Family, Feature, ValueType, is_text_field
+from tabagent_cli.schema.card import (
+    DEFAULT_AGAINST,
+    MAX_TEXT_FIELDS,
+    READ_NO_SOURCE,
+    Card,
+    Family,
+    Feature,
+    ValueType,
+    is_text_field,
+)
 from tabagent_cli.schema.fields import as_text, attribute_features, context_features
-from tabagent_cli.schema.guard import READ_NO_SOURCE, Guard
+from tabagent_cli.schema.guard import Guard
 from tabagent_cli.schema.operators import OPERATORS, operator_class, operator_for
 from tabagent_cli.schema.table import TrainingTable, real_decisions, state_record
 
@@ -41,7 +50,7 @@ def card_yaml(card: Card) -> bytes:
 
 
 def card_file(path: Path) -> Path:
-    """`path` is a card, or a folder of `schema discover` or `onboard`."""
+    """Find the card's file. `path` is that file, or a folder of `schema discover` or `onboard`."""
     return current_file(path, CARD) if path.is_dir() else path
 
 
@@ -50,7 +59,7 @@ def stored_card(path: Path) -> Card:
 
 
 def read_card(path: Path, decision_set: DecisionSet) -> Card:
-    """The card is tried on the set, because a misspelt field is no error to JMESPath: it is just null."""
+    """Read a card and try it on the set, because to JMESPath a misspelt field is no error, but just null."""
     card = validate(Card, read_yaml(path), path)
     with naming(path):
         check_card(card, decision_set)
@@ -77,6 +86,8 @@ def check_card(card: Card, decision_set: DecisionSet) -> None:
 
 @dataclass(frozen=True)
 class Checked:
+    """What came of trying a feature: why it fails to run (`fault`), or why the guard refuses it (`refusal`)."""
+
     fault: str | None = None
     refusal: str | None = None
     coverage: float = 0.0
@@ -85,7 +96,7 @@ class Checked:
 
 
 class Checker:
-    """A source is read from every decision, since one failure stops training. Its operator runs on a sample."""
+    """Tries a feature's source on every decision, since one failure stops training, and its operator on a sample."""
 
     def __init__(self, train: DecisionSet) -> None:
         self.train, self.guard = train, Guard(train)
@@ -132,7 +143,7 @@ def card_problems(card: Card, checks: Sequence[Checked]) -> Iterator[str]:
 
 
 def computation(feature: Feature) -> tuple[Any, ...]:
-    """Equal for operators that are aliases, and for expressions that differ only in spaces or quotes."""
+    """Return a key that is equal for features that compute the same, whatever their names, spaces and quotes."""
     operator = OPERATORS.get(feature.operator, feature.operator)
     if feature.operator in READ_NO_SOURCE:
         return (operator,)
@@ -148,7 +159,7 @@ def formula(feature: Feature) -> str:
 
 
 def aligned(cards: Sequence[Card]) -> list[list[Feature | None]]:
-    """A row for each computation, with its feature in each card. The most widely shared come first."""
+    """Return a row for each computation, with its feature in each card. The most widely shared come first."""
     rows: dict[tuple[Any, ...], list[Feature | None]] = {}
     for column, card in enumerate(cards):
         for feature in card.features:
@@ -160,7 +171,7 @@ REQUEST = "context.request"
 
 
 def paper_card(train: DecisionSet) -> Card:
-    """For a policy, the paper's routing card. Its other cards need private logs, so the rest is our choice."""
+    """Build the recipe's card. A policy gets the paper's routing card; the others are ours, as its logs are private."""
     state = context_features(real_decisions(train.decisions))
     all_text = f"[{', '.join(feature.source for feature in state if feature.type == 'text')}]"
     prior = _feature("prior", "dependency", "prior", "How often the candidate is right.")

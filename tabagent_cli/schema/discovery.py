@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.folders import FolderFormat, current_file
 from tabagent_cli.base.reading import Settings, read_json, validate
-from tabagent_cli.decisions import DecisionSet, Kind
+from tabagent_cli.decisions import DecisionSet, Kind, cluster_error, inner_folds
 from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Family, Feature, is_text_field
 from tabagent_cli.schema.card_files import CARD, UNREAD, card_yaml
 from tabagent_cli.schema.fields import as_text, attribute_features, context_features
@@ -49,6 +49,8 @@ MeasureCard = Callable[[Sequence[Feature]], Losses]
 
 
 class Verdict(Settings):
+    """What one judge or stage said of one feature."""
+
     judge: str
     passed: bool
     score: float | None = None
@@ -95,7 +97,7 @@ def discovery_files(discovery: Discovery) -> dict[str, bytes]:
 
 
 def stored_discovery(path: Path) -> Discovery | None:
-    """Nothing for a card alone."""
+    """Read a folder's verdicts. A card alone has none."""
     verdicts = current_file(path, VERDICTS)
     return validate(Discovery, read_json(verdicts), verdicts) if verdicts.is_file() else None
 
@@ -157,8 +159,8 @@ def _relevance(before: Losses, after: Losses) -> Verdict:
 
 def _generality(before: Losses, after: Losses) -> Verdict:
     """Check that the gain does not come from a few tasks."""
-    parts = np.unique(before.groups, return_inverse=True)[1] % PARTS
-    helped = int((np.bincount(parts, before.values - after.values) > 0).sum())
+    gains = before.values - after.values
+    helped = sum(bool(gains[part].sum() > 0) for part in inner_folds(before.groups, PARTS))
     reason = f"helps in {helped} of {PARTS} parts of the groups"
     return Verdict(judge="generality", passed=helped > PARTS / 2, score=helped / PARTS, reason=reason)
 
@@ -173,7 +175,7 @@ def _gain(judge: str, before: Losses, after: Losses, needed: float, beside: str)
     from scipy.special import stdtr
 
     gains, count = before.values - after.values, len(np.unique(before.groups))
-    error = error_of_sum(gains, before.groups) * (count / (count - 1)) ** 0.5
+    error = cluster_error(gains, before.groups) * (count / (count - 1)) ** 0.5
     share = float(gains.sum() / (before.values.sum() + 1e-9))
     confidence = float(stdtr(count - 1, gains.sum() / (error + 1e-9)))
     return Verdict(
@@ -185,13 +187,8 @@ def _gain(judge: str, before: Losses, after: Losses, needed: float, beside: str)
     )
 
 
-def error_of_sum(values: NDArray, groups: NDArray) -> float:
-    """Return the standard error of the values' sum, where only the groups are independent. Both are 1-D."""
-    return float(np.linalg.norm(np.bincount(groups, values - values.mean())))
-
-
 def derived_features(fields: Sequence[Feature], train: DecisionSet) -> list[Feature]:
-    """What operators can make of the history, the candidates and these fields, of which the first is the request."""
+    """Propose what operators can make of the history, the candidates and these fields. The first is the request."""
     records, candidates = [state_record(each.query) for each in train.decisions], Catalog(train.candidates).records
     attributes = [each for each in attribute_features(train.candidates) if each.name not in _ABOUT_ARGUMENTS]
     with_history = any(decision.history for decision in train.decisions)

@@ -1,11 +1,9 @@
-"""Find the fields of a set's contexts and candidates, and tell text from categories and numbers.
-
-Ids and JSON values as plain words, for everything that matches text against text.
-"""
+"""Find the fields of contexts and candidates, tell their types, and turn their values into plain words."""
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import repeat
 from typing import Any
 
 import orjson
@@ -18,11 +16,41 @@ MAX_CATEGORIES = 64
 MAX_CATEGORY_LENGTH = 40
 MAX_FIELD_DEPTH = 3
 
+ITEM = "[]"
+"""The step of a path that leads into any item of a list."""
+
 FieldPath = tuple[str, ...]
 
 
+def walk(node: Any, max_depth: int, path: FieldPath = ()) -> Iterator[tuple[FieldPath, Any]]:
+    """Yield a JSON value and every value inside it, each with its path, down to paths of `max_depth` steps."""
+    yield path, node
+    if len(path) < max_depth and isinstance(node, dict | list):
+        for key, inner in node.items() if isinstance(node, dict) else zip(repeat(ITEM), node):
+            yield from walk(inner, max_depth, (*path, key))
+
+
+def replaced(node: Any, keys: FieldPath, change: Callable[[Any], Any]) -> Any:
+    """Return a copy of a JSON value with `change` applied to what the keys lead to, through any lists on the way."""
+    if not keys:
+        return change(node)
+    if isinstance(node, list):
+        return [replaced(item, keys, change) for item in node]
+    if not isinstance(node, dict) or keys[0] not in node:
+        return node
+    return {**node, keys[0]: replaced(node[keys[0]], keys[1:], change)}
+
+
+def expression_for(path: FieldPath) -> str:
+    """Write a path as a JMESPath expression."""
+    steps = (
+        key if key == ITEM or (key.isascii() and key.isidentifier()) else orjson.dumps(key).decode() for key in path
+    )
+    return "".join(step if step == ITEM else f".{step}" for step in steps).removeprefix(".")
+
+
 def context_features(decisions: Sequence[Decision]) -> tuple[Feature, ...]:
-    """A state feature for each field that varies. `request` is always there, as text, and comes first."""
+    """Return a state feature for each field that varies. `request` is always there, as text, and comes first."""
     return tuple(
         _feature(path, value_type, "state", ["context"], "A field of the context.")
         for path, value_type in _context_types(decisions).items()
@@ -30,12 +58,12 @@ def context_features(decisions: Sequence[Decision]) -> tuple[Feature, ...]:
 
 
 def text_paths(decisions: Sequence[Decision]) -> set[FieldPath]:
-    """The keys that lead to each text field among `context_features`."""
+    """Return the keys that lead to each text field among `context_features`."""
     return {path for path, value_type in _context_types(decisions).items() if value_type == "text"}
 
 
 def attribute_features(candidates: Sequence[Candidate]) -> tuple[Feature, ...]:
-    """A schema feature for each attribute that varies between candidates."""
+    """Return a schema feature for each attribute that varies between candidates."""
     columns = _varying_columns([candidate.model_extra or {} for candidate in candidates])
     # A catalog is small and closed, so a short value names a category even if only one candidate has it.
     return tuple(
@@ -45,7 +73,7 @@ def attribute_features(candidates: Sequence[Candidate]) -> tuple[Feature, ...]:
 
 
 def as_text(value: Any) -> str:
-    """Any JSON value as the text that features read."""
+    """Turn any JSON value into the text that features read."""
     if isinstance(value, str):
         return value
     try:
@@ -65,22 +93,16 @@ def _context_types(decisions: Sequence[Decision]) -> dict[FieldPath, ValueType]:
 def _varying_columns(records: Sequence[dict[str, Any]]) -> dict[FieldPath, list[Any]]:
     columns: dict[FieldPath, list[Any]] = defaultdict(list)
     for record in records:
-        for path, value in _leaves(record, ()):
-            columns[path].append(value)
+        for path, value in walk(record, MAX_FIELD_DEPTH):
+            # A list is one field, and so is an object that lies too deep to be opened.
+            is_opened = isinstance(value, dict) and len(path) < MAX_FIELD_DEPTH
+            if not is_opened and ITEM not in path and value not in (None, "", []):
+                columns[path].append(value)
     varying = [
         path for path, values in columns.items() if len(values) < len(records) or values.count(values[0]) < len(values)
     ]
     fullest = sorted(varying, key=lambda path: (-len(columns[path]), path))[:MAX_FIELDS]
     return {path: columns[path] for path in sorted(fullest)}
-
-
-def _leaves(node: dict[str, Any], path: FieldPath) -> Iterator[tuple[FieldPath, Any]]:
-    for key, value in node.items():
-        inner = (*path, key)
-        if isinstance(value, dict) and len(inner) < MAX_FIELD_DEPTH:
-            yield from _leaves(value, inner)
-        elif value not in (None, "", []):
-            yield inner, value
 
 
 def _type_of(values: list[Any], max_categories: int) -> ValueType:
@@ -92,13 +114,12 @@ def _type_of(values: list[Any], max_categories: int) -> ValueType:
 
 
 def _feature(path: FieldPath, value_type: ValueType, family: Family, root: list[str], reason: str) -> Feature:
-    steps = [key if key.isascii() and key.isidentifier() else orjson.dumps(key).decode() for key in path]
     return Feature(
-        name=".".join(steps),
+        name=expression_for(path),
         family=family,
         type=value_type,
         operator=value_type,
-        source=".".join([*root, *steps]),
+        source=expression_for((*root, *path)),
         reason=reason,
     )
 
@@ -109,22 +130,22 @@ _CAMEL_JOINT = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z]{2})")
 
 
 def tokens(text: str) -> list[str]:
-    """The lower-case runs of letters and digits."""
+    """Return the lower-case runs of letters and digits."""
     return _TOKEN.findall(text.lower())
 
 
 def names_in(text: str) -> list[str]:
-    """The words, with `user_id` and `user-id` left whole."""
+    """Return the words, with `user_id` and `user-id` left whole."""
     return _NAME.findall(text)
 
 
 def id_words(name: str) -> str:
-    """`mail.sendHTMLDraft_now` as `mail send html draft now`."""
+    """Spell an id in words: `mail.sendHTMLDraft_now` becomes `mail send html draft now`."""
     return " ".join(tokens(_CAMEL_JOINT.sub(" ", name)))
 
 
 def plain_text(value: Any) -> str:
-    """The values inside any JSON as running text, without its keys, quotes and escapes."""
+    """Join the values inside any JSON into running text, without its keys, quotes and escapes."""
     if isinstance(value, dict):
         value = [value[key] for key in sorted(value)]
     if isinstance(value, list | tuple):

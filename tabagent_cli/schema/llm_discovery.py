@@ -1,9 +1,7 @@
-"""Discovery with an LLM, in the paper's stages. The LLM writes card entries, and code decides which of them may run.
+"""Discover a card with an LLM, in the paper's stages. The LLM writes card entries, and code decides which may run.
 
-From a set to a card through all the stages, and what that would send and cost.
-The stages that run for each sampled decision: analyzer, extractor, executor and validator.
-The stages that see all proposals together: aggregator, three judges, meta-judge and compile.
-Run the entries that an LLM wrote. Nothing that it says can get one past these checks.
+The analyzer, extractor, executor and validator run for each sampled decision. The aggregator, three judges, meta-judge
+and compile stage then see all proposals together.
 """
 
 from collections import Counter
@@ -18,15 +16,15 @@ import jmespath
 from pydantic import BaseModel
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
-from tabagent_cli.base.llm import BYTES_PER_TOKEN, LlmClient, Quote, Unusable
+from tabagent_cli.base.llm import BYTES_PER_TOKEN, LlmClient, Quote, Unusable, shown_to_llm
 from tabagent_cli.base.reading import Model, validate
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.schema import llm_prompts as prompts
-from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Feature, is_text_field
+from tabagent_cli.schema.card import MAX_TEXT_FIELDS, READ_NO_SOURCE, Card, Feature, is_text_field
 from tabagent_cli.schema.card_files import UNREAD, Checked, Checker, computation
 from tabagent_cli.schema.discovery import Discovery, Proposal, Verdict
 from tabagent_cli.schema.fields import context_features
-from tabagent_cli.schema.guard import READ_NO_SOURCE, Guard
+from tabagent_cli.schema.guard import Guard
 from tabagent_cli.schema.llm_prompts import (
     MAX_EXPRESSION,
     MAX_JUDGED,
@@ -40,7 +38,6 @@ from tabagent_cli.schema.llm_prompts import (
     Validation,
     remark,
     sample_points,
-    shown_to_llm,
 )
 from tabagent_cli.schema.operators import OPERATORS
 
@@ -58,6 +55,8 @@ class Failed(NamedTuple):
 
 
 class Executor:
+    """Runs the entries that an LLM wrote. Nothing that the LLM says can get one past these checks."""
+
     def __init__(self, checker: Checker) -> None:
         self._checker = checker
         self._checks: dict[tuple[Any, ...], Checked] = {}
@@ -90,7 +89,7 @@ def _as_feature(entry: Entry) -> Feature:
 
 
 def _growth(node: Any) -> int:
-    """How many times its input an expression may give. `[@,@]` thirty times in a row would fill any memory."""
+    """Count how many copies of its input an expression can make. Thirty `[@,@]` in a row would fill any memory."""
     if not isinstance(node, dict):
         return 1
     inner = list(map(_growth, node["children"]))
@@ -107,6 +106,8 @@ Progress = Callable[[str, int, int | None], None]
 
 @dataclass
 class Contender:
+    """A proposed feature on its way through the stages. It stays in while its last verdict is a pass."""
+
     feature: Feature
     checked: Checked
     verdicts: list[Verdict] = field(default_factory=list)
@@ -117,13 +118,15 @@ class Contender:
 
 
 class Proposer:
+    """Runs the stages that look at one sampled decision at a time."""
+
     def __init__(self, client: LlmClient, executor: Executor, points: list[Point], progress: Progress) -> None:
         self._client, self._executor, self._points, self._progress = client, executor, points, progress
         self.notes: list[str] = []
-        """What was lost on the way."""
+        """The replies and entries that could not be used, and why."""
 
     def propose(self) -> list[Contender]:
-        """One for each computation, with the guard's verdict and then the validator's."""
+        """Return one contender for each distinct computation, with the guard's verdict and then the validator's."""
         analyses = self._ask("analyzer", Analysis, prompts.ANALYZER, {at: {} for at in range(len(self._points))})
         plans = {at: {"plans": each.model_dump()["features"]} for at, each in analyses.items() if each.features}
         ran = self._extract(plans)
@@ -150,7 +153,7 @@ class Proposer:
         return list(contenders.values())
 
     def _extract(self, plans: Mapping[int, dict[str, Any]]) -> dict[int, list[Ran]]:
-        """A fault goes back for repair. The guard's refusal does not: that would invite a search for a way round."""
+        """Ask for card entries, and for repairs of those that fail. A leak is not sent back: the LLM might hide it."""
         ran: dict[int, list[Ran]] = {at: [] for at in plans}
         failed: dict[int, list[Failed]] = {}
         asked = dict(plans)
@@ -169,7 +172,7 @@ class Proposer:
         return ran
 
     def _read(self, at: int, features: list[Feature]) -> Iterator[dict[str, Any]]:
-        """From what the LLM was shown, so that no expression can fetch it more."""
+        """Show what each feature reads. It is read from the part already sent, so an expression cannot fetch more."""
         point = self._points[at]
         for feature in features:
             entry = feature.model_dump(exclude_defaults=True)
@@ -209,6 +212,7 @@ def standing(contenders: list[Contender]) -> list[Contender]:
 
 
 def aggregate(client: LlmClient, contenders: list[Contender], example: dict[str, Any]) -> None:
+    """Keep the features proposed most often, less those that the LLM calls repeats or irrelevant."""
     by_use = sorted(contenders, key=lambda each: -each.times_proposed)
     reply = client.structured(
         Aggregation, prompts.asking(prompts.AGGREGATOR, _listed(by_use[:MAX_JUDGED], example)), _room(by_use)
@@ -221,7 +225,7 @@ def aggregate(client: LlmClient, contenders: list[Contender], example: dict[str,
 
 
 def judge(client: LlmClient, contenders: list[Contender], example: dict[str, Any]) -> None:
-    """No judge sees another's verdict, and only the meta-judge's removes a feature."""
+    """Ask three judges apart, and then the meta-judge, whose verdict alone removes a feature."""
     data = _listed(contenders, example)
     asked = [prompts.asking(instruction, data) for instruction in prompts.JUDGES.values()]
     for name, reply in zip(prompts.JUDGES, client.structured_many(Judgement, asked, _room(contenders)), strict=True):
@@ -252,7 +256,7 @@ def judge(client: LlmClient, contenders: list[Contender], example: dict[str, Any
 
 
 def compile_card(contenders: list[Contender]) -> None:
-    """The request is the first text, and the meta-judge's favourites get the other places."""
+    """Drop what is constant or mostly empty. The texts with the best scores get the places beside the request."""
     texts = 1
     for each in sorted(contenders, key=lambda each: -(each.verdicts[-1].score or 0)):
         why = "" if each.checked.varies else "never varies"

@@ -1,12 +1,11 @@
-"""What each stage is told. Instructions are the system message, and all that comes from logs is JSON in another.
+"""What discovery exchanges with an LLM: the forms of the replies, the instructions, and the sampled decisions.
 
-The replies that each stage asks for. What is too long is cut here, which is cheaper than asking again.
-All that an LLM sees of a set: a few decisions, without their leaking fields, masked and shortened.
+Instructions are the system message. All that comes from logs is masked, shortened and sent as JSON in another message.
+A reply that is too long is cut, which is cheaper than asking again.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 from random import Random
 from typing import Annotated, Any, Literal, TypeVar
 
@@ -14,12 +13,12 @@ import orjson
 from pydantic import AfterValidator, BaseModel, Field
 
 from tabagent_cli.base.errors import printable
-from tabagent_cli.base.llm import Conversation
-from tabagent_cli.base.masking import mask_start, mask_value
+from tabagent_cli.base.llm import Conversation, shown_to_llm
+from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Decision
-from tabagent_cli.schema.card import DEFAULT_AGAINST, Family, ValueType
-from tabagent_cli.schema.fields import id_words
-from tabagent_cli.schema.guard import READ_NO_SOURCE, Guard
+from tabagent_cli.schema.card import DEFAULT_AGAINST, READ_NO_SOURCE, Family, ValueType
+from tabagent_cli.schema.fields import FieldPath, expression_for, id_words, walk
+from tabagent_cli.schema.guard import MAX_DEPTH, Guard
 from tabagent_cli.schema.operators import OPERATORS
 from tabagent_cli.schema.table import Catalog, state_record
 
@@ -41,7 +40,7 @@ def remark(text: str) -> str:
 
 
 def _hint(**keywords: Any) -> Any:
-    """Guides a server that constrains its decoding, and refuses nothing."""
+    """Add JSON Schema keywords that guide a server's constrained decoding. They are not validated."""
     return Field(json_schema_extra=keywords)
 
 
@@ -156,7 +155,7 @@ proposed for. Rule on every feature, with a score from 1 to 5. Keep the set smal
 
 
 def extractor() -> str:
-    """Built on each call, because users can register operators."""
+    """Build the extractor's instruction anew, because users can register operators."""
     reads = {"decision": " (source: the record)", "candidate": " (source: the candidate)"}
     operators = "\n".join(
         f"- {name}{' (no source)' if name in READ_NO_SOURCE else reads.get(operator.reads or '', '')}:"
@@ -181,16 +180,13 @@ def asking(instruction: str, data: dict[str, Any]) -> Conversation:
 
 CANDIDATES_SHOWN = 8
 MAX_FIELDS = 60
-MAX_BYTES = 4000
-_SIZES = (32, 16, 8, 4, 2, 1)
-_CHARACTERS_PER_SIZE = 25
 _JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number"}
 
 Point = dict[str, Any]
 
 
 def sample_points(guard: Guard, count: int, seed: int) -> list[Point]:
-    """Every group is drawn once before any is drawn again."""
+    """Draw the decisions that the LLM sees, without leaking fields. Every group is drawn once before any repeats."""
     random, draws, catalog = Random(seed), Counter[str](), Catalog(guard.train.candidates)
     rounds: list[tuple[bool, int, int, Decision]] = []
     for decision in random.sample(guard.decisions, len(guard.decisions)):
@@ -215,39 +211,14 @@ def sample_points(guard: Guard, count: int, seed: int) -> list[Point]:
     return [{"fields": fields, **point(decision)} for *_, decision in sorted(rounds)[:count]]
 
 
-def shown_to_llm(value: Any) -> Any:
-    """Masked before it is cut, so that no half of a secret is left."""
-    masked = mask_value(value)
-    shorter = (_shortened(masked, size, size) for size in _SIZES)
-    return next((each for each in shorter if len(orjson.dumps(each)) <= MAX_BYTES), "(too large to show)")
-
-
-def _shortened(value: Any, size: int, depth: int) -> Any:
-    if isinstance(value, dict | list) and depth < -2:
-        return "..."
-    if isinstance(value, dict):
-        return {key: _shortened(inner, size, depth - 1) for key, inner in islice(value.items(), 4 * size)}
-    if isinstance(value, list):
-        return [_shortened(inner, size, depth - 1) for inner in value[-2 * size :]]
-    return value[: size * _CHARACTERS_PER_SIZE] if isinstance(value, str) else value
-
-
 def _outline(records: Sequence[dict[str, Any]]) -> list[str]:
-    """The commonest fields, each with its type and the share of records that have it."""
-    found = Counter(field for record in records for field in dict.fromkeys(_typed_paths(record, "")))
+    """List the commonest fields, each with its type and the share of records that have it."""
+    found = Counter[tuple[FieldPath, str]]()
+    for record in records:
+        leaves = (each for each in walk(record, MAX_DEPTH) if not isinstance(each[1], dict | list))
+        typed = ((path, _JSON_TYPES.get(type(value), "string")) for path, value in leaves if value not in (None, ""))
+        found.update(dict.fromkeys(typed, 1))
     return [
-        f"{mask_start(path, 120)}: {kind}, in {times / len(records):.0%}"
+        f"{mask_start(expression_for(path), 120)}: {kind}, in {times / len(records):.0%}"
         for (path, kind), times in found.most_common(MAX_FIELDS)
     ]
-
-
-def _typed_paths(node: Any, path: str) -> Iterator[tuple[str, str]]:
-    if isinstance(node, dict):
-        for key, inner in node.items():
-            step = key if key.isascii() and key.isidentifier() else f'"{key}"'
-            yield from _typed_paths(inner, f"{path}.{step}" if path else step)
-    elif isinstance(node, list):
-        for inner in node:
-            yield from _typed_paths(inner, f"{path}[]")
-    elif node not in (None, ""):
-        yield path, _JSON_TYPES.get(type(node), "string")

@@ -33,7 +33,7 @@ class Text(Operator):
     gives = "text"
 
     def fit(self, train: TrainingTable) -> None:
-        """TF-IDF as if fitted on one text per row: each distinct text is counted once, and weighed by its rows."""
+        """Fit TF-IDF as if on one text per row: each distinct text is counted once, and weighed by its rows."""
         from scipy.sparse import csr_array
         from sklearn.feature_extraction.text import CountVectorizer
 
@@ -68,7 +68,7 @@ class Category(Operator):
     gives = "category"
 
     def fit(self, train: TrainingTable) -> None:
-        """An integer code, by first appearance in the training rows."""
+        """Give each value an integer code, by its first appearance in the training rows."""
         values = [as_text(value) for value in self.read(train)]
         owners = dict.fromkeys(row_owners(train, self.source_level).tolist())
         in_order, _ = distinct(values[owner] for owner in owners)
@@ -144,6 +144,7 @@ class SharedItems(Operator):
             sizes[column] = len(items := self.candidate_items(record))
             for item in items:
                 holders[item].append(column)
+        # As bytes, the lists of a request's items are joined far faster than arrays are concatenated.
         return {item: np.array(columns, np.intp).tobytes() for item, columns in holders.items()}, sizes
 
     def values(self, table: Table) -> Numbers:
@@ -288,7 +289,7 @@ def _against(feature: Feature, candidate: dict[str, Any], default: str) -> Any:
 
 
 def _names(value: Any) -> Iterator[str]:
-    """The words of any JSON, and its keys."""
+    """Yield the words of any JSON, and its keys."""
     if isinstance(value, str):
         yield from names_in(value)
     elif isinstance(value, dict):
@@ -300,7 +301,7 @@ def _names(value: Any) -> Iterator[str]:
 
 @lru_cache(maxsize=4096)
 def _argument(name: str) -> str:
-    """`itemIds` is asked for where `item_id` was given."""
+    """Normalise an argument's name, so that `itemIds` equals `item_id`."""
     return id_words(name).removesuffix("s")
 
 
@@ -372,7 +373,7 @@ def operator_class(feature: Feature) -> type[Operator]:
 
 
 def operator_for(feature: Feature, encoder: Encoder) -> Operator:
-    """A fresh operator, not yet fitted."""
+    """Make the feature's operator, not yet fitted."""
     return operator_class(feature)(feature, encoder)
 
 

@@ -46,14 +46,14 @@ class Operator:
         self._prepared: tuple[Any, Any] = None, None
 
     def learn(self, train: TrainingTable) -> Learned:
-        """Whatever `values` needs from other rows, as arrays of numbers. They are all that a head saves."""
+        """Return what `values` needs from the training rows, as arrays of numbers. They are all that a head saves."""
         return {}
 
     def prepare(self, catalog: Catalog) -> Any:
-        """Whatever depends on the catalog alone. `prepared` keeps it."""
+        """Compute what depends on the catalog alone. `prepared` caches it."""
 
     def values(self, table: Table) -> ArrayLike:
-        """A number for each decision, candidate or row."""
+        """Return a number for each decision, candidate or row, as `per` says."""
         raise NotImplementedError
 
     def fit(self, train: TrainingTable) -> None:
@@ -80,7 +80,7 @@ class Operator:
         return "candidate" if self.feature.family == "schema" else "decision"
 
     def read(self, table: Table) -> list[Any]:
-        """The feature's source, for each decision or each candidate."""
+        """Read the feature's source, for each decision or each candidate."""
         records = table.catalog.records if self.source_level == "candidate" else table.records
         return [self.feature.read(record) for record in records]
 
@@ -89,19 +89,19 @@ class Operator:
 
 
 def row_owners(table: Table, per: Level) -> Indices:
-    """For each row of the table, the position of its value among values of that level."""
+    """Return, for each row of the table, the position of its value among values of that level."""
     if per == "row":
         return np.arange(len(table.row_decision))
     return table.row_candidate if per == "candidate" else table.row_decision
 
 
 def offered_rows(table: Table, by_decision: Iterable[NDArray]) -> NDArray:
-    """From an array over the whole catalog for each decision, to a value for each row."""
+    """Pick the offered candidates' values from an array over the catalog for each decision. Returns shape (rows,)."""
     return np.concatenate([values[offer] for values, offer in zip(by_decision, table.offers, strict=True)])
 
 
 def distinct(texts: Iterable[str]) -> tuple[list[str], Indices]:
-    """Each text once, and for every given text its position among those."""
+    """Return each text once, and for every given text its position among those."""
     positions: dict[str, int] = {}
     inverse = np.array([positions.setdefault(text, len(positions)) for text in texts], dtype=np.intp)
     return list(positions), inverse

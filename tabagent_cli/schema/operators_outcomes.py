@@ -1,7 +1,4 @@
-"""Operators that count the outcomes of the real training decisions.
-
-For each of some sets of training decisions, each candidate's total label and the times that it was on offer.
-"""
+"""The operators that learn from the outcomes of the real training decisions."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,7 +13,10 @@ from tabagent_cli.schema.table import Catalog, Numbers, Table, TrainingTable
 
 
 def tally(table: TrainingTable, sets_of_decision: Sequence[Sequence[int]], sets: int) -> Learned:
-    """Sparse rows, so that neither a large catalog nor many sets make it large."""
+    """Sum each candidate's labels and offers within each of some sets of decisions, as sparse rows by set.
+
+    `sets_of_decision` lists, for each decision, the numbers of the sets that it belongs to.
+    """
     position, decisions = table.catalog.position, table.decisions
     members = _rows(sets_of_decision, sets).T.tocsr()
     outcomes = [decision.labels for decision in decisions]
@@ -30,7 +30,7 @@ def tally(table: TrainingTable, sets_of_decision: Sequence[Sequence[int]], sets:
 
 
 def totals(learned: Learned, sets: Sequence[int], candidates: int) -> tuple[Numbers, Numbers]:
-    """The labels and the offers, each as `sets` by candidates."""
+    """Read the labels and the offers of these sets from a tally, each of shape (sets, candidates)."""
     labels, offers = np.zeros((2, len(sets), candidates))
     for name, sums in ("labels", labels), ("offers", offers):
         values, columns, starts = learned[name], learned[f"{name}_columns"], learned[f"{name}_starts"]
@@ -127,7 +127,7 @@ class ValuePrior(Prior):
         return offered_rows(table, map(mean_rate, self._hashed(table)))
 
     def _hashed(self, table: Table) -> Iterator[list[int]]:
-        """A head keeps no text."""
+        """Hash each decision's conditions, so that a saved head holds none of their text."""
         for values in self.conditions(table):
             keys = {crc32(as_text(value).strip().casefold().encode(errors="replace")) for value in values}
             yield sorted(keys)[:MAX_CONDITIONS]

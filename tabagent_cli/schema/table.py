@@ -65,7 +65,7 @@ class Table:
         return np.array([len(query.candidates or self.catalog) for query in self.queries], np.intp)
 
     def times_offered(self) -> Indices:
-        """For each candidate. It lists no rows, of which a large set has too many."""
+        """Count each candidate's offers, without building the rows, of which a large set has too many."""
         listed = [self.catalog.offered(query) for query in self.queries if query.candidates]
         counts = np.bincount(np.concatenate([np.empty(0, np.intp), *listed]), minlength=len(self.catalog))
         return counts + len(self.queries) - len(listed)
@@ -103,7 +103,7 @@ class TrainingTable(Table):
         return TrainingTable(self.catalog, [decision.query for decision in decisions], decisions)
 
     def label_sums(self) -> Numbers:
-        """For each candidate, the times that it was chosen or its total reward."""
+        """Return, for each candidate, the times that it was chosen or its total reward."""
         sums = np.zeros(len(self.catalog))
         for decision in self.decisions:
             for name, label in decision.labels.items():
@@ -111,7 +111,7 @@ class TrainingTable(Table):
         return sums
 
     def mean_labels(self) -> Numbers:
-        """Each candidate's mean label where it was on offer. Never offered: 0, or for an arm the mean of all rows."""
+        """Return each candidate's mean label where it was on offer; if it never was, 0, or an arm's overall mean."""
         sums, offers = self.label_sums(), self.times_offered()
         return np.where(offers > 0, sums / np.maximum(offers, 1), sums.sum() / offers.sum() if self.is_policy else 0.0)
 
@@ -121,5 +121,11 @@ def state_record(query: Query) -> dict[str, Any]:
 
 
 def real_decisions(decisions: Sequence[Decision]) -> Sequence[Decision]:
-    """Those that synthesis did not make. Where it made them all, they are all that there is to learn from."""
+    """Return the decisions that synthesis did not make, or all of them if it made every one."""
     return [decision for decision in decisions if not decision.synthetic] or decisions
+
+
+def best_ids(decision: Decision) -> list[str]:
+    """Return the chosen ids, or the arms with the highest reward."""
+    highest = max(decision.labels.values(), default=0)
+    return [name for name, label in decision.labels.items() if label == highest]

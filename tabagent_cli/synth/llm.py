@@ -1,6 +1,6 @@
-"""The first version of the paper's synthesis: an LLM writes whole decisions for each candidate.
+"""Synthesis with an LLM, as in the paper's first version: it writes whole decisions for each candidate.
 
-What a row that an LLM wrote must pass: types, dependencies, near-duplicates, and alignment with the real rows.
+Each row is checked for its types, its dependencies, near-duplicates, and alignment with the real rows.
 """
 
 from collections import Counter, defaultdict
@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BaseModel, Field, create_model, field_validator
 
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.base.llm import Conversation, LlmClient, Quote, Unusable
+from tabagent_cli.base.llm import Conversation, LlmClient, Quote, Unusable, shown_to_llm
 from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Decision, DecisionSet
@@ -49,7 +49,7 @@ _MEASURES: dict[str, Callable[[Row | Decision], int]] = {
 
 
 class Checks:
-    """Each fault is worded as feedback for the model."""
+    """Checks written rows against the real ones. Each fault is worded as feedback for the model."""
 
     def __init__(self, real: Sequence[Decision]) -> None:
         try:
@@ -94,7 +94,7 @@ class Checks:
         ]
 
     def sift(self, rows: Sequence[Row], target: str, offered: set[str]) -> tuple[list[Row], list[str]]:
-        """The rows that pass, and the fault of each other one."""
+        """Return the rows that pass, and the fault of each other one."""
         kept: dict[int, Row] = {}
         faults = []
         for row, sketch in zip(rows, self._sketches(map(_shingles, rows)), strict=True):
@@ -143,7 +143,7 @@ def _usual(real: Sequence[Decision]) -> dict[str, np.ndarray]:
 
 
 def _shape(value: Any, declared: str) -> str:
-    """A category's value, or else the JSON type."""
+    """Return a category's value, or else the JSON type."""
     if value is None or declared == "category":
         return as_text(value)
     if isinstance(value, str) and not value.strip():
@@ -158,8 +158,6 @@ def _shingles(row: Row | Decision) -> list[bytes]:
 
 ROUNDS = 3
 SHOWN_CANDIDATES = 40
-SHOWN_CHARACTERS = 600
-SHOWN_ITEMS = 20
 MAX_ROW_TOKENS = 1000
 
 INSTRUCTIONS = """\
@@ -177,12 +175,12 @@ class Rows(BaseModel):
 
 
 def _at_most(count: int) -> type[Rows]:
-    """The limit stops a server's grammar from letting a model loop. Elsewhere, further rows are just left out."""
+    """Make a form with a limit on its rows, which stops a model from looping on a server that enforces it."""
     return create_model("Rows", __base__=Rows, rows=(list[Row], Field(json_schema_extra={"maxItems": count})))
 
 
 class LlmSynthesis:
-    """A prompt shows at most one real decision, so that what comes back belongs to one group."""
+    """Asks an LLM for decisions. A prompt shows at most one real one, so what comes back belongs to one group."""
 
     def __init__(self, decision_set: DecisionSet, rows: int, settings: LlmSettings) -> None:
         refuse_policy(decision_set)
@@ -203,7 +201,7 @@ class LlmSynthesis:
         """The candidates that got no rows."""
 
     def quotes(self) -> list[Quote]:
-        """The first round's requests. A candidate whose rows fail is asked about again, for fewer."""
+        """Price the first round's requests. A candidate whose rows fail is asked about again, for fewer."""
         form, tokens = _at_most(self._budgets[0]), self._budgets[0] * self._row_tokens
         return [self._client.quote(form, self._question(target, 0, ()), tokens) for target in self._set.ids]
 
@@ -228,7 +226,7 @@ class LlmSynthesis:
     def _accepted(
         self, reply: Rows | Unusable, target: str, source: Decision | None, budget: int
     ) -> tuple[list[Row], list[str]]:
-        """The rows that pass, if they are at least half of the budget and like the real ones; and the faults."""
+        """Return the rows that pass, if they fill half of the budget and are like the real ones, and the faults."""
         if isinstance(reply, Unusable):
             return [], [f"reply: it {reply.cause}"]
         written = list(map(self._restored, reply.rows[:budget]))
@@ -249,7 +247,7 @@ class LlmSynthesis:
         return choosers[attempt * len(choosers) // ROUNDS] if choosers else None
 
     def _catalog(self, target: str, source: Decision | None) -> Iterator[str]:
-        """The ids that a row may use, the most relevant first."""
+        """List the ids that a row may use, the most relevant first."""
         known = [*source.labels, *source.history, *(source.candidates or ())] if source else []
         others = () if source and source.candidates else self._set.ids
         return islice(dict.fromkeys(chain([target], known, islice(others, SHOWN_CANDIDATES))), SHOWN_CANDIDATES)
@@ -259,7 +257,7 @@ class LlmSynthesis:
         shown = [self._set.candidates[self._set.column_of[name]] for name in self._catalog(target, source)]
         question = {
             "count": self._budgets[attempt],
-            "target": _shortened(mask_value(shown[0].model_dump())),
+            "target": shown_to_llm(shown[0].model_dump()),
             "card": self._card,
             "catalog": [{"id": each.id, "description": mask(each.description)[:160]} for each in shown],
             "example": source and _example(source),
@@ -270,15 +268,7 @@ class LlmSynthesis:
 
 
 def _example(decision: Decision) -> dict[str, Any]:
-    return _shortened({"context": decision.context, "history": decision.history, "chosen": decision.chosen})
-
-
-def _shortened(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _shortened(inner) for key, inner in value.items()}
-    if isinstance(value, list | tuple):
-        return list(map(_shortened, value[:SHOWN_ITEMS]))
-    return value[:SHOWN_CHARACTERS] if isinstance(value, str) else value
+    return shown_to_llm({"context": decision.context, "history": decision.history, "chosen": decision.chosen})
 
 
 def _as_decision(row: Row, target: str, source: Decision | None) -> Decision:

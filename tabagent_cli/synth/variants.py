@@ -5,7 +5,7 @@ Every kind of synthesis adds its decisions with `extended`, which marks and name
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Container, Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count
 from operator import attrgetter
@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
-from tabagent_cli.schema.fields import FieldPath, as_text, id_words, text_paths
+from tabagent_cli.schema.fields import FieldPath, as_text, id_words, replaced, text_paths
+from tabagent_cli.schema.table import best_ids
 from tabagent_cli.synth.settings import MAX_VARIANTS
 
 DESCRIBED = "~described:"
@@ -24,18 +25,18 @@ DESCRIBED = "~described:"
 
 
 def copy_of(source: Decision, made_by: str, **changes: Any) -> Decision:
-    """In its source's group and fold, so that the two are always held out together."""
+    """Make a synthetic copy in its source's group and fold, so that the two are always held out together."""
     return source.model_copy(update={**changes, "synthetic": True, "source": source.id, "made_by": made_by})
 
 
 def from_description(candidate: str, made_by: str, **fields: Any) -> Decision:
-    """It offers only what it chose: nothing is known of whether other candidates would be needed too."""
+    """Make a decision with no source. It offers only what it chose, since others might be needed too."""
     marks = {"id": DESCRIBED + candidate, "group": DESCRIBED + candidate, "synthetic": True, "made_by": made_by}
     return Decision.model_validate({**fields, **marks, "candidates": fields["chosen"]})
 
 
 def source_id(decision: Decision) -> str | None:
-    """The id of the decision that a synthetic one was made from, if it names one."""
+    """Return the id of the decision that a synthetic one was made from, if it names one."""
     source = (decision.model_extra or {}).get("source")
     return source if decision.synthetic and isinstance(source, str) else None
 
@@ -71,52 +72,42 @@ def _unused_id(origin: str, taken: Container[str]) -> str:
     return next(name for number in count(1) if (name := f"{origin}~synth{number}") not in taken)
 
 
-Rewrite = Callable[[str, FieldPath], str]
-
-
 def synthesize(decision_set: DecisionSet, variants: int = 2, kind: str = "rules") -> DecisionSet:
-    """The set plus paraphrases. Each of `rules`, `recompute`, `swap` and `allocation` includes those before it."""
+    """Add paraphrases to the set. Each of `rules`, `recompute`, `swap` and `allocation` includes those before it."""
     if not 0 <= variants <= MAX_VARIANTS:
         raise TabAgentError(f"variants: expected 0 to {MAX_VARIANTS} for each decision, and got {variants}")
     real = real_of(decision_set)
     paths = text_paths(real)
     counts = allocate(real, variants) if kind == "allocation" and real else [variants] * len(real)
 
-    def reword(index: int, text: str, path: FieldPath) -> str:
+    def reword(index: int, path: FieldPath, text: Any) -> Any:
+        if not isinstance(text, str):
+            return text
         if kind in ("swap", "allocation"):
             text = swap_entities(text, index, keep=decision_set.column_of)
         return paraphrase(text, index) if path == ("request",) or _is_prose(text) else text
 
-    drafts = (
-        copy_of(source, kind, context=_rewritten(source.context, paths, partial(reword, index)))
-        for source, count in zip(real, counts, strict=True)
-        for index in range(count)
-    )
+    def variant(source: Decision, index: int) -> Decision:
+        context = source.context
+        for path in paths:
+            context = replaced(context, path, partial(reword, index, path))
+        return copy_of(source, kind, context=context)
+
+    drafts = (variant(source, index) for source, count in zip(real, counts, strict=True) for index in range(count))
     return extended(decision_set, drafts)
 
 
 def allocate(decisions: Sequence[Decision], mean: int) -> list[int]:
-    """Variants in proportion to one over the root of how often a decision's rarest right candidate is right."""
-    right = [list(best_ids(decision)) for decision in decisions]
+    """Give each decision variants in proportion to 1/sqrt(f), where f counts its rarest right candidate."""
+    right = list(map(best_ids, decisions))
     frequency = Counter(name for names in right for name in names)
     weights = [min((frequency[name] for name in names), default=len(right)) ** -0.5 for names in right]
     scale = mean / fmean(weights)
     return [min(max(round(scale * weight), 1), MAX_VARIANTS) for weight in weights]
 
 
-def best_ids(decision: Decision) -> Iterator[str]:
-    best = max(decision.labels.values(), default=0)
-    return (name for name, label in decision.labels.items() if label == best)
-
-
-def _rewritten(value: Any, paths: Collection[FieldPath], rewrite: Rewrite, path: FieldPath = ()) -> Any:
-    if isinstance(value, dict):
-        return {key: _rewritten(inner, paths, rewrite, (*path, key)) for key, inner in value.items()}
-    return rewrite(value, path) if isinstance(value, str) and path in paths else value
-
-
 def _is_prose(text: str) -> bool:
-    """An id, a URL or a tool's JSON result is a string too, but a label in front of it would only break it."""
+    """Tell prose from an id, a URL or a tool's JSON result, which a label in front would only break."""
     return len(text.split(maxsplit=1)) > 1 and not text.lstrip().startswith(("{", "["))
 
 
@@ -138,7 +129,7 @@ _SENTENCE_GAP = re.compile(r"(?<=[.!?]) ")
 
 
 def paraphrase(text: str, index: int) -> str:
-    """Variant number `index` of a text, counted from 0. A blank text stays as it is."""
+    """Return variant `index` of a text, from 0, by the paper's four rules. None replaces a word of the text."""
     if not text.strip():
         return text
     text = " ".join(text.split())
@@ -171,7 +162,7 @@ _ENTITY = re.compile(
 
 
 def swap_entities(text: str, index: int, keep: Container[str] = ()) -> str:
-    """For one `index`, an entity becomes the same other one wherever it stands."""
+    """Replace ids, contact details, amounts and names. For one `index`, an entity always becomes the same one."""
     return _ENTITY.sub(lambda found: found[0] if found[0] in keep else _other(found, index), text)
 
 
@@ -198,7 +189,7 @@ _SENTENCE_OR_LINE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
 
 
 def cold_start(decision_set: DecisionSet) -> DecisionSet:
-    """For every candidate, and not just the rare: which are rare depends on labels that may later be held out."""
+    """Add requests from every candidate's description. Picking the rare ones would use labels that may be held out."""
     refuse_policy(decision_set)
     drafts = (
         from_description(candidate.id, "cold-start", context=request, chosen=[candidate.id])

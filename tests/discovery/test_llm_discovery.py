@@ -5,13 +5,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.base.llm import Budget, LlmClient
+from tabagent_cli.base.llm import MAX_SHOWN_BYTES, Budget, LlmClient, shown_to_llm
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import default_card, train_head
 from tabagent_cli.schema.card_files import Checker
 from tabagent_cli.schema.llm_discovery import Executor, Failed, discover_with_llm, dry_run
-from tabagent_cli.schema.llm_prompts import MAX_BYTES, Entry, shown_to_llm
+from tabagent_cli.schema.llm_prompts import Entry
 from tabagent_cli.schema.operators import OPERATORS
 from tests.discovery.scripted_designer import Designer, asked_for, entry
 from tests.scripted_llm import INVALID_JSON, form_name, serving, with_faults
@@ -218,4 +218,4 @@ def test_a_large_record_is_shortened():
     record = {"request": "word " * 99_999, "rows": [{f"k{key}": "text " * 99 for key in range(30)}] * 99}
     shown = shown_to_llm(record)
     assert shown["request"].startswith("word word")
-    assert len(json.dumps(shown, separators=(",", ":"))) <= MAX_BYTES
+    assert len(json.dumps(shown, separators=(",", ":"))) <= MAX_SHOWN_BYTES
