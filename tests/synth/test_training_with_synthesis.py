@@ -46,8 +46,8 @@ def test_the_heads_own_figures_count_real_decisions_and_gain_nothing_from_copies
     assert (mixed.quality["decisions"], mixed.quality["groups"]) == (60, groups)
     assert mixed.quality["first_choice_right"] < 0.5
     assert mixed.quality["deferred"] > 0.9
-    assert np.allclose(mixed.knowledge.prior, plain.knowledge.prior)
-    assert (mixed.card, mixed.knowledge.usual_offer) == (plain.card, plain.knowledge.usual_offer)
+    assert np.allclose(mixed.featurizer.prior, plain.featurizer.prior)
+    assert (mixed.card, mixed.featurizer.usual_offer) == (plain.card, plain.featurizer.usual_offer)
 
 
 def test_that_check_fails_when_copies_leave_their_group():
