@@ -1,11 +1,11 @@
-"""The paper's metrics. Tied scores count as their expectation under a random order.
+"""The paper's metrics, and the standard ones of ranking. Tied scores count as their expectation under a random order.
 
 A metric gives each decision a value, or named parts where the whole is not a mean (macro-F1, headroom). Either
 adds up over decisions, so stored values are enough to compute any slice or resample.
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
@@ -18,6 +18,9 @@ from tabagent_cli.decisions import Kind
 
 Floats = NDArray[np.float64]
 Value = float | dict[str, float]
+
+UNRANKED = -np.inf
+"""The score of a candidate that a run file does not list. It is never among the best k."""
 
 
 class Scored(NamedTuple):
@@ -44,10 +47,10 @@ class Metric:
 
 
 def top_shares(scores: Floats, k: int) -> Floats:
-    """The probability that each candidate is among the best k."""
-    if k >= len(scores):
-        return np.ones(len(scores))
-    cut = np.partition(scores, -k)[-k]
+    """Return the probability that each candidate is among the best k."""
+    cut = np.partition(scores, -k)[-k] if k < len(scores) else UNRANKED
+    if cut == UNRANKED:
+        return (scores > cut).astype(float)
     above, tied = scores > cut, scores == cut
     return above + tied * ((k - above.sum()) / tied.sum())
 
@@ -77,7 +80,7 @@ def _of_answer(formula: Callable[[float, float, float, int], float], scored: Sco
     return formula(float(answer @ scored.labels), answer.sum(), scored.labels.sum(), len(answer))
 
 
-_precision = partial(_of_answer, lambda hits, answered, right, offered: hits / answered)
+_precision = partial(_of_answer, lambda hits, answered, right, offered: hits / max(answered, 1e-9))
 _recall = partial(_of_answer, lambda hits, answered, right, offered: hits / right)
 _f1 = partial(_of_answer, lambda hits, answered, right, offered: 2 * hits / (answered + right))
 _agreement = partial(_of_answer, lambda hits, answered, right, offered: 1 - (answered + right - 2 * hits) / offered)
@@ -111,6 +114,59 @@ def _headroom(measure: Callable[[Scored], float]) -> Metric:
     return Metric("Headroom", parts, gain_over_room)
 
 
+def _hits_by_score(scored: Scored) -> Iterator[tuple[int, int, int]]:
+    """For each score that a right candidate has, best first: how many candidates beat it, share it, and are right."""
+    right, hits = np.unique(scored.scores[(scored.labels > 0) & (scored.scores > UNRANKED)], return_counts=True)
+    for score, count in zip(right[::-1], hits[::-1], strict=True):
+        yield int(np.count_nonzero(scored.scores > score)), int(np.count_nonzero(scored.scores == score)), int(count)
+
+
+def _ndcg_at(k: int, scored: Scored) -> float:
+    discounts = 1 / np.log2(np.arange(min(k, len(scored.scores))) + 2)
+    gain = sum(hits / tied * discounts[above : above + tied].sum() for above, tied, hits in _hits_by_score(scored))
+    return float(gain / discounts[: int(scored.labels.sum())].sum())
+
+
+def _reciprocal_rank(scored: Scored) -> float:
+    for above, tied, hits in _hits_by_score(scored):
+        places = np.arange(tied - hits + 1)
+        hit_here = hits / (tied - places)  # If no earlier place of the tie had one.
+        none_before = np.cumprod(np.append(1, 1 - hit_here[:-1]))
+        return float((none_before * hit_here / (above + places + 1)).sum())
+    return 0.0
+
+
+def _average_precision(scored: Scored) -> float:
+    total, hits_above = 0.0, 0
+    for above, tied, hits in _hits_by_score(scored):
+        places = np.arange(tied)
+        # Given a hit at one place of the tie, its other hits are spread evenly over the other places.
+        hits_so_far = hits_above + 1 + places * (hits - 1) / max(tied - 1, 1)
+        total += hits / tied * (hits_so_far / (above + places + 1)).sum()
+        hits_above += hits
+    return float(total / scored.labels.sum())
+
+
+def _auc(scored: Scored) -> Value:
+    """The share of pairs of a right and a wrong candidate that are in order. A tie counts half."""
+    right, wrong = scored.scores[scored.labels > 0], np.sort(scored.scores[scored.labels == 0])
+    if not len(wrong):
+        return {"undefined": 1.0}
+    return float((wrong.searchsorted(right, "left") + wrong.searchsorted(right, "right")).mean() / (2 * len(wrong)))
+
+
+def _mean_where_defined(totals: Floats, counts: Floats, parts: Sequence[str]) -> Floats:
+    column = dict(zip(parts, totals.T, strict=True))
+    return column.get("", 0 * counts) / (counts - column.get("undefined", 0))
+
+
+_OF_RANKS = {
+    "mrr": Metric("MRR", _reciprocal_rank),
+    "map": Metric("MAP", _average_precision),
+    "auc": Metric("AUC", _auc, _mean_where_defined),
+}
+_AT_K = {"recall": ("Recall", _recall_at), "ndcg": ("nDCG", _ndcg_at)}
+"""These two tables hold for every kind of decision that has right ids, which is all but a policy."""
 _P_AT_R = Metric("P@R", _p_at_r)
 _METRICS = {
     Kind.RANKING: {"p_at_r": _P_AT_R, "headroom": _headroom(_p_at_r)},
@@ -143,11 +199,11 @@ DEFAULT_METRICS = {
 
 
 def metric_named(name: str, kind: Kind) -> Metric:
-    if name in _METRICS[kind]:
-        return _METRICS[kind][name]
-    known = list(_METRICS[kind])
-    if kind is not Kind.POLICY:
-        if match := re.fullmatch(r"recall_at_([1-9]\d{0,8})", name):
-            return Metric(f"Recall@{match[1]}", partial(_recall_at, int(match[1])))
-        known.append("recall_at_9")
+    fixed, at_k = (_METRICS[kind], {}) if kind is Kind.POLICY else (_METRICS[kind] | _OF_RANKS, _AT_K)
+    if name in fixed:
+        return fixed[name]
+    if (match := re.fullmatch(r"(\w+)_at_([1-9]\d{0,8})", name)) and match[1] in at_k:
+        title, measure = at_k[match[1]]
+        return Metric(f"{title}@{match[2]}", partial(measure, int(match[2])))
+    known = [*fixed, *(f"{prefix}_at_9" for prefix in at_k)]
     raise TabAgentError(f"a {kind} decision has no metric {name!r}{suggestion(name, known)}")

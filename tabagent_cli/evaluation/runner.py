@@ -1,27 +1,32 @@
-"""Cross-validation. Only this module splits, and what it hands to `score` carries no label.
+"""Split a set into folds of whole groups, and score a method on each held-out fold.
 
-Assign whole groups to folds.
+Only this module splits, and what it hands to a method's `score` carries no label.
 """
 
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method
+from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method, Query, Scores
 from tabagent_cli.evaluation.config import FoldSettings
 from tabagent_cli.evaluation.metrics import Floats, Metric, Scored, Value
 
+PAIRS_AT_ONCE = 2_000_000
+STORED_DIGITS = 8
+
+Measures = dict[str, Value]
+"""One decision's value of each metric."""
+
 
 def fold_of_groups(decision_set: DecisionSet, settings: FoldSettings) -> dict[str, int]:
-    """A group with nothing to score has no fold: it only ever trains."""
+    """Give each group its fold. A group with nothing to score has none, and only ever trains."""
     if settings.pinned and any(decision.fold is not None for decision in decision_set.decisions):
         return _pinned(decision_set)
     decisions = decision_set.scored
@@ -32,31 +37,51 @@ def fold_of_groups(decision_set: DecisionSet, settings: FoldSettings) -> dict[st
             f" candidates, and there are {len(names)}; add groups"
             + (f", or use --set folds.count={len(names)}" if len(names) > 1 else "")
         )
+    # The splits go by size and then by number, so renumbering the groups is what shuffles them.
+    shuffled = np.random.RandomState(settings.seed).permutation(len(names))
     strata = _strata(decisions, decision_set.kind) if settings.stratify else np.zeros(len(decisions), int)
-    # The splitters go by size and then by number, so renumbering the groups is what shuffles them.
-    shuffled = np.random.RandomState(settings.seed).permutation(len(names))[groups]
-    return {
-        decisions[row].group: fold
-        for fold, held_out in enumerate(_split(strata, shuffled, settings.count))
-        for row in held_out
-    }
+    counts = np.zeros((len(names), strata.max() + 1))
+    np.add.at(counts, (shuffled[groups], strata), 1)
+    can_stratify = strata.any() and counts.sum(axis=0).max() >= settings.count
+    folds = (_folds_by_strata if can_stratify else _folds_by_size)(counts, settings.count)
+    return dict(zip(names.tolist(), folds[shuffled].tolist(), strict=True))
 
 
 def is_scored(decision: Decision) -> bool:
     return bool(decision.labels) and not decision.synthetic
 
 
-def _split(strata: NDArray[np.int_], groups: NDArray[np.int_], count: int) -> list[NDArray[np.int_]]:
-    from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
+def _folds_by_size(counts: Floats, fold_count: int) -> NDArray[np.int_]:
+    """Put each group, largest first, into the smallest fold. `counts` has the shape (groups, strata).
 
-    can_stratify = strata.any() and np.bincount(strata).max() >= count
-    splitter = StratifiedGroupKFold(count) if can_stratify else GroupKFold(count)
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # A rare stratum cannot be in every fold.
-        return [held_out for _, held_out in splitter.split(groups, strata, groups)]
+    This and the next function give the folds of `GroupKFold` and `StratifiedGroupKFold` in scikit-learn 1.9. They are
+    written out because earlier releases order groups of equal size differently.
+    """
+    sizes, filled, folds = counts.sum(axis=1), np.zeros(fold_count), np.zeros(len(counts), int)
+    for group in np.argsort(sizes, kind="stable")[::-1]:
+        folds[group] = filled.argmin()
+        filled[folds[group]] += sizes[group]
+    return folds
+
+
+def _folds_by_strata(counts: Floats, fold_count: int) -> NDArray[np.int_]:
+    """Put each group, most lopsided first, where it spreads the strata most evenly; on a tie, the smaller fold."""
+    totals, filled, folds = counts.sum(axis=0), np.zeros((fold_count, counts.shape[1])), np.zeros(len(counts), int)
+    for group in np.argsort(-counts.std(axis=1), kind="stable"):
+        if_added = filled + np.eye(fold_count)[:, :, None] * counts[group]  # (fold that takes it, folds, strata)
+        spreads, sizes, best = (if_added / totals).std(axis=1).mean(axis=1), filled.sum(axis=1), 0
+        for fold in range(1, fold_count):
+            if spreads[fold] < spreads[best] or (
+                sizes[fold] < sizes[best] and np.isclose(spreads[fold], spreads[best])
+            ):
+                best = fold
+        folds[group] = best
+        filled[best] += counts[group]
+    return folds
 
 
 def _strata(decisions: Sequence[Decision], kind: Kind) -> NDArray[np.int_]:
-    """The class of a single-class decision; else the slice and the decile of the number of right ids."""
+    """Number the decisions by their class if there is one, else by slice and decile of the number of right ids."""
     if kind is Kind.SINGLE_CLASS:
         keys = [min(decision.labels) for decision in decisions]
     else:
@@ -80,12 +105,6 @@ def _pinned(decision_set: DecisionSet) -> dict[str, int]:
     if len({decision.fold for decision in decision_set.scored}) < 2:
         raise TabAgentError(f"the labelled decisions are pinned to fewer than two folds{advice}")
     return folds
-
-
-PAIRS_AT_ONCE = 2_000_000
-STORED_DIGITS = 8
-
-Measures = dict[str, Value]
 
 
 class HeldOut(NamedTuple):
@@ -112,11 +131,18 @@ class CrossValidation:
     def folds(self) -> list[int]:
         return sorted({self.fold_of[decision.group] for decision in self.scored})
 
-    def run(
-        self, makers: Sequence[Callable[[], Method]], after_fit: Callable[[], None] = lambda: None
-    ) -> dict[str, Measures]:
-        """Each decision's held-out measures by its id, averaged over the makers, of which there is one per seed."""
-        return self.measures(self.held_out(makers, after_fit))
+    def splits(self) -> Iterator[tuple[DecisionSet, list[Decision]]]:
+        return map(self.split, self.folds)
+
+    def split(self, fold: int) -> tuple[DecisionSet, list[Decision]]:
+        """Return the set to train on, and the decisions to score."""
+        train = (decision for decision in self.decision_set.decisions if self.fold_of.get(decision.group) != fold)
+        test = [decision for decision in self.scored if self.fold_of[decision.group] == fold]
+        return self.decision_set.with_decisions(train), test
+
+    def run(self, makers: Sequence[Callable[[], Method]]) -> dict[str, Measures]:
+        """Return each decision's held-out measures by its id, averaged over the makers: one for each seed."""
+        return self.measures(self.held_out(makers))
 
     def held_out(
         self, makers: Sequence[Callable[[], Method]], after_fit: Callable[[], None] = lambda: None
@@ -126,10 +152,27 @@ class CrossValidation:
                 yield from self.score(make().fit(train), train, test)
                 after_fit()
 
-    def score(self, fitted: Method, train: DecisionSet, test: list[Decision]) -> Iterator[HeldOut]:
+    def score(self, fitted: Method, train: DecisionSet, test: Sequence[Decision]) -> Iterator[HeldOut]:
+        for decision, scored in zip(test, self.labelled(self.ask(fitted, test), train, test), strict=True):
+            yield HeldOut(decision, scored, fitted)
+
+    def ask(self, fitted: Method, test: Sequence[Decision]) -> Iterator[Scores]:
+        """Yield the method's scores of the candidates that each decision offers."""
+        step = max(1, PAIRS_AT_ONCE // len(self.decision_set.ids))
+        for start in range(0, len(test), step):
+            queries = [decision.query for decision in test[start : start + step]]
+            yield from checked_scores(fitted.score(queries), queries, self.decision_set, type(fitted).__name__)
+
+    def labelled(self, scores: Iterable[Scores], train: DecisionSet, test: Sequence[Decision]) -> Iterator[Scored]:
+        """Put the labels beside the scores, and charge each candidate its cost."""
         penalty = self._cost_penalty(train)
-        for decision, scores in zip(test, self._scores(fitted, test), strict=True):
-            yield HeldOut(decision, self._scored(decision, scores, penalty), fitted)
+        for decision, row in zip(test, scores, strict=True):
+            columns = self.decision_set.columns(decision.candidates)
+            costs = None if decision.costs is None else self._dense(decision.costs)[columns]
+            yield Scored(row - penalty[columns], self._dense(decision.labels)[columns], columns, costs)
+
+    def measure(self, scored: Scored) -> Measures:
+        return {name: metric.measure(scored) for name, metric in self.metrics.items()}
 
     def measures(self, held_out: Iterable[HeldOut]) -> dict[str, Measures]:
         measures: dict[str, list[Measures]] = defaultdict(list)
@@ -137,41 +180,23 @@ class CrossValidation:
             measures[decision.id].append(self.measure(scored))
         return {name: averaged(per_seed) for name, per_seed in measures.items()}
 
+    def measures_of(self, scores_of: Callable[[Decision], Mapping[str, float]], others: float) -> dict[str, Measures]:
+        """Measure scores that need no fit. They are given by candidate id, and any other candidate gets `others`."""
+        whole = self.decision_set
+        rows = (self._dense(scores_of(each), others)[whole.columns(each.candidates)] for each in self.scored)
+        scored = replace(self, cost_weight=0).labelled(rows, whole, self.scored)
+        return {each.id: averaged([self.measure(row)]) for each, row in zip(self.scored, scored, strict=True)}
+
     def oracle(self) -> dict[str, Measures]:
-        no_penalty = np.zeros(len(self.decision_set.ids))
-        perfect = {each.id: self._scored(each, self._spread(each, each.labels), no_penalty) for each in self.scored}
-        return {name: averaged([self.measure(scored)]) for name, scored in perfect.items()}
+        return self.measures_of(lambda decision: decision.labels, others=0.0)
 
-    def splits(self) -> Iterator[tuple[DecisionSet, list[Decision]]]:
-        return map(self.split, self.folds)
-
-    def split(self, fold: int) -> tuple[DecisionSet, list[Decision]]:
-        train = (decision for decision in self.decision_set.decisions if self.fold_of.get(decision.group) != fold)
-        test = [decision for decision in self.scored if self.fold_of[decision.group] == fold]
-        return self.decision_set.with_decisions(train), test
-
-    def _scores(self, method: Method, test: list[Decision]) -> Iterator[np.ndarray]:
-        step = max(1, PAIRS_AT_ONCE // len(self.decision_set.ids))
-        for start in range(0, len(test), step):
-            yield from method.score([decision.query for decision in test[start : start + step]])
-
-    def _scored(self, decision: Decision, scores: np.ndarray, penalty: Floats) -> Scored:
-        if not np.isfinite(scores).all():
-            raise TabAgentError(f"decision {decision.id!r} got a score that is not a finite number")
-        columns = self.decision_set.columns(decision.candidates)
-        costs = None if decision.costs is None else self._spread(decision, decision.costs)
-        return Scored(scores - penalty[columns], self._spread(decision, decision.labels), columns, costs)
-
-    def measure(self, scored: Scored) -> Measures:
-        return {name: metric.measure(scored) for name, metric in self.metrics.items()}
-
-    def _spread(self, decision: Decision, by_id: Mapping[str, float]) -> Floats:
-        dense = np.zeros(len(self.decision_set.ids))
+    def _dense(self, by_id: Mapping[str, float], others: float = 0.0) -> Floats:
+        dense = np.full(len(self.decision_set.ids), others)
         dense[self.decision_set.columns(list(by_id))] = list(by_id.values())
-        return dense[self.decision_set.columns(decision.candidates)]
+        return dense
 
     def _cost_penalty(self, train: DecisionSet) -> Floats:
-        """A decision's own costs are outcomes, so an arm is charged its mean cost in training."""
+        """Price each arm at its mean cost in training, since a decision's own costs are outcomes."""
         if not self.cost_weight:
             return np.zeros(len(train.ids))
         paid: dict[str, list[float]] = defaultdict(list)
@@ -185,7 +210,31 @@ class CrossValidation:
         return self.cost_weight * np.array([means.get(arm, typical) for arm in train.ids])
 
 
+def checked_scores(given: Any, queries: Sequence[Query], catalog: DecisionSet, place: str) -> list[Scores]:
+    """Return what a method's `score` gave as one array for each query, or say what is wrong with it."""
+    wanted = "for each query, one number for each candidate on offer"
+    try:
+        rows = [np.asarray(row) for row in given]
+    except (TypeError, ValueError, RuntimeError):
+        raise TabAgentError(f"{place}: score returned a {type(given).__name__} that is not, {wanted}") from None
+    if len(rows) != len(queries):
+        raise TabAgentError(f"{place}: score returned {len(rows)} rows for {len(queries)} queries; give, {wanted}")
+    for row, query in zip(rows, queries, strict=True):
+        if row.dtype.kind not in "biuf":  # Booleans, integers and floats.
+            raise TabAgentError(f"{place}: score returned something other than numbers; give, {wanted}")
+        if row.shape != (offered := len(catalog.offered(query)),):
+            raise TabAgentError(
+                f"{place}: score returned the shape {row.shape} for a query that offers {offered} candidates; give one"
+                " number for each of query.candidates, or for each of train.candidates where that is None"
+            )
+        if not np.isfinite(row).all():
+            raise TabAgentError(f"{place}: score returned NaN or infinity, and each score must be a finite number")
+    return rows
+
+
 def averaged(per_seed: Sequence[Measures]) -> Measures:
+    """Average one decision's measures over the seeds, to the digits that are stored."""
+
     def mean(amounts: list[float]) -> float:
         return float(f"{fmean(amounts):.{STORED_DIGITS}g}")
 

@@ -38,28 +38,29 @@ class Estimate:
     def derived(
         function: Callable[[Floats], Mapping[Key, Floats]], paired: Sequence["Estimate"]
     ) -> dict[Key, "Estimate"]:
-        """`function` is given a row for each estimate and a column for each sample."""
+        """Apply a function to an array of shape (estimates, samples). Each of its results has one value a sample."""
         samples = np.array([np.concatenate([[each.value], each.resampled, each.left_out]) for each in paired])
         return {key: _from_samples(values, len(paired[0].left_out)) for key, values in function(samples).items()}
 
-    def interval(self, method: str) -> tuple[float, float] | None:
-        """The 95% interval. One group has none."""
+    def interval(self, method: str, alpha: float = ALPHA) -> tuple[float, float] | None:
+        """Return the ends of the `percentile` or `bca` interval, by default at 95%. One group has none."""
         resampled = self.resampled[np.isfinite(self.resampled)]
         if len(self.left_out) < 2 or not len(resampled):
             return None
-        levels = [ALPHA / 2, 1 - ALPHA / 2]
+        levels = [alpha / 2, 1 - alpha / 2]
         if method == "bca":
             levels = self._corrected(levels, resampled)
         low, high = np.quantile(resampled, levels).round(_NOISE_DECIMALS)
         return float(low), float(high)
 
     def p_value(self) -> float:
-        """Two-sided, against a true value of 0."""
+        """Return the two-sided p-value against a true value of 0."""
         resampled = self.resampled[np.isfinite(self.resampled)]
         as_large = np.abs(resampled - self.value).round(_NOISE_DECIMALS) >= abs(self.value)
         return float((1 + as_large.sum()) / (1 + len(resampled)))
 
     def _corrected(self, levels: list[float], resampled: Floats) -> list[float]:
+        """Shift the percentile levels for bias and acceleration (BCa)."""
         share_below = float(np.mean(resampled < self.value) + np.mean(resampled <= self.value)) / 2
         influence = self.left_out.mean() - self.left_out
         if not (0 < share_below < 1 and 0 < np.ptp(self.left_out) < np.inf):
@@ -80,8 +81,8 @@ class Interval:
     high: float | None = None
 
     @classmethod
-    def of(cls, estimate: Estimate, method: str = "percentile") -> Self:
-        return cls(estimate.value, *estimate.interval(method) or ())
+    def of(cls, estimate: Estimate, method: str = "percentile", alpha: float = ALPHA) -> Self:
+        return cls(estimate.value, *estimate.interval(method, alpha) or ())
 
     @property
     def bounds(self) -> tuple[float, float]:
@@ -132,7 +133,7 @@ def bootstrap(
 def bootstrap_statistics(
     statistics: Callable[[Floats], Mapping[Key, float]], groups: Sequence[str], settings: BootstrapSettings
 ) -> dict[Key, Estimate]:
-    """The same for statistics that are no sums. They are given how often each decision is in the sample."""
+    """Estimate statistics that are not sums. `statistics` is given how often each decision is in a sample."""
     names, group_of = np.unique(groups, return_inverse=True)
     count = len(names)
     left_out = (np.arange(count) != group for group in range(count))
@@ -146,12 +147,13 @@ def bootstrap_statistics(
 
 
 def percentages(columns: Mapping[Key, ArrayLike]) -> Callable[[Floats], dict[Key, float]]:
-    """For `bootstrap_statistics`: the mean of each column, on a scale of 0 to 100."""
+    """Make statistics for `bootstrap_statistics`: the mean of each column, on a scale of 0 to 100."""
     arrays = {key: np.asarray(values, float) for key, values in columns.items()}
     return lambda times: {key: float(100 * times @ values / times.sum()) for key, values in arrays.items()}
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjust a family of p-values by Holm's step-down method."""
     order = np.argsort(p_values, kind="stable")
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
@@ -165,7 +167,7 @@ def _draws(count: int, settings: BootstrapSettings) -> Iterator[np.ndarray]:
 
 
 def _from_samples(values: Floats, groups: int) -> Estimate:
-    """From the value on the data, then on each resample, then with each group left out."""
+    """Split an array of the value on the data, then on each resample, then with each group left out."""
     return _estimate(values[0], values[1:-groups], values[-groups:])
 
 
