@@ -45,6 +45,11 @@ def validate(model: type[Model], given: Any, place: object) -> Model:
         raise TabAgentError(": ".join(filter(None, [str(place), key, cause]))) from None
 
 
+def override_keys(override: str) -> list[str]:
+    """Split the dotted key of a `--set` option: `head.risk=0.1` gives ["head", "risk"]."""
+    return override.partition("=")[0].strip().split(".")
+
+
 def with_overrides(settings: Model, overrides: Sequence[str]) -> Model:
     """Apply `--set` options: a dotted key, `=`, and a value in YAML."""
     for override in overrides:
@@ -52,7 +57,7 @@ def with_overrides(settings: Model, overrides: Sequence[str]) -> Model:
         place = f"--set {key}"  # Never the value, which may be a key pasted by mistake.
         if not equals:
             raise TabAgentError(f"{place}: expected KEY=VALUE")
-        *parents, last = key.strip().split(".")
+        *parents, last = override_keys(override)
         block = given = settings.model_dump()
         for parent in parents:
             block = block.setdefault(parent, {})
@@ -97,11 +102,13 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str | bytes, place: object) -> Any:
-    from ruamel.yaml import YAML, YAMLError
+    import yaml
+
+    from tabagent_cli.base.yaml_dialect import Loader
 
     try:
-        return _bounded(YAML(typ="safe", pure=True).load(text))
-    except (YAMLError, ValueError, RecursionError) as error:
+        return _bounded(yaml.load(text, Loader))
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
         cause = getattr(error, "problem", None) or str(error).splitlines()[0]

@@ -1,6 +1,5 @@
 """Read, write, check and compare cards, and build the card of the paper's recipe."""
 
-import io
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from tabagent_cli.base.encoders import STATIC, encoder_named
 from tabagent_cli.base.errors import TabAgentError, naming, suggestion
 from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.reading import read_yaml, validate
+from tabagent_cli.base.yaml_dialect import dump_yaml
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.schema.card import (
     DEFAULT_AGAINST,
@@ -41,12 +41,8 @@ _PREFACE = b"""\
 
 
 def card_yaml(card: Card) -> bytes:
-    from ruamel.yaml import YAML
-
     features = [feature.model_dump(exclude_defaults=True) for feature in card.features]
-    written = io.BytesIO()
-    YAML(pure=True).dump({"version": card.version, "features": features}, written)
-    return _PREFACE + written.getvalue()
+    return _PREFACE + dump_yaml({"version": card.version, "features": features})
 
 
 def card_file(path: Path) -> Path:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
-from ruamel.yaml import YAML
+import yaml
 
 import tabagent_cli
 from tabagent_cli import TabAgentError
@@ -82,7 +82,7 @@ def test_sets(tmp_path):
 
 def test_cards(tmp_path):
     folder, card = write_folder(tmp_path / "set", DECISIONS), tmp_path / "card.yaml"
-    YAML().dump(CARD, card)
+    card.write_text(yaml.safe_dump(CARD))
     assert tabagent_cli.train(folder, card=card).decide("fly me home").ids
     for content in (*changed_bytes(card.read_bytes(), 40), *as_json(changed_documents(CARD, 60))):
         card.write_bytes(content)
@@ -93,7 +93,7 @@ def test_cards(tmp_path):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_configs(tmp_path, name):
     text = shipped_configs()[name].read_bytes()
-    for content in (*changed_bytes(text, 10), *as_json(changed_documents(YAML(typ="safe").load(text), 15))):
+    for content in (*changed_bytes(text, 10), *as_json(changed_documents(yaml.safe_load(text), 15))):
         (tmp_path / "mine.yaml").write_bytes(content)
         with read_or_refused("mine.yaml"):
             read_experiment(tmp_path / "mine.yaml")
