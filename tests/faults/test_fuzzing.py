@@ -49,6 +49,8 @@ def damaged(document, count):
 
 @pytest.mark.parametrize(("format", "shape"), [(format, shape) for format in SHAPES for shape in SHAPES[format]])
 def test_logs(tmp_path, format, shape):
+    whole = write_lines(tmp_path / "whole", SHAPES[format][shape])
+    assert extract([whole], tmp_path / "set", "next-tool", Options()).summary.runs
     for number, records in enumerate(changed_documents(SHAPES[format][shape], 15)):
         log = (write_lines, write_json)[number % 2](tmp_path / "my-log", records)
         with read_or_refused("my-log"):
@@ -59,6 +61,9 @@ def test_logs(tmp_path, format, shape):
 def test_the_bytes_of_logs_and_tables(tmp_path):
     log = write_lines(tmp_path / "my-log", SHAPES["openai-chat"]["exchanges"]).read_bytes()
     table = b"request,label\n" + b"".join(b'"where, then, is %d",tool%d\n' % (row, row % 2) for row in range(6))
+    for whole in (log, table):
+        (tmp_path / "my-log").write_bytes(whole)
+        assert not extract([tmp_path / "my-log"], tmp_path / "set", "next-tool", Options()).summary.problem
     for content in (*changed_bytes(log, 30), *changed_bytes(table, 30)):
         (tmp_path / "my-log").write_bytes(content)
         with read_or_refused("my-log"):
@@ -67,13 +72,16 @@ def test_the_bytes_of_logs_and_tables(tmp_path):
 
 def test_catalogs(tmp_path):
     log = write_lines(tmp_path / "log", SHAPES["openai-chat"]["bare list"])
+    options = Options(catalog=write_json(tmp_path / "tools.json", TOOLS))
+    assert not extract([log], tmp_path / "set", "next-tool", options).summary.problem
     for content in damaged(TOOLS, 40):
         (tmp_path / "tools.json").write_bytes(content)
         with read_or_refused("tools.json"):
-            extract([log], tmp_path / "set", "next-tool", Options(catalog=tmp_path / "tools.json"))
+            extract([log], tmp_path / "set", "next-tool", options)
 
 
 def test_sets(tmp_path):
+    assert tabagent_cli.train(write_folder(tmp_path / "my-set", DECISIONS, CANDIDATES)).decide("fly me home").ids
     for files in changed_documents([DECISIONS, CANDIDATES], 60):
         if len(files) == 2 and all(isinstance(lines, list) for lines in files):
             with read_or_refused("my-set"):
@@ -93,6 +101,7 @@ def test_cards(tmp_path):
 @pytest.mark.parametrize("name", shipped_configs())
 def test_configs(tmp_path, name):
     text = shipped_configs()[name].read_bytes()
+    assert read_experiment(shipped_configs()[name]).benchmark == name
     for content in (*changed_bytes(text, 10), *as_json(changed_documents(yaml.safe_load(text), 15))):
         (tmp_path / "mine.yaml").write_bytes(content)
         with read_or_refused("mine.yaml"):
@@ -102,6 +111,7 @@ def test_configs(tmp_path, name):
 @pytest.mark.parametrize("name", ["manifest.json", "head.json"])
 def test_heads_even_with_checksums_that_fit(tmp_path, name):
     folder = shutil.copytree(Path(__file__).parents[1] / "head" / "stored-v1", tmp_path / "my-head")
+    assert tabagent_cli.load(folder).decide("fly me home", ["sign_in"]).ids
     manifest = json.loads((folder / "manifest.json").read_text())
     for content in damaged(json.loads((folder / name).read_text()), 80):
         manifest["files"]["head.json"] = hashlib.sha256(content).hexdigest()
