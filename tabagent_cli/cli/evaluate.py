@@ -26,7 +26,9 @@ def evaluate(
         list[str] | None, typer.Option("--metric", help="Report this metric; repeat for more. Default: by kind.")
     ] = None,
     cost_weight: Annotated[float, typer.Option(help="For a policy: the reward that one unit of cost is worth.")] = 0.0,
-    card: Annotated[Path | None, typer.Option(metavar="FILE", help="The features that `tabagent` reads.")] = None,
+    card: Annotated[
+        Path | None, typer.Option(metavar="PATH", help="The card that `tabagent` reads, or its folder.")
+    ] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
     jobs: batch.Jobs = 1,
@@ -40,7 +42,8 @@ def evaluate(
     """Cross-validate methods on your own decision set."""
     from tabagent_cli.base.reading import validate
     from tabagent_cli.decisions import kind_named
-    from tabagent_cli.evaluation.config import DecisionSettings
+    from tabagent_cli.evaluation.config import DecisionSettings, Experiment
+    from tabagent_cli.evaluation.methods import refuse_unused
     from tabagent_cli.evaluation.plan import Work, own_set_job, work_of
     from tabagent_cli.schema.guard import leak_warnings
 
@@ -49,6 +52,7 @@ def evaluate(
         notes = [*job.benchmark.notes, *leak_warnings(job.benchmark.tasks[0].decisions, job.experiment.card)]
         return work_of([replace(job, benchmark=replace(job.benchmark, notes=notes))])
 
+    refuse_unused(overrides or (), [key for key in Experiment.model_fields if key not in ("data", "edition")])
     given = {"kind": kind_named(kind), "metrics": metrics or (), "cost_weight": cost_weight}
     settings, name = validate(DecisionSettings, given, "option"), folder.resolve().name
     out = out or DEFAULT_OUT / f"{name}-results"

@@ -44,15 +44,12 @@ def onboard(
     as_json: AsJson = False,
 ) -> None:
     """Extract decisions from logs, discover a card, cross-validate and train a head, and say whether to deploy it."""
-    from tabagent_cli.base.reading import with_overrides
     from tabagent_cli.base.terminal import print_tables
-    from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
-    from tabagent_cli.head.settings import HeadSettings
+    from tabagent_cli.evaluation.methods import MethodSettings, refuse_unused
     from tabagent_cli.onboarding import pipeline, wording
 
-    of_discovery = [each for each in overrides or () if each.startswith("discovery.")]
-    head = with_overrides(HeadSettings(), [each for each in overrides or () if each not in of_discovery])
-    settings = with_overrides(DiscoverSettings(head=head), of_discovery)
+    refuse_unused(overrides or (), ["head", "discovery"])
+    settings = MethodSettings().overridden(overrides or ())
     assumed = Assumptions(
         input_price, cached_price, output_price, prompt_tokens, turn_tokens, reply_tokens, tool_tokens
     )

@@ -40,19 +40,17 @@ def discover(
 ) -> None:
     """Find the features that a head should read. By default this measures them, offline."""
     from tabagent_cli.base.llm import RUN_BUDGET, LlmClient
-    from tabagent_cli.base.reading import with_overrides
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.decisions import kind_named, read_set
-    from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
+    from tabagent_cli.evaluation.methods import MethodSettings, refuse_unused
     from tabagent_cli.head.card_losses import discover_card
     from tabagent_cli.schema import llm_discovery
     from tabagent_cli.schema.card_files import CARD
     from tabagent_cli.schema.card_tables import discovery_tables
     from tabagent_cli.schema.discovery import DISCOVERY_FORMAT, VERDICTS, discovery_files
 
-    settings = with_overrides(DiscoverSettings(), overrides or ())
-    if settings.llm != DiscoverSettings().llm and not (llm or dry_run):
-        fail("--set llm.* has no effect without --llm")
+    refuse_unused(overrides or (), ["head", "discovery", *["llm"] * (llm or dry_run)])
+    settings = MethodSettings().overridden(overrides or ())
     train, points, seed = read_set(folder, kind_named(kind)), settings.discovery.points, settings.head.seed
     if dry_run:
         unset = {key: value for key, value in _NO_ENDPOINT.items() if getattr(settings.llm, key) is None}

@@ -13,7 +13,7 @@ from tabagent_cli.cli.output import AsJson, examples, print_json, say
 
 if TYPE_CHECKING:
     from tabagent_cli.base.llm import Quote
-    from tabagent_cli.synth.settings import Synthesis
+    from tabagent_cli.evaluation.methods import MethodSettings
 
 KINDS = "rules, recompute, swap, allocation, cold-start or llm"
 EXAMPLES = examples(
@@ -71,11 +71,13 @@ def synth(
         say(f"Faults: {faults}. {len(writer.failed)} of {len(given.ids)} candidates got no rows.")
 
 
-def synthesis_settings(given: dict[str, Any], overrides: Sequence[str]) -> "Synthesis":
-    from tabagent_cli.base.reading import validate, with_overrides
-    from tabagent_cli.synth.settings import Synthesis
+def synthesis_settings(given: dict[str, Any], overrides: Sequence[str], *also_used: str) -> "MethodSettings":
+    from tabagent_cli.base.reading import validate
+    from tabagent_cli.evaluation.methods import MethodSettings, refuse_unused
 
-    return with_overrides(validate(Synthesis, {"synth": given}, ""), overrides)
+    settings = validate(MethodSettings, {"synth": given}, "").overridden(overrides)
+    refuse_unused(overrides, [*also_used, "synth", *["llm"] * (settings.synth.kind in ("llm", "auto"))])
+    return settings
 
 
 def _show(quotes: "list[Quote]", cap: float, as_json: bool) -> None:

@@ -22,7 +22,8 @@ def train(
     out: Annotated[Path | None, typer.Option(help=f"The head's folder. Default: {DEFAULT_OUT}/SET-head.")] = None,
     kind: KindName = None,
     card: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The features, as in the card.yaml that `onboard` writes.")
+        Path | None,
+        typer.Option(metavar="PATH", help="A card, or a folder of `schema discover` or `onboard`."),
     ] = None,
     synth: Annotated[
         str, typer.Option(metavar="KIND", help=f"Also train on synthetic decisions: {KINDS}; auto picks by validation.")
@@ -31,27 +32,23 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a head on a whole decision set, and save it."""
-    from tabagent_cli.base.reading import with_overrides
     from tabagent_cli.head.calibration import MIN_GROUPS
-    from tabagent_cli.head.settings import HeadSettings
     from tabagent_cli.head.storage import HEAD_FORMAT
     from tabagent_cli.head.training import train_head, training_inputs
     from tabagent_cli.schema.guard import leak_warnings
 
-    of_synthesis = [each for each in overrides or () if each.strip().startswith(("synth.", "llm."))]
-    synthesis = synthesis_settings({"kind": synth}, of_synthesis)
-    settings = with_overrides(HeadSettings(), [each for each in overrides or () if each not in of_synthesis])
+    settings = synthesis_settings({"kind": synth}, overrides or (), "head")
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-head"
     refuse_writing_into(folder, out)
     HEAD_FORMAT.check_writable(out)
     with progress_bar() as progress, training_inputs(folder, kind, card) as (decisions, features):
         progress("Training", 0, None)
-        if synthesis.synth.kind == "none":
-            head, used = train_head(decisions, settings, features), "none"
+        if settings.synth.kind == "none":
+            head, used = train_head(decisions, settings.head, features), "none"
         else:
             from tabagent_cli.evaluation.synthesis import train_with_synthesis
 
-            head, used = train_with_synthesis(decisions, features, synthesis, settings)
+            head, used = train_with_synthesis(decisions, features, settings)
         leaks = leak_warnings(decisions, features)
     head.save(out)
     for leak in leaks:
@@ -64,7 +61,7 @@ def train(
         return
     sizes = f"{len(parts.examples)} decisions over {len(parts.candidates)} candidates"
     say(f"Wrote {out}: a {parts.kind} head from {sizes}.")
-    if synthesis.synth.kind != "none":
+    if settings.synth.kind != "none":
         found = "none, as validation showed no gain" if used == "none" else f"{used}; only real decisions are scored"
         say(f"Synthesis: {found}.")
     unit = "group" if quality["groups"] >= MIN_GROUPS else "decision"

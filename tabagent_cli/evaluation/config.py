@@ -10,10 +10,10 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validat
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.places import shipped
-from tabagent_cli.base.reading import Settings, read_yaml, validate, with_overrides
+from tabagent_cli.base.reading import Settings, override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Edition, Protocol
 from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.methods import MethodSettings
+from tabagent_cli.evaluation.methods import MethodSettings, spelled_out
 from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.views import View
 from tabagent_cli.head.settings import Seed
@@ -119,12 +119,12 @@ class Experiment(Choices):
         top_level = self.model_dump(include=set(Choices.model_fields))
         return validate(Choices, reduce(_merged, (layer.given for layer in layers), top_level), f"decisions.{decision}")
 
-    def everywhere(self, key: str) -> "Experiment":
-        """Let the top level's value of `key` hold for every decision."""
+    def everywhere(self, *keys: str) -> Self:
+        """Let the top level's value under the path `keys` hold for every decision."""
         decisions = self.model_dump(include={"decisions"})["decisions"]
         for settings in decisions.values():
             for layer in (settings, *settings["editions"].values(), *settings["protocols"].values()):
-                layer.pop(key, None)
+                reduce(lambda block, key: block.get(key) or {}, keys[:-1], layer).pop(keys[-1], None)
         return self.model_copy(update={"decisions": {name: DecisionSettings(**of) for name, of in decisions.items()}})
 
     def with_methods(self, names: Sequence[str]) -> "Experiment":
@@ -133,13 +133,14 @@ class Experiment(Choices):
             return self
         return self.model_copy(update={"methods": known_methods(names), "neural": True}).everywhere("methods")
 
-    def overridden(self, overrides: Sequence[str]) -> "Experiment":
-        """Apply `--set` options. One that names the seeds or the methods means those of every decision."""
+    def overridden(self, overrides: Sequence[str]) -> Self:
+        """Apply `--set` options. Each wins over what the config chooses for a single decision."""
         experiment = self
-        for override in overrides:
-            experiment = with_overrides(experiment, [override])
-            if (key := override.partition("=")[0].strip()) in ("seeds", "methods"):
-                experiment = experiment.everywhere(key)
+        for override in map(spelled_out, overrides):
+            experiment = with_overrides(experiment, [override]).everywhere(*override_keys(override))
+            if override_keys(override) == ["head", "seed"]:
+                # Each fit takes its seed from `seeds`.
+                experiment = experiment.model_copy(update={"seeds": (experiment.head.seed,)}).everywhere("seeds")
         return experiment
 
 

@@ -1,7 +1,11 @@
-"""The settings of the methods in `registry.py`, and which of them run by default."""
+"""The one tree of settings that `--set` and configs change, and the methods that run by default."""
 
+from collections.abc import Sequence
+from typing import Self
+
+from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.llm_settings import LlmSettings
-from tabagent_cli.base.reading import Settings
+from tabagent_cli.base.reading import Settings, override_keys, with_overrides
 from tabagent_cli.decisions import Kind
 from tabagent_cli.evaluation.baselines.settings import (
     CrossEncoderSettings,
@@ -32,6 +36,26 @@ class MethodSettings(Settings):
     few_shot: FewShotSettings = FewShotSettings()
     llm: LlmSettings = LlmSettings()
     lookup: LookupSettings = LookupSettings()
+
+    def overridden(self, overrides: Sequence[str]) -> Self:
+        """Apply `--set` options."""
+        return with_overrides(self, list(map(spelled_out, overrides)))
+
+
+def spelled_out(override: str) -> str:
+    """Put `head.` before a key of the head that is given alone, as in `risk=0.05`."""
+    return f"head.{override.lstrip()}" if override_keys(override)[0] in HeadSettings.model_fields else override
+
+
+def refuse_unused(overrides: Sequence[str], used: Sequence[str]) -> None:
+    """Refuse a `--set` option outside the `used` branches of the tree, since it would have no effect."""
+    for override in overrides:
+        if (branch := override_keys(spelled_out(override))[0]) not in used:
+            known = [*used, *HeadSettings.model_fields] if "head" in used else used
+            cause = f"unknown key {branch!r}{suggestion(branch, known)}"
+            if branch in MethodSettings.model_fields:
+                cause = f"has no effect here; with these options the command reads only {', '.join(used)}"
+            raise TabAgentError(f"--set {override.partition('=')[0]}: {cause}")
 
 
 def default_methods(kind: Kind) -> tuple[str, ...]:

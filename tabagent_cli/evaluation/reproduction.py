@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
-from tabagent_cli.base.reading import with_overrides
+from tabagent_cli.base.reading import override_keys, with_overrides
 from tabagent_cli.benchmarks import Edition, Report, Task
 from tabagent_cli.evaluation.config import (
     ALL,
@@ -18,6 +18,7 @@ from tabagent_cli.evaluation.config import (
     shipped_configs,
 )
 from tabagent_cli.evaluation.draft import StudyDraft
+from tabagent_cli.evaluation.methods import spelled_out
 from tabagent_cli.evaluation.plan import Job, Plan, Work, benchmark_jobs, describe_failure, own_set_job, work_of
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import Measurement, TaskResult
@@ -71,8 +72,9 @@ def _adjusted(study: Study, request: Request) -> tuple[Study, Request]:
         raise TabAgentError(f"{request.name} is a study, which takes no --quick or --decision; use --set to change it")
     for_sources = []
     for override in request.overrides:
-        key = override.partition("=")[0].strip().split(".")[0]
-        if isinstance(study, SetStudy) and key not in type(study).model_fields and key in Experiment.model_fields:
+        key = override_keys(override)[0]
+        is_of_source = override_keys(spelled_out(override))[0] in Experiment.model_fields
+        if isinstance(study, SetStudy) and key not in type(study).model_fields and is_of_source:
             for_sources.append(override)
         else:
             study = _everywhere(with_overrides(study, [override]), key)

@@ -12,11 +12,10 @@ from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups, is_scored
 from tabagent_cli.evaluation.statistics import Estimate, bootstrap
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card
 from tabagent_cli.synth import with_synthesis
-from tabagent_cli.synth.settings import Synthesis, SynthKind
+from tabagent_cli.synth.settings import SynthKind
 
 INNER_FOLDS = FoldSettings(count=4, pinned=False)
 MIN_GROUPS = 8
@@ -76,12 +75,9 @@ class RecipeWithSynthesis(PaperRecipe):
         return _paper_choices[key]
 
 
-def train_with_synthesis(
-    decisions: DecisionSet, card: Card | None, synthesis: Synthesis, head: HeadSettings
-) -> tuple[Head, SynthKind]:
+def train_with_synthesis(decisions: DecisionSet, card: Card | None, settings: MethodSettings) -> tuple[Head, SynthKind]:
     """The head, and the kind of synthesis that it was trained with."""
-    settings = MethodSettings(head=head, card=card, synth=synthesis.synth, llm=synthesis.llm)
-    method = HeadWithSynthesis(settings, head.seed).fit(decisions)
+    method = HeadWithSynthesis(settings.model_copy(update={"card": card}), settings.head.seed).fit(decisions)
     return method.head, method.kind
 
 

@@ -14,7 +14,7 @@ from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file, file_checksum
 from tabagent_cli.benchmarks.example import MADE_UP_NOTE, MADE_UP_TASK
 from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
-from tabagent_cli.evaluation.discovery_settings import DiscoverSettings
+from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.runner import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
@@ -74,7 +74,7 @@ def onboard(
     out: Path,
     decision: str,
     options: Options,
-    settings: DiscoverSettings,
+    settings: MethodSettings,
     assumed: Assumptions,
     progress: Progress,
 ) -> tuple[Summary, Findings | None]:

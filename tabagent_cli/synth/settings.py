@@ -4,7 +4,6 @@ from typing import Literal
 
 from pydantic import Field
 
-from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.base.reading import Settings
 
 MAX_VARIANTS = 12
@@ -18,10 +17,3 @@ class SynthSettings(Settings):
     """Paraphrases of each real decision; with allocation, their mean."""
     rows: int = Field(default=10, ge=1, le=50)
     """Decisions to ask an LLM for, for each candidate."""
-
-
-class Synthesis(Settings):
-    """The keys of a config that synthesis reads."""
-
-    synth: SynthSettings = SynthSettings()
-    llm: LlmSettings = LlmSettings()
