@@ -261,7 +261,7 @@ class Method(Protocol):
 
 CANDIDATES = "candidates.jsonl"
 DECISIONS = "decisions.jsonl"
-SET_FORMAT = FolderFormat("decision set", 1, (CANDIDATES, DECISIONS), editable=True)
+SET_FORMAT = FolderFormat("decision set", 1, (CANDIDATES, DECISIONS))
 
 
 def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:

@@ -10,9 +10,10 @@ import pytest
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import FolderFormat
+from tests.set_files import travel_decisions, write_folder
 
 INNER = FolderFormat("page", 1, ("x", "y"))
-NOTES = FolderFormat("note", 1, ("a", "b", "c", "page/x", "page/y", "page/manifest.json"), editable=True)
+NOTES = FolderFormat("note", 1, ("a", "b", "c", "page/x", "page/y", "page/manifest.json"))
 
 # Dies before its n-th change to the file system.
 KILLED_WRITER = """
@@ -82,3 +83,26 @@ def test_a_reader_sees_one_whole_write_while_two_writers_take_turns(tmp_path):
         for writer in writers:
             writer.result()
     assert texts(INNER, tmp_path)["x"] in (b"a19", b"b19")
+
+
+@pytest.mark.parametrize(
+    ("command", "name"),
+    [
+        ("train set", "model-card.md"),
+        ("train set", "head.json"),
+        ("synth set", "decisions.jsonl"),
+        ("schema discover set", "card.yaml"),
+        ("eval set -m chance", "report.tex"),
+        ("eval set -m chance", "cells.csv"),
+    ],
+)
+def test_an_edited_output_is_never_replaced_and_deleting_it_lets_the_command_run(tabagent, tmp_path, command, name):
+    write_folder(tmp_path / "set", travel_decisions(6))
+    arguments, edited = [*command.split(), "--out", "out"], tmp_path / "out" / name
+    tabagent(*arguments)
+    edited.write_text(mine := edited.read_text() + "\nApproved.\n")
+    assert f"{name}: was edited" in tabagent(*arguments, status=2).stderr
+    assert edited.read_text() == mine
+    edited.unlink()
+    tabagent(*arguments)
+    assert "Approved." not in edited.read_text()

@@ -1,14 +1,17 @@
 """Output folders: a versioned manifest beside the files it lists, written whole or not at all.
 
-A write stages its files inside the folder, and counts from the one rename that marks them as ready. They then move to
-their places. If that is cut off, readers look among the ready files first, and the next write completes the move.
+Files are staged inside the folder, then published by one rename, so a reader sees all of the old ones or all of the
+new. After the rename they move to their places. If that is cut off, readers look among the published files first, and
+the next write completes the move.
+
+A write replaces only files that we wrote and that nobody has changed since, which their checksums in the manifest show.
 """
 
 import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -35,11 +38,12 @@ class FolderFormat:
     version: int
     files: tuple[str, ...]
     """Every file that such a folder can hold, apart from the manifest. A varying set is a glob in a subfolder."""
-    editable: bool = False
-    """Whether people edit these files. One that changed after we wrote it then counts as theirs."""
 
-    def check_writable(self, folder: Path) -> None:
-        """Refuse a folder where writing would replace somebody else's file. Call this before long work, too."""
+    def check_writable(self, folder: Path, expendable: Container[str] = ()) -> None:
+        """Refuse a folder where writing would replace a foreign or a changed file. Call this before long work, too.
+
+        The files named in `expendable` may be replaced even if they were changed.
+        """
         nearest = next(path for path in (folder, *folder.absolute().parents) if path.exists())
         if not nearest.is_dir():
             raise TabAgentError(f"{nearest}: is a file, and the output needs a folder")
@@ -55,14 +59,21 @@ class FolderFormat:
             for name in self._present(folder):
                 if name not in ours:
                     cause = f"is not part of a {self.name} that tabagent wrote; choose another folder"
-                elif self.editable and name != MANIFEST and file_checksum(folder / name) != ours[name]:
-                    cause = "was edited after tabagent wrote it; move it or choose another folder"
+                elif name != MANIFEST and name not in expendable and not _has_checksum(folder / name, ours[name]):
+                    cause = "was edited after tabagent wrote it; move or delete it, or choose another folder"
                 else:
                     continue
                 raise TabAgentError(f"{folder / name}: {cause}")
 
-    def write(self, folder: Path, contents: Mapping[str, Content], details: Mapping[str, Any] | None = None) -> None:
-        self.check_writable(folder)
+    def write(
+        self,
+        folder: Path,
+        contents: Mapping[str, Content],
+        details: Mapping[str, Any] | None = None,
+        expendable: Container[str] = (),
+    ) -> None:
+        """Write the files and a manifest, which also holds `details`. `expendable` is as for `check_writable`."""
+        self.check_writable(folder, expendable)
         stage = folder / _STAGED
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -74,7 +85,7 @@ class FolderFormat:
                     manifest = {**(details or {}), "format": self.tag, "version": self.version, "files": checksums}
                     style = orjson.OPT_INDENT_2 | orjson.OPT_SORT_KEYS | orjson.OPT_APPEND_NEWLINE
                     _write_file(stage / MANIFEST, orjson.dumps(manifest, option=style))
-                    self.check_writable(folder)
+                    self.check_writable(folder, expendable)
                     stage.rename(folder / _READY)
                     self._finish(folder)
                 finally:
@@ -84,7 +95,7 @@ class FolderFormat:
             raise TabAgentError(f"{folder}: cannot write the {self.name}: {error.strerror}") from None
 
     def read(self, folder: Path, names: tuple[str, ...] | None = None) -> tuple[dict[str, Any], dict[str, bytes]]:
-        """The manifest and the files that it lists, or those of them in `names`, all from one and the same write."""
+        """Read the manifest and the files that it lists, or those in `names`, all from one and the same write."""
 
         def attempt() -> tuple[dict[str, Any], dict[str, bytes]]:
             manifest = self.read_manifest(folder)
@@ -116,7 +127,7 @@ class FolderFormat:
         return manifest
 
     def mix_up(self, folder: Path) -> str | None:
-        """The message for a folder that we wrote as another kind, which may have the right one inside it."""
+        """Explain that we wrote the folder as another kind, if so, and point to one of the right kind inside it."""
         if (kind := _kind_of(folder)) in (None, self.name):
             return None
         inner = next((each for each in sorted(folder.glob("*/")) if _kind_of(each) == self.name), None)
@@ -140,7 +151,7 @@ class FolderFormat:
         return sorted({(folder / pattern).parent for pattern in self.files} - {folder})
 
     def _present(self, folder: Path) -> Iterator[str]:
-        """What lies under our names, whoever wrote it."""
+        """List the files that have one of our names, whoever wrote them."""
         for pattern in (*self.files, MANIFEST):
             inner, _, name = pattern.rpartition("/")
             if inner and (folder / inner).is_dir():
@@ -155,7 +166,7 @@ class FolderFormat:
             return {}
 
     def _finish(self, folder: Path) -> None:
-        """Put the files of a write that counts in their places. This can be cut off and repeated at any point."""
+        """Move the files of a published write to their places. This can be cut off and repeated at any point."""
         for inner in self._subfolders(folder):
             _move_in(inner)
         if (folder / _READY / MANIFEST).is_file() and (folder / MANIFEST).is_file():
@@ -166,7 +177,7 @@ class FolderFormat:
 
 
 def current_file(folder: Path, name: str) -> Path:
-    """Where to read a file of the folder, also when the run that wrote it was killed before it was in its place."""
+    """Find a file of the folder, also if the run that wrote it was killed before it had moved the file into place."""
     ready = folder / _READY / name
     return ready if ready.exists() else folder / name
 
@@ -187,6 +198,10 @@ def write_new_file(path: Path, content: Content) -> None:
 def file_checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _has_checksum(path: Path, checksum: str) -> bool:
+    return path.is_file() and file_checksum(path) == checksum
 
 
 def _kind_of(folder: Path) -> str | None:

@@ -92,7 +92,8 @@ class Promotion:
         for folder, compared in self._manifests.items():
             if HEAD_FORMAT.read_manifest(folder) != compared:
                 raise TabAgentError(f"{folder}: was replaced during the comparison; run it again")
-        HEAD_FORMAT.write(live, self._new_files, manifest)
+        # An edited model card is safe in the copy. A damaged head has no copy, so only its deciding files may go.
+        HEAD_FORMAT.write(live, self._new_files, manifest, expendable=self._old_files or DECIDING_FILES)
         return kept if self._old_files else None
 
     def _objections(self, measures: dict[str, dict[str, Figure]], margin: float) -> Iterator[str]:

@@ -40,7 +40,7 @@ SET, HEAD, REPORT = "set", "head", "report.html"
 _INNER_FILES = tuple(
     f"{inner}/{name}" for inner, kind in ((SET, SET_FORMAT), (HEAD, HEAD_FORMAT)) for name in (*kind.files, MANIFEST)
 )
-_FORMAT = FolderFormat("folder of onboarding results", 1, (*_INNER_FILES, REPORT, VERDICTS, CARD), editable=True)
+_FORMAT = FolderFormat("folder of onboarding results", 1, (*_INNER_FILES, REPORT, VERDICTS, CARD))
 
 
 class OutputFolder:

@@ -23,7 +23,7 @@ from tabagent_cli.schema.operators import OPERATORS
 from tabagent_cli.schema.table import Catalog, state_record
 
 VERDICTS = "verdicts.json"
-DISCOVERY_FORMAT = FolderFormat("discovered card", 1, (CARD, VERDICTS), editable=True)
+DISCOVERY_FORMAT = FolderFormat("discovered card", 1, (CARD, VERDICTS))
 
 MAX_DERIVED = 40
 FEWEST_GROUPS = 5
