@@ -1,4 +1,5 @@
 import io
+import logging
 import os
 import subprocess
 import sys
@@ -34,6 +35,7 @@ def run_in_this_process(arguments, cwd, env):
     with (
         patch.dict(os.environ, env, clear=True),
         patch.object(sys, "argv", ["tabagent", *arguments]),
+        patch.object(logging.root, "handlers", []),  # With pytest's handlers, warnings would not reach stderr.
         chdir(cwd),
         redirect_stdout(out),
         redirect_stderr(err),

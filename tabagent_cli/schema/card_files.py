@@ -56,8 +56,8 @@ def stored_card(path: Path) -> Card:
 
 def read_card(path: Path, decision_set: DecisionSet) -> Card:
     """Read a card and try it on the set, because to JMESPath a misspelt field is no error, but just null."""
-    card = validate(Card, read_yaml(path), path)
-    with naming(path):
+    card = stored_card(path)
+    with naming(card_file(path)):
         check_card(card, decision_set)
     return card
 
