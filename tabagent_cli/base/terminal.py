@@ -66,9 +66,6 @@ def _width(table: Table, column: int) -> int:
 
 def _grid(table: Table, columns: list[int], box: rich.box.Box) -> rich.table.Table:
     grid = rich.table.Table(box=box, show_edge=False, pad_edge=False, collapse_padding=box is rich.box.HORIZONTALS)
-    # Where room is short, the longest text with spaces in it gives way, and never a figure.
-    texts = [at for at in columns if at not in table.numeric]
-    wrapping = max(texts, key=lambda at: (any(" " in row[at] for row in table.rows), _width(table, at)), default=None)
     previous = ""
     for at in columns:
         span = table.spans[at] if table.spans else ""
@@ -77,7 +74,7 @@ def _grid(table: Table, columns: list[int], box: rich.box.Box) -> rich.table.Tab
             _text(heading),
             justify="right" if at in table.numeric else "left",
             overflow="fold",
-            no_wrap=at != wrapping and _width(table, at) <= _PROSE,
+            no_wrap=at in table.numeric or not any(" " in row[at] for row in table.rows),  # Rich wraps only the prose.
         )
         previous = span
     for section in table.sections:

@@ -1,4 +1,3 @@
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -20,7 +19,6 @@ def compare(
 
     found = compare_folders(a, b)
     if as_json:
-        differences = [asdict(row) for row in found.differences]
-        print_json({"a": str(a), "b": str(b), "differences": differences, "notes": found.notes})
+        print_json({"a": str(a), "b": str(b), "differences": found.records(), "notes": found.notes})
     else:
         print_tables(found.tables, found.notes)

@@ -12,11 +12,12 @@ from tabagent_cli.base.charts import Panel, Picture, Point, draw, lines
 from tabagent_cli.base.masking import mask
 from tabagent_cli.base.page import render
 from tabagent_cli.base.tables import Table
+from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.extraction import Summary
 from tabagent_cli.onboarding.measurement import FOLDS, HEAD, POPULARITY, Figure, Measurement
 from tabagent_cli.onboarding.saving import Assumptions, Bill, Saving
 from tabagent_cli.onboarding.verdict import MOST_DEFERRED, Verdict
-from tabagent_cli.report.cells import with_interval
+from tabagent_cli.report.cells import written
 
 
 @dataclass(frozen=True)
@@ -126,7 +127,7 @@ def _misses(measured: Measurement) -> Table:
 
 
 def _written(figure: Figure, style: str = "score") -> str:
-    return with_interval(style, *astuple(figure))
+    return written(style, Interval(*astuple(figure)))
 
 
 def _change(bill: Bill, today: Bill) -> str:

@@ -1,41 +1,44 @@
-"""From a task's per-decision values to its cells and paired comparisons.
-
-How a figure is written.
-"""
+"""From per-decision scores to two long frames: the cells, and the paired comparisons between methods."""
 
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations, product
+from typing import Any, NamedTuple, TypeVar
 
-from tabagent_cli.evaluation.metrics import Metric, metric_named
+import numpy as np
+import pandas as pd
+
+from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, TaskResult
-from tabagent_cli.evaluation.statistics import ALPHA, Estimate, bootstrap, holm
-from tabagent_cli.report.paper import Key, PaperCell, paper_cell, sources_of
+from tabagent_cli.evaluation.statistics import ALPHA, Estimate, Interval, bootstrap, holm
+from tabagent_cli.report.paper import KEY, Key, published_for_ours, sources_of
 
 WHOLE = "all"
 NOT_RUN = "not run"
+UNDEFINED = "undefined"
+NO_CLEAR_DIFFERENCE = "no clear difference"
 NO_SUCH_CELL = "the paper has no such cell"
-PAPER_ROUNDING = 0.5
 STUDY = "study:"
-"""Starts the protocol of a study's rows: they would else repeat the keys of a benchmark's own."""
+"""Starts the protocol of a study's rows, whose keys would else repeat those of a benchmark's own."""
+_ROUNDING_OF_QUALITY = 0.5
+
+_YES_OR_NO = re.compile(r".*_significant|on_pareto_front")
+_COUNTS = re.compile(r"n_.*|trajectories_to_.*|tools_per_task_(min|max)")
+_ANY_SIZE = re.compile(r"cost(_.*)?|.*_s(_delta)?|fit_.*|tools_per_task_.*|ece|brier|aurc")
 
 
-@dataclass(kw_only=True)
-class _Row:
+class Cell(NamedTuple):
+    """A row of the frame of cells. cells.csv has the fields up to `reason`."""
+
     benchmark: str
     edition: str
     protocol: str
     decision: str
     slice: str
-
-
-@dataclass(kw_only=True)
-class Cell(_Row):
-    """A row of cells.csv."""
-
     method: str
     model: str
     metric: str
@@ -48,16 +51,35 @@ class Cell(_Row):
     comparable: bool = False
     verdict: str = NOT_RUN
     reason: str = ""
+    source: str = ""
+    """Where the paper has the value, such as `v2 table-1`."""
+    rounding: float | None = None
+    task: int = -1
+    """The place of the cell's task in `Summary.tasks`. A study's measurement has none."""
 
     @property
     def key(self) -> Key:
         return Key(self.benchmark, self.decision, self.slice, self.method, self.metric)
 
+    @property
+    def interval(self) -> Interval | None:
+        return None if self.value is None else Interval(self.value, self.ci_low, self.ci_high)
 
-@dataclass(kw_only=True)
-class Comparison(_Row):
-    """A row of comparisons.csv: `method` minus `against`, on the same resamples."""
+    @property
+    def basis(self) -> str:
+        """Say what the cell was measured on."""
+        study = self.protocol.removeprefix(STUDY)
+        return f"{self.edition} data, {study} {'protocol' if study == self.protocol else 'study'}"
 
+
+class Difference(NamedTuple):
+    """`method` minus `against`, on the same resamples. comparisons.csv has the fields up to `verdict`."""
+
+    benchmark: str
+    edition: str
+    protocol: str
+    decision: str
+    slice: str
     method: str
     against: str
     metric: str
@@ -66,80 +88,100 @@ class Comparison(_Row):
     ci_high: float
     p_value: float
     p_holm: float = 1.0
-    verdict: str = "no clear difference"
+    verdict: str = NO_CLEAR_DIFFERENCE
+    a: float = 0.0
+    """The value of `method`, as `b` is that of `against`."""
+    b: float = 0.0
+    reason: str = ""
+    task: int = -1
+
+    @property
+    def interval(self) -> Interval:
+        return Interval(self.difference, self.ci_low, self.ci_high)
+
+
+CELL_COLUMNS = list(Cell._fields[: Cell._fields.index("reason") + 1])
+COMPARISON_COLUMNS = list(Difference._fields[: Difference._fields.index("verdict") + 1])
+Row = TypeVar("Row", Cell, Difference)
+
+
+def as_frame(rows: Iterable[Row], row_type: type[Row]) -> pd.DataFrame:
+    """Make a frame of rows, in which a missing number is NaN."""
+    types = {name: float if kind == float | None else kind for name, kind in row_type.__annotations__.items()}
+    return pd.DataFrame(list(rows), columns=row_type._fields).astype(types)
+
+
+def as_rows(frame: pd.DataFrame, row_type: type[Row]) -> list[Row]:
+    return list(map(row_type._make, plain_values(frame[list(row_type._fields)])))
+
+
+def plain_values(frame: pd.DataFrame) -> list[list[Any]]:
+    """List the rows as Python's own values, with None for NaN."""
+    return frame.to_numpy(object, na_value=None).tolist()
 
 
 @dataclass
 class Summary:
-    task: TaskResult
-    metrics: dict[str, Metric] = field(default_factory=dict)
-    cells: list[Cell] = field(default_factory=list)
-    comparisons: list[Comparison] = field(default_factory=list)
-    paper_cells: list[PaperCell] = field(default_factory=list)
+    tasks: list[TaskResult]
+    cells: pd.DataFrame
+    comparisons: pd.DataFrame
+
+    def cells_of(self, task: int) -> list[Cell]:
+        return as_rows(self.cells[self.cells.task == task], Cell)
+
+    def comparisons_of(self, task: int) -> list[Difference]:
+        return as_rows(self.comparisons[self.comparisons.task == task], Difference)
+
+    def under(self, protocol: str) -> pd.DataFrame:
+        """Give the cells of one protocol or study, with its comparisons named as the paper names them."""
+        return self._by_protocol.get(protocol, self.cells[:0])
+
+    def preferring(self, protocol: str) -> pd.DataFrame:
+        """Give a study's cells, or else each decision's under one protocol: the preferred one, if it ran."""
+        first = self.under(protocol)
+        if protocol.startswith(STUDY):
+            return first
+        second = self.under("strict" if protocol == "paper" else "paper")
+        ran = first.dropna(subset="value").set_index(["benchmark", "decision"]).index
+        rest = second[~second.set_index(["benchmark", "decision"]).index.isin(ran)]
+        return pd.concat([first, rest], ignore_index=True).drop_duplicates(KEY, keep="last")
+
+    @cached_property
+    def _by_protocol(self) -> dict[str, pd.DataFrame]:
+        cells = pd.concat([self.cells, _comparisons_as_cells(self.comparisons)], ignore_index=True)
+        return dict(iter(cells.drop_duplicates(["protocol", *KEY], keep="last").groupby("protocol")))
 
 
-def summarise(task: TaskResult) -> Summary:
-    summary = Summary(task)
-    if task.kind is None:
-        for method, metric in product(task.methods or [MethodRun(name="")], task.metrics or [""]):
-            _add_cell(summary, WHOLE, method, metric).reason = task.reason
-        return summary
-    summary.metrics = {name: metric_named(name, task.kind) for name in task.metrics}
-    for slice_name, decisions in slices(task.decisions).items():
-        columns = {
-            (method.name, name): (metric, [decision.scores[method.name][name] for decision in decisions])
-            for method in task.methods_run
-            for name, metric in summary.metrics.items()
-        }
-        groups = [decision.group for decision in decisions]
-        estimates = bootstrap(columns, groups, task.bootstrap)
-        for method, metric in product(task.methods, task.metrics):
-            cell = _add_cell(summary, slice_name, method, metric)
-            cell.n_decisions, cell.n_groups = len(groups), len(set(groups))
-            if not method.not_run:
-                _fill(cell, estimates[method.name, metric], task.bootstrap.interval)
-        summary.comparisons += _comparisons(task, slice_name, estimates)
-    correct(summary.comparisons)
-    return summary
-
-
-def measured_cell(measurement: Measurement) -> Cell:
-    cell = Cell(**measurement.model_dump(exclude={"study", "data_sha256"}), protocol=STUDY + measurement.study)
-    published = paper_cell(cell.key, sources_of(measurement.study))
-    cell.paper_value = published.value if published else None
-    if cell.value is not None:
-        judge(cell, published.rounding if published else 0)
-    return cell
-
-
-def judge(cell: Cell, rounding: float = PAPER_ROUNDING) -> None:
-    """Give a cell that has a value its verdict."""
-    if cell.reason or cell.paper_value is None:
-        cell.verdict, cell.reason = "not comparable", cell.reason or NO_SUCH_CELL
-        return
-    low, high = bounds(cell)
-    cell.comparable = True
-    cell.verdict = _side(low - rounding, high + rounding, cell.paper_value) or "matches"
-
-
-def bounds(cell: Cell) -> tuple[float, float]:
-    """The interval, or the value twice where there is none."""
-    assert cell.value is not None
-    return (cell.value, cell.value) if cell.ci_low is None or cell.ci_high is None else (cell.ci_low, cell.ci_high)
+def summarise(tasks: Iterable[TaskResult], measurements: Iterable[Measurement]) -> Summary:
+    """Bootstrap every task, and set the paper's values beside the cells. Studies come last."""
+    tasks = sorted(tasks, key=lambda task: bool(task.study))
+    cells: list[Cell] = []
+    comparisons: list[Difference] = []
+    for number, task in enumerate(tasks):
+        estimates = {name: estimate(task, decisions) for name, decisions in slices(task.decisions).items()}
+        cells += (cell._replace(task=number) for cell in _cells(task, estimates))
+        comparisons += (row._replace(task=number) for row in differences(task, _pairs(task, estimates)))
+    cells += (Cell(**each.model_dump(include=set(CELL_COLUMNS)), protocol=STUDY + each.study) for each in measurements)
+    frame = as_frame(cells, Cell)
+    parts = [
+        beside_paper(own, published_for_ours(sources_of(name.removeprefix(STUDY)) if STUDY in name else None))
+        for name, own in frame.groupby("protocol")
+    ]
+    return Summary(tasks, pd.concat(parts).sort_index() if parts else frame, as_frame(comparisons, Difference))
 
 
 def slices(decisions: list[DecisionResult]) -> dict[str, list[DecisionResult]]:
-    """The whole, then its slices; or in their place those that were cross-validated apart."""
+    """Split into the whole and its slices. Slices that were cross-validated apart take the place of the others."""
     parts = defaultdict(list)
     for decision in [decision for decision in decisions if decision.apart] or decisions:
         if decision.slice:
             parts[f"{WHOLE} (slice)" if decision.slice == WHOLE else decision.slice].append(decision)
     whole = [decision for decision in decisions if not decision.apart]
-    return ({WHOLE: whole} if whole else {}) | {name: parts[name] for name in sorted(parts, key=_natural)}
+    return ({WHOLE: whole} if whole else {}) | {name: parts[name] for name in sorted(parts, key=_natural_order)}
 
 
-def _natural(name: str) -> list[str]:
-    """Sorts k-5 before k-10."""
+def _natural_order(name: str) -> list[str]:
+    """Give a key that sorts k-5 before k-10."""
     return [part.zfill(12) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
@@ -147,100 +189,135 @@ def protocol_of(task: TaskResult) -> str:
     return STUDY + task.study if task.study else task.protocol
 
 
-def _where(task: TaskResult, slice_name: str) -> dict:
-    place = {"protocol": protocol_of(task), "decision": task.name, "slice": slice_name}
-    return task.model_dump(include={"benchmark", "edition"}) | place
+Estimates = dict[tuple[str, str], Estimate]
+"""By method and metric."""
 
 
-def _add_cell(summary: Summary, slice_name: str, method: MethodRun, metric: str) -> Cell:
-    task = summary.task
-    reason = method.not_run or task.reason or method.caveat
-    cell = Cell(**_where(task, slice_name), method=method.name, model=method.model, metric=metric, reason=reason)
-    if published := paper_cell(cell.key, sources_of(task.study) if task.study else None):
-        cell.paper_value = published.value
-        summary.paper_cells.append(published)
-    summary.cells.append(cell)
-    return cell
+def estimate(task: TaskResult, decisions: list[DecisionResult]) -> Estimates:
+    """Bootstrap each method and metric of a task over these decisions. The same groups get the same resamples."""
+    assert task.kind
+    columns = {
+        (run.name, metric): (metric_named(metric, task.kind), [each.scores[run.name][metric] for each in decisions])
+        for run, metric in product(task.methods_run, task.metrics)
+    }
+    return bootstrap(columns, [each.group for each in decisions], task.bootstrap)
 
 
-def _fill(cell: Cell, estimate: Estimate, interval: str) -> None:
-    if math.isnan(estimate.value):
-        cell.verdict, cell.reason = "undefined", "the oracle does no better than chance here"
-        return
-    cell.value = estimate.value
-    cell.ci_low, cell.ci_high = estimate.interval(interval) or (None, None)
-    judge(cell)
+def _cells(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Cell]:
+    place = task.benchmark, task.edition, protocol_of(task), task.name
+    if task.kind is None:
+        for run, metric in product(task.methods or [MethodRun(name="")], task.metrics or [""]):
+            yield Cell(*place, WHOLE, run.name, run.model, metric, reason=task.reason)
+    for name, decisions in slices(task.decisions).items():
+        groups = len({decision.group for decision in decisions})
+        for run, metric in product(task.methods, task.metrics):
+            cell = Cell(*place, name, run.name, run.model, metric, n_decisions=len(decisions), n_groups=groups)
+            if run.not_run:
+                yield cell._replace(reason=run.not_run)
+            elif math.isnan(estimates[name][run.name, metric].value):
+                yield cell._replace(verdict=UNDEFINED, reason="the oracle does no better than chance here")
+            else:
+                found = Interval.of(estimates[name][run.name, metric], task.bootstrap.interval)
+                reason = task.reason or run.caveat
+                yield cell._replace(value=found.value, ci_low=found.low, ci_high=found.high, reason=reason)
 
 
-def _comparisons(task: TaskResult, slice_name: str, estimates: dict[tuple[str, str], Estimate]) -> Iterator[Comparison]:
-    for (method, against), metric in product(combinations([run.name for run in task.methods_run], 2), task.metrics):
-        difference = estimates[method, metric].minus(estimates[against, metric])
-        if row := comparison(task, slice_name, method, against, metric, difference):
-            yield row
-
-
-def comparison(
-    task: TaskResult, slice_name: str, method: str, against: str, metric: str, difference: Estimate
-) -> Comparison | None:
-    """None where the difference has no interval."""
-    interval = difference.interval(task.bootstrap.interval)
-    if interval is None or math.isnan(difference.value):
-        return None
-    return Comparison(
-        **_where(task, slice_name),
-        method=method,
-        against=against,
-        metric=metric,
-        difference=difference.value,
-        ci_low=interval[0],
-        ci_high=interval[1],
-        p_value=difference.p_value(),
+def beside_paper(cells: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
+    """Set published values beside the cells, and give each cell that has a value its verdict."""
+    paper = cells[KEY].merge(published, how="left", on=KEY).set_axis(cells.index)
+    rounding = paper.rounding.mask(cells.metric.map(is_out_of_100).astype(bool), _ROUNDING_OF_QUALITY)
+    measured, reason = cells.value.notna(), cells.reason.replace(NO_SUCH_CELL, "")
+    comparable = measured & paper.paper_value.notna() & (reason == "") & ~cells.metric.str.endswith("_significant")
+    above = cells.ci_low.fillna(cells.value) - rounding > paper.paper_value
+    below = cells.ci_high.fillna(cells.value) + rounding < paper.paper_value
+    verdict = np.select([~comparable, above, below], ["not comparable", "above", "below"], "matches")
+    return cells.assign(
+        paper_value=paper.paper_value,
+        source=paper.source.fillna(""),
+        rounding=rounding,
+        comparable=comparable,
+        verdict=cells.verdict.mask(measured, verdict),
+        reason=reason.mask(measured & (reason == "") & paper.paper_value.isna(), NO_SUCH_CELL),
     )
 
 
-def correct(comparisons: Sequence[Comparison]) -> None:
-    """As in the paper, a family is one pair of methods on one metric over the slices. `all` stands alone."""
-    families = defaultdict(list)
-    for row in comparisons:
-        families[row.method, row.against, row.metric, row.slice == WHOLE].append(row)
-    for family in families.values():
-        for row, adjusted in zip(family, holm([row.p_value for row in family]), strict=True):
-            row.p_holm = adjusted
-            if adjusted < ALPHA:
-                row.verdict = _side(row.ci_low, row.ci_high, 0) or row.verdict
+class Pair(NamedTuple):
+    """Two estimates of one metric on the same resamples."""
+
+    slice: str
+    method: str
+    against: str
+    metric: str
+    first: Estimate
+    second: Estimate
 
 
-def _side(low: float, high: float, point: float) -> str:
-    return "above" if low > point else "below" if high < point else ""
+def _pairs(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Pair]:
+    methods = combinations([run.name for run in task.methods_run], 2)
+    for name, (method, against), metric in product(estimates, methods, task.metrics):
+        yield Pair(name, method, against, metric, estimates[name][method, metric], estimates[name][against, metric])
 
 
-_YES_OR_NO = re.compile(r".*_significant|on_pareto_front")
-_COUNTS = re.compile(r"n_.*|trajectories_to_.*|tools_per_task_(min|max)")
-_ANY_SIZE = re.compile(r"cost(_.*)?|.*_s(_delta)?|fit_.*|tools_per_task_.*|ece|brier|aurc")
+def differences(task: TaskResult, pairs: Iterable[Pair]) -> list[Difference]:
+    """Subtract each pair, and correct by Holm. A difference with no interval is left out.
+
+    As in the paper, a family is one pair of methods on one metric over the slices, and the whole stands alone.
+    """
+    place, caveats = (
+        (task.benchmark, task.edition, protocol_of(task), task.name),
+        {r.name: r.caveat for r in task.methods},
+    )
+    rows = []
+    for name, method, against, metric, first, second in pairs:
+        lead = first.minus(second)
+        if (ends := lead.interval(task.bootstrap.interval)) and not math.isnan(lead.value):
+            reason = task.reason or caveats.get(method) or caveats.get(against, "")
+            figures = lead.value, *ends, lead.p_value()
+            rows.append(
+                Difference(
+                    *place, name, method, against, metric, *figures, a=first.value, b=second.value, reason=reason
+                )
+            )
+    frame = as_frame(rows, Difference)
+    frame["p_holm"] = frame.groupby(["method", "against", "metric", frame.slice == WHOLE]).p_value.transform(holm)
+    clear = frame.p_holm < ALPHA
+    sides = [clear & (frame.ci_low > 0), clear & (frame.ci_high < 0)]
+    return as_rows(frame.assign(verdict=np.select(sides, ["above", "below"], NO_CLEAR_DIFFERENCE)), Difference)
 
 
-def number(metric: str, value: float) -> str:
+def _comparisons_as_cells(comparisons: pd.DataFrame) -> pd.DataFrame:
+    """Name each comparison, both ways round, as the method `A-minus-B` on `METRIC_delta` and `METRIC_significant`."""
+    ahead = comparisons
+    behind = ahead.assign(method=ahead.against, against=ahead.method, difference=-ahead.difference)
+    both = pd.concat([ahead, behind.assign(ci_low=-ahead.ci_high, ci_high=-ahead.ci_low)], ignore_index=True)
+    is_gain = (both.verdict != NO_CLEAR_DIFFERENCE) & (both.difference > 0)
+    blank = {name: default for name, default in Cell._field_defaults.items() if name not in both}
+    both = both.assign(**blank, method=both.method + "-minus-" + both.against, model="")
+    delta = both.assign(metric=both.metric + "_delta", value=both.difference)
+    significant = both.assign(metric=both.metric + "_significant", value=is_gain, ci_low=np.nan, ci_high=np.nan)
+    numbers = dict.fromkeys(["value", "paper_value", "rounding"], float)
+    return pd.concat([each[list(Cell._fields)].astype(numbers) for each in (delta, significant)])
+
+
+def written(metric: str, figure: Interval | float | None) -> str:
+    """Write a value, with its interval if it has one, in the style that suits the metric."""
+    if figure is None:
+        return UNDEFINED
     if _YES_OR_NO.fullmatch(metric):
-        return "yes" if value else "no"
+        return "yes" if (figure.value if isinstance(figure, Interval) else figure) else "no"
     sign = "+" if metric.endswith(("_delta", "_gain_pct")) else ""
     style = ",.0f" if _COUNTS.fullmatch(metric) else ".3g" if _ANY_SIZE.fullmatch(metric) else ".1f"
-    return f"{value:{sign}z{style}}"
-
-
-def with_interval(metric: str, value: float | None, low: float | None = None, high: float | None = None) -> str:
-    if value is None:
-        return "undefined"
-    interval = "" if low is None or high is None else f" [{number(metric, low)}, {number(metric, high)}]"
-    return number(metric, value) + interval
-
-
-def written(cell: Cell) -> str:
-    return with_interval(cell.metric, cell.value, cell.ci_low, cell.ci_high)
+    return f"{figure:{sign}z{style}}"
 
 
 def as_published(metric: str, value: float) -> str:
-    return number(metric, value) if _YES_OR_NO.fullmatch(metric) else f"{value:g}"
+    return written(metric, value) if _YES_OR_NO.fullmatch(metric) else f"{value:g}"
 
 
 def is_out_of_100(metric: str) -> bool:
     return not any(pattern.fullmatch(metric) for pattern in (_YES_OR_NO, _COUNTS, _ANY_SIZE))
+
+
+def reasons(texts: Iterable[str]) -> str:
+    """Join the distinct reasons into one clause."""
+    return "; ".join(dict.fromkeys(text.rstrip(".") for text in texts if text and text != NO_SUCH_CELL))

@@ -1,27 +1,28 @@
-"""Has a cell drifted from the same cell of stored results? The answer as JUnit XML and as Markdown."""
+"""Check whether cells have drifted from the same cells of stored results, and answer in JUnit XML and Markdown."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import Literal
+from typing import Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
+import pandas as pd
 
 from tabagent_cli.base.tables import Table, markdown_table, one_line
 from tabagent_cli.evaluation.plan import NEURAL_IS_OFF
 from tabagent_cli.evaluation.results import Results
-from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, is_out_of_100, measured_cell, protocol_of, summarise
+from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, as_rows, is_out_of_100, protocol_of, summarise
 
 MAX_ROWS_SHOWN = 100
 NOTHING_COMPARED = "no cell could be compared"
 _TIMED = re.compile(r".*_s|cost_usd|on_pareto_front")
+_PLACE = ["benchmark", "protocol", "decision"]
 
 Status = Literal["passed", "failed", "skipped"]
 
 
-@dataclass(frozen=True)
-class CheckedCell:
+class CheckedCell(NamedTuple):
     place: str
     name: str
     status: Status
@@ -29,9 +30,7 @@ class CheckedCell:
 
 
 class Check:
-    def __init__(
-        self, results: Results, cells: Sequence[Cell], stored: Results, against: str, tolerance: float
-    ) -> None:
+    def __init__(self, results: Results, cells: pd.DataFrame, stored: Results, against: str, tolerance: float) -> None:
         self.against, self.tolerance = against, tolerance
         self._checksums, self._stored_checksums = _checksums(results), _checksums(stored)
         self._changed = {
@@ -39,10 +38,12 @@ class Check:
             for place, now in self._checksums.items()
             if now and now != (self._stored_checksums.get(place) or now)
         }
-        benchmarks = {cell.benchmark for cell in cells}
-        tasks = [task for task in stored.tasks if task.benchmark in benchmarks]
-        before = [cell for task in tasks for cell in summarise(task).cells] + [*map(measured_cell, stored.measurements)]
-        self.cells = list(self._checked(cells, before))
+        benchmarks = set(cells.benchmark)
+        before = summarise((task for task in stored.tasks if task.benchmark in benchmarks), stored.measurements).cells
+        self.cells = [
+            CheckedCell(f"{cell.benchmark}: {cell.decision} ({cell.protocol})", ": ".join(cell.key[2:]), status, why)
+            for cell, (status, why) in self._checked(cells, before.dropna(subset="value"))
+        ]
         self.counts = Counter(cell.status for cell in self.cells)
         self.passed = bool(self.counts["passed"]) and not self.counts["failed"]
 
@@ -66,21 +67,22 @@ class Check:
     def files(self) -> dict[str, str]:
         return {"check.xml": self._junit(), "check.md": markdown_table(self.table())}
 
-    def _checked(self, cells: Sequence[Cell], stored: Sequence[Cell]) -> Iterator[CheckedCell]:
-        before = {_name(cell): cell for cell in stored if cell.value is not None}
-        for cell in cells:
-            yield CheckedCell(*_name(cell), *self._judged(cell, before.pop(_name(cell), None)))
+    def _checked(self, cells: pd.DataFrame, stored: pd.DataFrame) -> Iterator[tuple[Cell, tuple[Status, str]]]:
+        name = [*_PLACE, "slice", "method", "metric"]
+        matched = cells[name].merge(stored.drop_duplicates(name, keep="last"), how="left", on=name)
+        for cell, before in zip(as_rows(cells, Cell), as_rows(matched, Cell), strict=True):
+            yield cell, self._judged(cell, before)
         # What a method that ran here no longer gives. Other methods and metrics were not asked for.
-        asked = {(_place(cell), cell.method, cell.metric) for cell in cells if cell.value is not None}
-        not_run = [cell for cell in cells if cell.verdict == NOT_RUN and not cell.n_decisions]
-        for name, cell in before.items():
+        asked = {(_place(cell), cell.method, cell.metric) for cell in as_rows(cells.dropna(subset="value"), Cell)}
+        not_run = as_rows(cells[(cells.verdict == NOT_RUN) & (cells.n_decisions == 0)], Cell)
+        for cell in as_rows(stored[~stored.set_index(name).index.isin(cells.set_index(name).index)], Cell):
             if (_place(cell), cell.method, cell.metric) in asked and not self._other_data(cell):
-                yield CheckedCell(*name, "failed", f"was {cell.value:.5g}, and is gone")
+                yield cell, ("failed", f"was {cell.value:.5g}, and is gone")
             elif blank := next((each for each in not_run if _stands_for(each, cell)), None):
-                yield CheckedCell(*name, *self._judged(replace(cell, value=None, reason=blank.reason), cell))
+                yield cell, self._judged(cell._replace(value=None, reason=blank.reason), cell)
 
-    def _judged(self, cell: Cell, before: Cell | None) -> tuple[Status, str]:
-        if before is None or before.value is None:
+    def _judged(self, cell: Cell, before: Cell) -> tuple[Status, str]:
+        if before.value is None:
             return "skipped", "not run" if cell.value is None else "the stored results have no such value"
         if cell.value is None and cell.reason == NEURAL_IS_OFF:
             return "skipped", "not run"
@@ -126,7 +128,7 @@ def _checksums(results: Results) -> dict[tuple[str, str, str], str]:
 
 
 def _stands_for(blank: Cell, stored: Cell) -> bool:
-    """What could not run has no cells for its slices or other protocols, and may name no method or metric."""
+    """Tell whether a row that says "not run" covers a stored cell. It has no slices, and may name no method."""
     studies = {cell.protocol if cell.protocol.startswith(STUDY) else "" for cell in (blank, stored)}
     keys = "benchmark", "decision", "method", "metric"
     return len(studies) == 1 and all(getattr(blank, key) in ("", getattr(stored, key)) for key in keys)
@@ -134,7 +136,3 @@ def _stands_for(blank: Cell, stored: Cell) -> bool:
 
 def _place(cell: Cell) -> tuple[str, str, str]:
     return cell.benchmark, cell.protocol, cell.decision
-
-
-def _name(cell: Cell) -> tuple[str, str]:
-    return f"{cell.benchmark}: {cell.decision} ({cell.protocol})", f"{cell.slice}: {cell.method}: {cell.metric}"

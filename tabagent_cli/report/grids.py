@@ -1,251 +1,197 @@
-"""Arrange cells by a layout: the one engine behind the paper's tables, the studies' tables and the figures.
+"""Pivot cells into the paper's tables, the studies' tables and their figures, as `paper-layouts.yaml` specifies."""
 
-Everything measured, as cells that layouts and claims can look up by name.
-"""
-
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 from itertools import groupby
 
-from tabagent_cli.base.tables import Table
+import numpy as np
+import pandas as pd
+
+from tabagent_cli.base import charts
+from tabagent_cli.base.charts import Panel, Picture, Point
+from tabagent_cli.base.tables import Table, as_csv
 from tabagent_cli.report.cells import (
-    NO_SUCH_CELL,
     NOT_RUN,
-    PAPER_ROUNDING,
     STUDY,
     Cell,
-    Comparison,
     Summary,
+    as_frame,
     as_published,
-    judge,
-    number,
-    protocol_of,
+    as_rows,
+    beside_paper,
+    plain_values,
+    reasons,
     written,
 )
-from tabagent_cli.report.paper import PAPER, Key, Layout, Selector, cells_of, label
-from tabagent_cli.report.tables import reasons
-
-
-class Evidence:
-    """A paired comparison counts as the cells `A-minus-B`, `METRIC_delta` and `METRIC_significant`, as in the paper."""
-
-    def __init__(self, summaries: Sequence[Summary], measured: Iterable[Cell]) -> None:
-        self._by_protocol: dict[str, dict[Key, Cell]] = defaultdict(dict)
-        self.first_metrics = {
-            (each.task.benchmark, each.task.name, protocol_of(each.task)): each.task.metrics[0]
-            for each in summaries
-            if each.task.metrics
-        }
-        cells = [cell for summary in summaries for cell in (*summary.cells, *_differences(summary))]
-        for cell in (*cells, *measured):
-            self._by_protocol[cell.protocol][cell.key] = cell
-
-    def under(self, protocol: str) -> dict[Key, Cell]:
-        return self._by_protocol.get(protocol, {})
-
-    def best_of(self, study: str, preferred: str) -> dict[Key, Cell]:
-        """A study's cells, or else each decision's under one protocol: the preferred one, if it ran."""
-        if study:
-            return self.under(STUDY + study)
-        first, second = self.under(preferred), self.under("strict" if preferred == "paper" else "paper")
-        ran = {key[:2] for key, cell in first.items() if cell.value is not None}
-        rest = {key: cell for key, cell in second.items() if key[:2] not in ran}
-        return first | rest
-
-
-def _differences(summary: Summary) -> Iterator[Cell]:
-    caveats = {run.name: run.caveat for run in summary.task.methods}
-    for row in summary.comparisons:
-        reason = summary.task.reason or caveats[row.method] or caveats[row.against]
-        for each in (row, _reversed(row)):
-            delta = Cell(
-                **{name: getattr(each, name) for name in ("benchmark", "edition", "protocol", "decision", "slice")},
-                method=f"{each.method}-minus-{each.against}",
-                model="",
-                metric=f"{each.metric}_delta",
-                value=each.difference,
-                ci_low=each.ci_low,
-                ci_high=each.ci_high,
-                reason=reason,
-            )
-            yield delta
-            gain = float(row.verdict in ("above", "below") and each.difference > 0)
-            yield replace(delta, metric=f"{each.metric}_significant", value=gain, ci_low=None, ci_high=None)
-
-
-def _reversed(row: Comparison) -> Comparison:
-    return replace(
-        row,
-        method=row.against,
-        against=row.method,
-        difference=-row.difference,
-        ci_low=-row.ci_high,
-        ci_high=-row.ci_low,
-    )
-
+from tabagent_cli.report.paper import KEY, PAPER, Selector, TableSpec, label, published
 
 Heading = tuple[str, ...]
+"""The names of a row or a column, one for each field that its selector has."""
 _DATA_SET: Selector = {"benchmark": ("*",), "decision": ("*",)}
-_ABSENT = "-"
+_NUMBERS = ["value", "ci_low", "ci_high", "paper_value"]
+_CHARTS: dict[str | None, charts.Chart] = {
+    "dots": charts.dots,
+    "lines": charts.lines,
+    "log-lines": charts.log_lines,
+    "heatmap": charts.heatmap,
+    "pareto": charts.pareto,
+}
+_PLACE_ON_A_CURVE = re.compile(r"(?:(?P<curve>.*)/)?[a-z]+-(?P<x>\d+)", re.DOTALL)
 
 
 @dataclass
 class Grid:
-    name: str
-    layout: Layout
+    spec: TableSpec
     rows: list[Heading]
     """Each starts with its benchmark and its decision."""
     columns: list[Heading]
-    cells: dict[tuple[Heading, Heading], Cell]
-    """One that only the paper has is without a protocol."""
+    cells: pd.DataFrame
+    """With the places of their headings in `row` and `column`. One that only the paper has is without a protocol."""
+
+    def table(self) -> Table:
+        fields, above = _varying(self.rows), _varying(self.columns)[:-1]
+        headings = [self.spec.heading or label(column[-1]) for column in self.columns]
+        table = Table(
+            self.spec.title,
+            [self._row_fields[field].capitalize() for field in fields] + headings,
+            range(len(fields), len(fields) + len(self.columns)),
+            notes=list(self._notes()),
+            spans=[""] * len(fields) + [", ".join(label(column[at]) for at in above) for column in self.columns],
+        )
+        entries = self.cells.assign(text=list(map(self._entry, as_rows(self.cells, Cell))))
+        texts = plain_values(entries.pivot(index="row", columns="column", values="text").fillna(""))
+        previous: Heading = ()
+        for row, own in zip(self.rows, texts, strict=True):
+            if not previous or (len(fields) > 1 and row[fields[0]] != previous[fields[0]]):
+                table.sections.append([])
+                previous = ()
+            labels = ["" if row[: field + 1] == previous[: field + 1] else label(row[field]) for field in fields]
+            table.sections[-1].append(labels + own)
+            previous = row
+        return table
+
+    def csv(self) -> str:
+        """Write the table for a spreadsheet, where each column becomes four of plain numbers."""
+        wide = self.cells.pivot(index="row", columns="column", values=_NUMBERS)
+        wide = wide.sort_index(axis="columns", level="column", sort_remaining=False)
+        header = self._row_fields + [" ".join([*self.columns[column], number]) for number, column in wide.columns]
+        return as_csv(header, ([*row, *own] for row, own in zip(self.rows, plain_values(wide), strict=True)))
+
+    def figure(self) -> Picture | None:
+        panels = list(self.panels())
+        return charts.draw(_CHARTS[self.spec.chart], panels) if panels else None
+
+    def panels(self) -> Iterator[Panel]:
+        """Make a panel for each data set on which something was measured."""
+        drawn = select(self.cells, self.spec.drawn).sort_values(["row", "column"])
+        placed = zip(as_rows(drawn, Cell), drawn.row, drawn.column, strict=True)
+        for (benchmark, decision), own in groupby(placed, key=lambda each: each[0].key[:2]):
+            points, measured = [], None
+            for cell, row, column in own:
+                name, series = (", ".join(map(label, names)) for names in (self.rows[row][2:], self.columns[column]))
+                if self.spec.chart in ("lines", "log-lines"):
+                    if not (place := _PLACE_ON_A_CURVE.fullmatch(cell.slice)):
+                        continue
+                    name, series = place["x"], ", ".join(filter(None, [series, place["curve"]]))
+                points.append(Point(name, series, cell.value, cell.ci_low, cell.ci_high, cell.paper_value))
+                measured = cell if cell.value is not None else measured
+            if measured:
+                title = f"{benchmark}: {decision}\n{measured.basis}"
+                yield Panel(title, points, self.spec.x or label(measured.metric), self.spec.y)
 
     @property
-    def measured(self) -> list[Cell]:
-        return [cell for cell in self.cells.values() if cell.value is not None]
+    def _row_fields(self) -> list[str]:
+        return list(_DATA_SET | self.spec.rows[0])
+
+    def _entry(self, cell: Cell) -> str:
+        ours = "-" if cell.value is None else written(cell.metric, cell.interval if self.spec.intervals else cell.value)
+        if cell.paper_value is None:
+            return ours
+        return f"{ours} ({as_published(cell.metric, cell.paper_value)}{f', {cell.verdict}' * cell.comparable})"
+
+    def _notes(self) -> Iterator[str]:
+        if self.spec.note:
+            yield self.spec.note
+        if self.cells.paper_value.notna().any():
+            yield (
+                f"In parentheses: the value in {PAPER}, {', '.join(self.spec.sources)}, with a verdict only where the"
+                f" cell is comparable. A dash: {NOT_RUN} here."
+            )
+        measured = self.cells.dropna(subset="value")
+        data_sets = [f"{cell.benchmark}: {cell.decision} ({cell.basis})" for cell in as_rows(measured, Cell)]
+        for data_set, why in measured.reason.groupby(np.array(data_sets), sort=False).agg(reasons).items():
+            yield data_set + (f". Not comparable: {why}." if why else ".")
 
 
-def arrange(name: str, layout: Layout, evidence: Evidence) -> Grid | None:
-    """None where nothing of the layout was measured."""
-    row_axis = [_DATA_SET | selector for selector in layout.rows]
-    rows: dict[Heading, tuple] = {}
-    columns: dict[Heading, tuple] = {}
-    cells = {}
-    for cell in _cells(layout, evidence):
-        row, column = _place(cell.key, row_axis), _place(cell.key, layout.columns)
-        if row and column and (cell.value is not None or cell.paper_value is not None):
-            rows.setdefault(*row)
-            columns.setdefault(*column)
-            cells[row[0], column[0]] = cell
-    grid = Grid(name, layout, _ordered(rows), _ordered(columns), cells)
-    return grid if grid.measured else None
+def arrange(spec: TableSpec, summary: Summary) -> Grid | None:
+    """Place the cells that a table selects in its rows and columns. Give None if none of them was measured."""
+    cells = summary.preferring(STUDY + spec.study if spec.study else spec.protocol)
+    if select(cells, spec.where).value.isna().all():
+        return None
+    if spec.sources:  # Each table of the paper shows its own values, even where a later version has others.
+        theirs = published(spec.sources)
+        blanks = as_frame(
+            (Cell(b, "", "", d, s, m, "", metric) for b, d, s, m, metric in plain_values(theirs[KEY])), Cell
+        )
+        cells = beside_paper(pd.concat([cells, blanks], ignore_index=True).drop_duplicates(KEY), theirs)
+    cells = select(cells, spec.where).dropna(subset=["value", "paper_value"], how="all")
+    if spec.without:
+        cells = cells.drop(select(cells, spec.without).index)
+    if spec.first_metric_only:
+        first = {number: task.metrics[0] for number, task in enumerate(summary.tasks) if task.metrics}
+        cells = cells[cells.metric == cells.task.map(first).astype(object)]
+    row_axis = [_DATA_SET | selector for selector in spec.rows]
+    for axis in (row_axis, spec.columns):
+        cells = cells[cells.index.isin(_headings(cells, axis).index)]
+    if cells.value.isna().all():
+        return None
+    cells["row"], rows = _numbered(_headings(cells, row_axis))
+    cells["column"], columns = _numbered(_headings(cells, spec.columns))
+    return Grid(spec, rows, columns, cells.drop_duplicates(["row", "column"], keep="last"))
 
 
-def grid_table(grid: Grid) -> Table:
-    fields = _varying(grid.rows)
-    names = _row_fields(grid)
-    above = _varying(grid.columns)[:-1]
-    headings = [grid.layout.heading or label(column[-1]) for column in grid.columns]
-    table = Table(
-        grid.layout.title,
-        [names[field].capitalize() for field in fields] + headings,
-        range(len(fields), len(fields) + len(grid.columns)),
-        notes=list(_notes(grid)),
-        spans=[""] * len(fields) + [", ".join(label(column[at]) for at in above) for column in grid.columns],
-    )
-    for _, section in groupby(grid.rows, key=lambda row: row[fields[0]] if len(fields) > 1 else None):
-        lines = []
-        previous: Heading = ()
-        for row in section:
-            labels = ["" if row[: field + 1] == previous[: field + 1] else label(row[field]) for field in fields]
-            lines.append(labels + [_text(grid.cells.get((row, column)), grid.layout) for column in grid.columns])
-            previous = row
-        table.sections.append(lines)
-    return table
+def select(cells: pd.DataFrame, selector: Selector) -> pd.DataFrame:
+    """Keep the cells whose every field fits one of the selector's names."""
+    return cells[(_ranks(cells, selector) >= 0).all(axis=0)]
 
 
-def grid_numbers(grid: Grid) -> tuple[list[str], list[list]]:
-    """The header and the rows for a spreadsheet, where each column of the layout becomes four of plain numbers."""
-    parts = ("value", "ci_low", "ci_high", "paper_value")
-    header = _row_fields(grid) + [" ".join([*column, part]) for column in grid.columns for part in parts]
-    return header, [
-        [*row, *(getattr(grid.cells.get((row, column)), part, None) for column in grid.columns for part in parts)]
-        for row in grid.rows
-    ]
+def _ranks(cells: pd.DataFrame, selector: Selector) -> np.ndarray:
+    """Find the place of the first name that fits, or -1, with a row for each field and a column for each cell."""
+    ranks = [[_first_fit(name, names) for name in cells[field].tolist()] for field, names in selector.items()]
+    return np.array(ranks, int).reshape(len(selector), len(cells))
 
 
-def _cells(layout: Layout, evidence: Evidence) -> Iterator[Cell]:
-    """Ours with the value that this very table of the paper has, then the cells that only the paper has."""
-    ours = evidence.best_of(layout.study, layout.protocol)
-    published = {cell.key: cell for cell in cells_of(layout.sources)}
-    for key in ours | published:
-        if not fits(key, layout.where) or (layout.without and fits(key, layout.without)):
-            continue
-        cell = ours.get(key) or Cell(**key._asdict(), edition="", protocol="", model="")
-        if layout.first_metric_only and evidence.first_metrics.get((*key[:2], cell.protocol)) != key.metric:
-            continue
-        paper_value = published[key].value if key in published else None
-        if layout.sources and paper_value != cell.paper_value:
-            reason = "" if cell.reason == NO_SUCH_CELL else cell.reason
-            cell = replace(cell, paper_value=paper_value, comparable=False, reason=reason)
-            if cell.value is not None and not key.metric.endswith("_significant"):
-                judge(cell, published[key].rounding if layout.study and key in published else PAPER_ROUNDING)
-        yield cell
+@cache
+def _first_fit(name: str, patterns: tuple[str, ...]) -> int:
+    return next((place for place, pattern in enumerate(patterns) if fnmatchcase(name, pattern)), -1)
 
 
-def fits(key: Key, selector: Selector) -> bool:
-    return _rank(key, selector) is not None
+def _headings(cells: pd.DataFrame, axis: Sequence[Selector]) -> pd.Series:
+    """Give each cell that fits the axis its heading, sorted as the axis lists the names, and within a glob as met."""
+    headings = {}
+    for selector in axis:
+        own, fields = select(cells, selector), list(selector)
+        met = [own.groupby(fields[: depth + 1], sort=False).ngroup() for depth in range(len(fields))]
+        keys = [key for pair in zip(_ranks(own, selector), met, strict=True) for key in pair]
+        own = own.iloc[np.lexsort(keys[::-1])]
+        headings |= dict(zip(own.index, own[fields].itertuples(index=False, name=None), strict=True))
+        cells = cells.drop(own.index)
+    return pd.Series(headings, dtype=object)
 
 
-def _rank(key: Key, selector: Selector) -> tuple[int, ...] | None:
-    """For each field, the place of the first name that fits."""
-    places = []
-    for field, names in selector.items():
-        place = next((at for at, name in enumerate(names) if fnmatchcase(getattr(key, field), name)), None)
-        if place is None:
-            return None
-        places.append(place)
-    return tuple(places)
-
-
-def _place(key: Key, axis: Sequence[Selector]) -> tuple[Heading, tuple] | None:
-    for number_in_axis, selector in enumerate(axis):
-        if (rank := _rank(key, selector)) is not None:
-            return tuple(getattr(key, field) for field in selector), (number_in_axis, rank)
-    return None
-
-
-def _ordered(ranks: dict[Heading, tuple]) -> list[Heading]:
-    """Field by field: as the layout lists the names, and within a glob as they were met."""
-    met: dict[Heading, int] = {}
-    order = {
-        heading: (selector, [(place, met.setdefault(heading[: at + 1], len(met))) for at, place in enumerate(rank)])
-        for heading, (selector, rank) in ranks.items()
-    }
-    return sorted(order, key=order.__getitem__)
-
-
-def _row_fields(grid: Grid) -> list[str]:
-    return list(_DATA_SET | grid.layout.rows[0])
+def _numbered(headings: pd.Series) -> tuple[pd.Series, list[Heading]]:
+    numbers, distinct = pd.factorize(headings.to_numpy())
+    return pd.Series(numbers, headings.index), list(distinct)
 
 
 def _varying(headings: list[Heading]) -> list[int]:
-    """The fields that tell the headings apart, and always the last."""
+    """List the fields that tell the headings apart, and always the last."""
     last = len(headings[0]) - 1
     return [
         at
         for at in range(last)
         if len({heading[: at + 1] for heading in headings}) > len({heading[:at] for heading in headings})
     ] + [last]
-
-
-def _text(cell: Cell | None, layout: Layout) -> str:
-    if cell is None:
-        return ""
-    ours = _ABSENT if cell.value is None else written(cell) if layout.intervals else number(cell.metric, cell.value)
-    if cell.paper_value is None:
-        return ours
-    return f"{ours} ({as_published(cell.metric, cell.paper_value)}{f', {cell.verdict}' * cell.comparable})"
-
-
-def _notes(grid: Grid) -> Iterator[str]:
-    if grid.layout.note:
-        yield grid.layout.note
-    if any(cell.paper_value is not None for cell in grid.cells.values()):
-        yield (
-            f"In parentheses: the value in {PAPER}, {', '.join(grid.layout.sources)}, with a verdict only where the"
-            f" cell is comparable. A dash: {NOT_RUN} here."
-        )
-    by_data_set = defaultdict(list)
-    for cell in grid.measured:
-        by_data_set[f"{cell.benchmark}: {cell.decision} ({basis(cell)})"].append(cell)
-    for data_set, cells in by_data_set.items():
-        why = reasons(cell.reason for cell in cells if cell.reason != NO_SUCH_CELL)
-        yield data_set + (f". Not comparable: {why}." if why else ".")
-
-
-def basis(cell: Cell) -> str:
-    """What a cell was measured on."""
-    study = cell.protocol.removeprefix(STUDY)
-    return f"{cell.edition} data, {study} {'protocol' if study == cell.protocol else 'study'}"

@@ -7,20 +7,10 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.tables import Table
-from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.results import TaskResult, read_results
-from tabagent_cli.evaluation.statistics import bootstrap
-from tabagent_cli.report.cells import Comparison, comparison, correct, slices, with_interval
+from tabagent_cli.report.cells import COMPARISON_COLUMNS, Difference, Pair, differences, estimate, slices, written
 from tabagent_cli.report.paper import label
 from tabagent_cli.report.tables import title_of
-
-
-@dataclass(kw_only=True)
-class Difference(Comparison):
-    """`method` in the first run minus `against` in the second."""
-
-    a: float
-    b: float
 
 
 @dataclass
@@ -29,9 +19,12 @@ class FolderComparison:
     tables: list[Table]
     notes: list[str]
 
+    def records(self) -> list[dict[str, object]]:
+        return [{name: getattr(row, name) for name in (*COMPARISON_COLUMNS, "a", "b")} for row in self.differences]
+
 
 def protocol_tables(tasks: Sequence[TaskResult]) -> Iterator[Table]:
-    """How much the paper's protocol flatters: one table for each decision that ran both ways, on its first metric."""
+    """Show how much the paper's protocol flatters, for each decision that ran both ways, on its first metric."""
     by_key = {(task.benchmark, task.name, task.protocol): task for task in tasks}
     for (benchmark, name, protocol), paper in by_key.items():
         strict = by_key.get((benchmark, name, "strict"))
@@ -45,7 +38,7 @@ def protocol_tables(tasks: Sequence[TaskResult]) -> Iterator[Table]:
 
 
 def compare_folders(a: Path, b: Path) -> FolderComparison:
-    """Each method of A minus the same one of B; where they share none, each of A minus each of B."""
+    """Subtract each method of B from the same one of A. Where they share none, subtract each from each."""
     first, second = ([task for task in read_results(folder).tasks if task.methods_run] for folder in (a, b))
     result = FolderComparison([], [], [f"A is {a}, and B is {b}. p is corrected by Holm over the slices."])
     for task in first:
@@ -100,43 +93,33 @@ def _same_metrics(a: TaskResult, b: TaskResult) -> list[str]:
 
 
 def _differences(a: TaskResult, b: TaskResult, methods: list[tuple[str, str]], metrics: list[str]) -> list[Difference]:
-    """Over the decisions that both have, with the groups and the bootstrap settings of `b`."""
+    """Subtract over the decisions that both runs have, with the groups and the bootstrap settings of `b`."""
     if not (b.kind and methods and metrics):
         return []
-    rows, slices_of_a = [], slices(a.decisions)
-    for slice_name, decisions in slices(b.decisions).items():
-        in_a = {decision.id: decision for decision in slices_of_a.get(slice_name, ())}
-        pairs = [(in_a[decision.id], decision) for decision in decisions if decision.id in in_a]
-        if not pairs:
-            continue
-        columns = {
-            (side, name, metric): (metric_named(metric, b.kind), [pair[side].scores[name][metric] for pair in pairs])
-            for names, metric in product(methods, metrics)
-            for side, name in enumerate(names)
-        }
-        estimates = bootstrap(columns, [in_b.group for _, in_b in pairs], b.bootstrap)
-        for (method, against), metric in product(methods, metrics):
-            of_a, of_b = estimates[0, method, metric], estimates[1, against, metric]
-            if row := comparison(b, slice_name, method, against, metric, of_a.minus(of_b)):
-                rows.append(Difference(**vars(row), a=of_a.value, b=of_b.value))
-    correct(rows)
-    return rows
+    pairs, slices_of_a = [], slices(a.decisions)
+    for name, decisions in slices(b.decisions).items():
+        by_id = {decision.id: decision for decision in slices_of_a.get(name, ())}
+        if in_b := [decision for decision in decisions if decision.id in by_id]:
+            in_a = [by_id[decision.id].model_copy(update={"group": decision.group}) for decision in in_b]
+            of_a, of_b = estimate(a.model_copy(update={"bootstrap": b.bootstrap}), in_a), estimate(b, in_b)
+            for (method, against), metric in product(methods, metrics):
+                pairs.append(Pair(name, method, against, metric, of_a[method, metric], of_b[against, metric]))
+    return differences(b, pairs)
 
 
-def _table(title: str, differences: list[Difference]) -> Table:
-    """Of one metric."""
-    metric = differences[0].metric
+def _table(title: str, of_one_metric: list[Difference]) -> Table:
+    metric = of_one_metric[0].metric
     header = ["Slice", "Method", "A", "B", "Difference [95%]", "p", "Verdict"]
     table = Table(f"{title}: {label(metric)}", header, range(2, 6))
-    for slice_name, rows in groupby(differences, key=lambda row: row.slice):
+    for slice_name, rows in groupby(of_one_metric, key=lambda row: row.slice):
         table.sections.append(
             [
                 [
                     "" if number else slice_name,
                     row.method if row.method == row.against else f"{row.method} - {row.against}",
-                    with_interval(metric, row.a),
-                    with_interval(metric, row.b),
-                    with_interval(f"{metric}_delta", row.difference, row.ci_low, row.ci_high),
+                    written(metric, row.a),
+                    written(metric, row.b),
+                    written(f"{metric}_delta", row.interval),
                     f"{row.p_holm:.4f}",
                     row.verdict if row.verdict in ("above", "below") else "unclear",  # Fits 80 columns.
                 ]

@@ -1,28 +1,25 @@
-"""The paper's published cells, under our names.
+"""What the paper published, as `datasets/` holds it: its cells under our names, its tables and its claims."""
 
-The layouts of the paper's tables and figures, and its claims, as `datasets/` holds them.
-"""
-
-import csv
 import re
-from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from decimal import Decimal
 from functools import cache
 from typing import Annotated, Literal, NamedTuple
 
+import pandas as pd
 from pydantic import BeforeValidator
 
 from tabagent_cli.base.places import shipped
 from tabagent_cli.base.reading import Settings, read_yaml, validate
 
 PAPER = "arXiv 2602.16429"
-_NEWEST_FIRST = ("v2", "v1")
 _OUR_HEAD = re.compile(r"tabagent(?!-paper|-best)")
 _OUR_SLICES = {"combined": "all", "amazon-and-gmail": "all"}
 
 
 class Key(NamedTuple):
+    """What names a cell, both in the paper and within one protocol of ours."""
+
     benchmark: str
     decision: str
     slice: str
@@ -30,58 +27,56 @@ class Key(NamedTuple):
     metric: str
 
 
-class PaperCell(NamedTuple):
-    key: Key
-    value: float
-    rounding: float
-    """Half a unit of the last digit printed."""
-    source: str
-    """The version and the table, such as `v2 table-1`."""
+KEY = list(Key._fields)
 
 
-def paper_cell(key: Key, sources: Collection[str] | None = None) -> PaperCell | None:
-    """The newest version's value, from its main table if that has one. Our head gets the paper's better variant."""
-    methods = {key.method, as_recipe(key.method)}
-    if key.method == "tabagent":
-        methods.add("tabagent-paper-synth")
-    cells = [cell for method in methods for cell in _cells().get(key._replace(method=method), ())]
-    return min((cell for cell in cells if sources is None or cell.source in sources), key=_preference, default=None)
+def published(sources: Collection[str] | None = None) -> pd.DataFrame:
+    """Give one value for each key, from these tables of the paper or from any: the newest, and Table 1 first.
+
+    The columns are the key, `paper_value`, `rounding` (half a unit of the last digit printed) and `source`.
+    """
+    cells = _paper_cells()
+    if sources is not None:
+        return cells[cells.source.isin(sources)].drop_duplicates(KEY).sort_index()
+    return cells.drop_duplicates(KEY).sort_index()
 
 
-def cells_of(sources: Collection[str]) -> Iterator[PaperCell]:
-    return (cell for cells in _cells().values() for cell in cells if cell.source in sources)
-
-
-def as_recipe(method: str) -> str:
-    """The name with the paper's recipe wherever it has our head."""
-    return _OUR_HEAD.sub("tabagent-paper", method)
-
-
-def _preference(cell: PaperCell) -> tuple:
-    version, table = cell.source.split()
-    return _NEWEST_FIRST.index(version), table != "table-1", -cell.value, table
+def published_for_ours(sources: Collection[str] | None = None) -> pd.DataFrame:
+    """Do the same, and give our own head the value of the paper's better variant."""
+    cells = _paper_cells()
+    cells = cells if sources is None else cells[cells.source.isin(sources)]
+    ours = cells.method.replace("tabagent-paper-synth", "tabagent").str.replace("tabagent-paper", "tabagent")
+    return _by_preference(pd.concat([cells, cells.assign(method=ours)])).drop_duplicates(KEY)
 
 
 @cache
-def _cells() -> dict[Key, list[PaperCell]]:
-    cells = defaultdict(list)
-    with shipped("datasets", "paper-cells.csv").open(encoding="utf-8", newline="") as file:
-        for row in csv.DictReader(file):
-            if row["version"] in _NEWEST_FIRST and row["value"]:
-                slice_name = _OUR_SLICES.get(row["slice"], row["slice"])
-                key = Key(row["benchmark"], row["decision"], slice_name, _our_method(row), row["metric"])
-                rounding = 0.5 * 10.0 ** int(Decimal(row["value"]).as_tuple().exponent)
-                cells[key].append(PaperCell(key, float(row["value"]), rounding, f"{row['version']} {row['table']}"))
-    return cells
+def _paper_cells() -> pd.DataFrame:
+    cells = pd.read_csv(shipped("datasets", "paper-cells.csv"), dtype=str, keep_default_na=False)
+    cells = cells[cells.version.isin(["v1", "v2"]) & (cells.value != "")]
+    cells = cells.assign(
+        slice=cells.slice.replace(_OUR_SLICES),
+        method=list(map(_our_method, cells.method, cells.slice, cells.metric)),
+        paper_value=cells.value.astype(float),
+        rounding=[0.5 * 10.0 ** int(Decimal(value).as_tuple().exponent) for value in cells.value],
+        source=cells.version + " " + cells.table,
+    )
+    cells = cells.iloc[cells.groupby(KEY, sort=False).ngroup().argsort(kind="stable")].reset_index()
+    return _by_preference(cells[[*KEY, "paper_value", "rounding", "source"]])
 
 
-def _our_method(row: dict[str, str]) -> str:
-    method = row["method"].replace("tabschema", "tabagent")
-    if row["slice"] == "live":
+def _by_preference(cells: pd.DataFrame) -> pd.DataFrame:
+    ranked = cells.assign(old=cells.source.str.startswith("v1"), minor=~cells.source.str.endswith("table-1"))
+    order = ["old", "minor", "paper_value", "source"]
+    return ranked.sort_values(order, ascending=[True, True, False, True])[cells.columns]
+
+
+def _our_method(method: str, slice_name: str, metric: str) -> str:
+    method = method.replace("tabschema", "tabagent")
+    if slice_name == "live":
         return method.replace("gpt-5.4", "llm")
-    if row["metric"] == "error_detection_auroc":
+    if metric == "error_detection_auroc":
         method += "-score-gap"
-    return as_recipe(method).replace("tabagent-best", "tabagent")
+    return _OUR_HEAD.sub("tabagent-paper", method).replace("tabagent-best", "tabagent")
 
 
 _OneOrMany = BeforeValidator(lambda given: given if isinstance(given, list) else [given])
@@ -91,7 +86,9 @@ Selector = dict[str, Names]
 Axis = Annotated[tuple[Selector, ...], _OneOrMany]
 
 
-class Layout(Settings):
+class TableSpec(Settings):
+    """How a table of the paper, or of a study, selects and arranges cells."""
+
     title: str
     study: str = ""
     sources: Names = ()
@@ -115,9 +112,9 @@ class Layout(Settings):
     note: str = ""
 
 
-class Layouts(Settings):
+class TableSpecs(Settings):
     labels: dict[str, str]
-    layouts: dict[str, Layout]
+    layouts: dict[str, TableSpec]
     not_rebuilt: tuple[str, ...]
 
 
@@ -141,9 +138,9 @@ class _Claims(Settings):
 
 
 @cache
-def layouts() -> Layouts:
+def table_specs() -> TableSpecs:
     path = shipped("datasets", "paper-layouts.yaml")
-    return validate(Layouts, read_yaml(path), path)
+    return validate(TableSpecs, read_yaml(path), path)
 
 
 @cache
@@ -154,8 +151,12 @@ def claims() -> tuple[Claim, ...]:
 
 @cache
 def sources_of(study: str) -> frozenset[str]:
-    return frozenset(source for each in layouts().layouts.values() if each.study == study for source in each.sources)
+    """Name the tables of the paper that a study rebuilds."""
+    return frozenset(
+        source for each in table_specs().layouts.values() if each.study == study for source in each.sources
+    )
 
 
 def label(name: str) -> str:
-    return layouts().labels.get(name, name)
+    """Give a name as a heading shows it, such as `P@R` for `p_at_r`."""
+    return table_specs().labels.get(name, name)

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 from tabagent_cli.base.tables import Table
-from tabagent_cli.report.cells import NO_SUCH_CELL, STUDY, Cell, bounds, with_interval
-from tabagent_cli.report.grids import Evidence, basis
+from tabagent_cli.evaluation.statistics import Interval
+from tabagent_cli.report.cells import NO_SUCH_CELL, STUDY, Cell, Summary, as_rows, reasons, written
 from tabagent_cli.report.paper import Claim, Key, claims, label
-from tabagent_cli.report.tables import reasons
 
 HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclusive", "not tested"
 _WORST_FIRST = (FAILS, NOT_TESTED, INCONCLUSIVE, HOLDS)
@@ -41,19 +40,22 @@ class Finding:
 
     @property
     def ours(self) -> str:
-        return "" if self.value is None else with_interval(self.metric, self.value, self.ci_low, self.ci_high)
+        return "" if self.value is None else written(self.metric, Interval(self.value, self.ci_low, self.ci_high))
 
 
 Scorecard = list[list[Finding]]
 """By claim. The first finding is the verdict on the claim, and the nearest to what the paper did."""
 
 
-def scorecard(evidence: Evidence) -> Scorecard:
+def scorecard(summary: Summary) -> Scorecard:
     """Empty for results that no claim is about, such as those of a user's own set."""
-    card = [_telling(_findings(claim, evidence)) for claim in claims()]
+    by_protocol = {
+        name: {cell.key: cell for cell in as_rows(summary.under(name), Cell)} for name in set(summary.cells.protocol)
+    }
+    card = [_telling(_findings(claim, by_protocol)) for claim in claims()]
     if not any(card):
         return []
-    card = [findings or [_absent(claim, evidence)] for claim, findings in zip(claims(), card, strict=True)]
+    card = [findings or [_absent(claim, summary)] for claim, findings in zip(claims(), card, strict=True)]
     return sorted(card, key=lambda findings: (not findings[0].ours, findings[0].verdict == NOT_TESTED))
 
 
@@ -98,9 +100,9 @@ def _telling(findings: Iterable[Finding]) -> list[Finding]:
     return kept
 
 
-def _findings(claim: Claim, evidence: Evidence) -> Iterator[Finding]:
+def _findings(claim: Claim, by_protocol: dict[str, dict[Key, Cell]]) -> Iterator[Finding]:
     for head, protocol in product(claim.heads, [STUDY + claim.study] if claim.study else ["paper", "strict"]):
-        cells = evidence.under(protocol)
+        cells = by_protocol.get(protocol, {})
         found = {key: _measured(claim, key, cells) for key in _keys(claim, head)}
         outcomes = [(_outcome(claim, cell, cells), cell) for cell in found.values() if cell]
         if not outcomes:
@@ -117,7 +119,7 @@ def _findings(claim: Claim, evidence: Evidence) -> Iterator[Finding]:
             paper=claim.paper,
             verdict=verdict,
             head=head,
-            basis=basis(weakest),
+            basis=weakest.basis,
             cell=", ".join(dict.fromkeys([label(weakest.metric), *_names([weakest.key], list(found))])),
             metric=weakest.metric,
             value=weakest.value,
@@ -139,11 +141,16 @@ def _measured(claim: Claim, key: Key, cells: dict[Key, Cell]) -> Cell | None:
     if not claim.minus:
         return cell
     # The two cells are not resampled together, so this interval is the widest that theirs allow.
-    (low, high), (other_low, other_high) = bounds(cell), bounds(other)
-    delta = replace(cell, metric=f"{key.metric}_delta", value=cell.value - other.value)
+    (low, high), (other_low, other_high) = _bounds(cell), _bounds(other)
+    delta = cell._replace(metric=f"{key.metric}_delta", value=cell.value - other.value)
     if cell.ci_low is None and other.ci_low is None:
         return delta
-    return replace(delta, ci_low=low - other_high, ci_high=high - other_low)
+    return delta._replace(ci_low=low - other_high, ci_high=high - other_low)
+
+
+def _bounds(cell: Cell) -> tuple[float, float]:
+    assert cell.interval
+    return cell.interval.bounds
 
 
 def _outcome(claim: Claim, cell: Cell, cells: dict[Key, Cell]) -> str:
@@ -153,7 +160,7 @@ def _outcome(claim: Claim, cell: Cell, cells: dict[Key, Cell]) -> str:
     if claim.test in _ABOUT_A_VALUE and cell.reason not in ("", NO_SUCH_CELL):
         return NOT_TESTED
     side = _side(claim, cell, cells) * (-1 if claim.test in _LOWER_IS_CLAIMED else 1)
-    if claim.test == "no-loss" and side == 0 and bounds(cell)[1] < (claim.bound or 0):
+    if claim.test == "no-loss" and side == 0 and _bounds(cell)[1] < (claim.bound or 0):
         return INCONCLUSIVE  # The interval shows a loss that the p-value does not confirm, which is no tie.
     return FAILS if side < 0 else HOLDS if side > 0 or claim.test not in ("gain", "loss") else INCONCLUSIVE
 
@@ -162,7 +169,7 @@ def _side(claim: Claim, cell: Cell, cells: dict[Key, Cell]) -> int:
     """1, -1, or 0 where the interval, or Holm's correction if it applies, leaves the sign open."""
     if cell.ci_low is None and not claim.minus:  # Two plain figures, such as prices, need no interval.
         return 0
-    low, high = bounds(cell)
+    low, high = _bounds(cell)
     if claim.bound is not None:
         return (low > claim.bound) - (high < claim.bound)
     side = (low > 0) - (high < 0)
@@ -184,11 +191,12 @@ def _names(keys: Sequence[Key], among: Sequence[Key]) -> Iterator[str]:
             yield from (label(name.rpartition("-minus-")[2]) for name in names)
 
 
-def _absent(claim: Claim, evidence: Evidence) -> Finding:
+def _absent(claim: Claim, summary: Summary) -> Finding:
     """Why nothing bears on the claim: what the stored cells say, or else the command that measures it."""
     keys = _keys(claim, claim.heads[0])
     methods = {name for key in keys for name in key.method.split("-minus-")}
-    stored = [cell for key, cell in evidence.best_of(claim.study, "paper").items() if key[:2] == keys[0][:2]]
+    cells = summary.preferring(STUDY + claim.study if claim.study else "paper")
+    stored = as_rows(cells[(cells.benchmark == keys[0].benchmark) & (cells.decision == keys[0].decision)], Cell)
     nothing_ran = all(cell.value is None for cell in stored)
     why = reasons(cell.reason for cell in stored if cell.value is None and (nothing_ran or cell.method in methods))
     lacking = ", ".join(sorted(methods - {cell.method for cell in stored})) if stored else ""

@@ -1,13 +1,14 @@
-"""The tables of each decision, as plain text that each format then escapes."""
+"""The tables of each decision: its cells, its paired differences, and the overview of many decisions."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from itertools import groupby
 
 from tabagent_cli.base.tables import Table
+from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import TaskResult
-from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Summary, with_interval, written
+from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Difference, Summary, reasons, written
 from tabagent_cli.report.paper import PAPER
 
 
@@ -16,39 +17,43 @@ def title_of(task: TaskResult) -> str:
     return f"{task.benchmark}: {task.name} ({task.edition} data, {how})"
 
 
-def reasons(texts: Iterable[str]) -> str:
-    return "; ".join(dict.fromkeys(text.rstrip(".") for text in texts if text))
+def metric_title(task: TaskResult, metric: str) -> str:
+    return metric_named(metric, task.kind).title if task.kind else metric
 
 
-def tables(summary: Summary) -> Iterator[Table]:
-    task = summary.task
-    title = title_of(task)
-    if not task.methods_run:
-        yield Table(title, notes=list(_not_run(task)) if task.kind else [f"{NOT_RUN.capitalize()}: {task.reason}"])
-        return
-    yield _cells_table(title, summary)
-    if (differences := _differences_table(title, summary)).sections[0]:
-        yield differences
+def decision_tables(summary: Summary) -> Iterator[Table]:
+    """Make the tables of each decision that is no part of a study."""
+    for number, task in enumerate(summary.tasks):
+        if task.study:
+            continue
+        if not task.methods_run:
+            notes = list(_not_run(task)) if task.kind else [f"{NOT_RUN.capitalize()}: {task.reason}"]
+            yield Table(title_of(task), notes=notes)
+            continue
+        yield _cells_table(task, summary.cells_of(number))
+        if (differences := _differences_table(task, summary.comparisons_of(number))).rows:
+            yield differences
 
 
-def _cells_table(title: str, summary: Summary) -> Table:
-    measured = [cell for cell in summary.cells if cell.verdict != NOT_RUN]
+def _cells_table(task: TaskResult, all_cells: list[Cell]) -> Table:
+    measured = [cell for cell in all_cells if cell.verdict != NOT_RUN]
     published = {cell.metric for cell in measured if cell.paper_value is not None}
-    judged = next((name for name in summary.metrics if name in published), None)
+    judged = next((name for name in task.metrics if name in published), None)
     columns = [("", "Slice"), ("", "Method")]
-    for name, metric in summary.metrics.items():
+    for name in task.metrics:
+        title = metric_title(task, name)
         parts = ["Here [95%]"] + ["Paper"] * (name in published) + ["Verdict"] * (name == judged)
-        columns += [(metric.title, part) for part in parts] if published else [("", f"{metric.title} [95%]")]
+        columns += [(title, part) for part in parts] if published else [("", f"{title} [95%]")]
     spans, header = map(list, zip(*columns, strict=True))
     numeric = [at for at, name in enumerate(header) if name not in ("Slice", "Method", "Verdict")]
-    table = Table(title, header, numeric, notes=list(_notes(summary)), spans=spans)
+    table = Table(title_of(task), header, numeric, notes=list(_notes(task, all_cells)), spans=spans)
     for slice_name, in_slice in groupby(measured, key=lambda cell: cell.slice):
         rows: list[list[str]] = []
         for method, of_method in groupby(in_slice, key=lambda cell: cell.method):
             cells = list(of_method)
             row = ["" if rows else f"{slice_name} ({cells[0].n_decisions})", method]
             for cell in cells:
-                row.append(written(cell))
+                row.append(written(cell.metric, cell.interval))
                 if cell.metric == judged:
                     row += [_paper(cell), cell.verdict]
                 elif cell.metric in published:
@@ -58,60 +63,57 @@ def _cells_table(title: str, summary: Summary) -> Table:
     return table
 
 
-def overview(summaries: Sequence[Summary]) -> Table:
-    """A line for each decision and protocol: its first method, on its first metric."""
+def overview(summary: Summary) -> Table:
+    """Make a line for each decision and protocol, with its first method on its first metric."""
     header = ["Decision", "Metric", "Here [95%]", "Paper", "Verdict", "Best other"]
     table = Table("Overview", header, [2, 3])
-    leaders = dict.fromkeys(each.task.methods_run[0].name for each in summaries if each.task.methods_run)
+    tasks = [(task, summary.cells_of(number)) for number, task in enumerate(summary.tasks) if not task.study]
+    leaders = dict.fromkeys(task.methods_run[0].name for task, _ in tasks if task.methods_run)
     table.notes.append(f"Here: {', '.join(leaders)}, under the strict protocol unless marked. The report has the rest.")
     by_benchmark = defaultdict(list)
-    for summary in summaries:
-        by_benchmark[f"{summary.task.benchmark} ({summary.task.edition})"].append(summary)
-    for benchmark, its_summaries in by_benchmark.items():
+    for task, cells in tasks:
+        by_benchmark[f"{task.benchmark} ({task.edition})"].append((task, cells))
+    for benchmark, own in by_benchmark.items():
         rows = [[benchmark] + [""] * (len(header) - 1)]
-        for summary in sorted(its_summaries, key=lambda each: each.task.name):
-            task = summary.task
+        for task, cells in sorted(own, key=lambda each: each[0].name):
             if task.methods_run:
-                rows.append([f"  {task.name}" + ", paper" * (task.protocol == "paper"), *_headline(summary)])
+                rows.append([f"  {task.name}" + ", paper" * (task.protocol == "paper"), *_headline(task, cells)])
             else:
                 rows.append([f"  {task.name}", "", "", "", NOT_RUN, ""])
-                why = reasons(cell.reason for cell in summary.cells)
+                why = reasons(cell.reason for cell in cells)
                 table.notes.append(f"{NOT_RUN.capitalize()} ({task.benchmark}: {task.name}): {why}.")
         table.sections.append(rows)
     return table
 
 
-def _headline(summary: Summary) -> list[str]:
-    name, metric = next(iter(summary.metrics.items()))
-    first, *others = (c for c in summary.cells if (c.slice, c.metric) == (WHOLE, name) and c.verdict != NOT_RUN)
-    best = max((c for c in others if c.method != ORACLE), key=lambda cell: cell.value or 0, default=None)
-    rival = f"{with_interval(name, best.value)} {best.method}" if best else ""
-    return [metric.title, written(first), _paper(first), first.verdict, rival]
+def _headline(task: TaskResult, cells: list[Cell]) -> list[str]:
+    metric = task.metrics[0]
+    first, *others = (
+        cell for cell in cells if (cell.slice, cell.metric) == (WHOLE, metric) and cell.verdict != NOT_RUN
+    )
+    best = max((cell for cell in others if cell.method != ORACLE), key=lambda cell: cell.value or 0, default=None)
+    rival = f"{written(metric, best.value)} {best.method}" if best else ""
+    return [metric_title(task, metric), written(metric, first.interval), _paper(first), first.verdict, rival]
 
 
 def _paper(cell: Cell) -> str:
     return "" if cell.paper_value is None else f"{cell.paper_value:g}"
 
 
-def _differences_table(title: str, summary: Summary) -> Table:
-    """The first method against each other one, on the first metric. comparisons.csv has all the rest."""
-    first, (name, metric) = summary.task.methods_run[0].name, next(iter(summary.metrics.items()))
+def _differences_table(task: TaskResult, comparisons: list[Difference]) -> Table:
+    """Set the first method against each other one, on the first metric. comparisons.csv has all the rest."""
+    first, metric = task.methods_run[0].name, task.metrics[0]
     rows = [
-        [
-            row.against,
-            with_interval(f"{name}_delta", row.difference, row.ci_low, row.ci_high),
-            f"{row.p_holm:.4f}",
-            row.verdict,
-        ]
-        for row in summary.comparisons
-        if (row.slice, row.method, row.metric) == (WHOLE, first, name)
+        [row.against, written(f"{metric}_delta", row.interval), f"{row.p_holm:.4f}", row.verdict]
+        for row in comparisons
+        if (row.slice, row.method, row.metric) == (WHOLE, first, metric)
     ]
-    header = [f"{first} minus", f"{metric.title} [95%]", "p", "Verdict"]
-    return Table(f"{title}, paired differences", header, range(1, 3), [rows])
+    header = [f"{first} minus", f"{metric_title(task, metric)} [95%]", "p", "Verdict"]
+    return Table(f"{title_of(task)}, paired differences", header, range(1, 3), [rows])
 
 
-def _notes(summary: Summary) -> Iterator[str]:
-    task, whole = summary.task, summary.cells[0]
+def _notes(task: TaskResult, cells: list[Cell]) -> Iterator[str]:
+    whole = cells[0]
     interval = "BCa" if task.bootstrap.interval == "bca" else task.bootstrap.interval
     yield (
         f"{whole.n_decisions} decisions in {whole.n_groups} groups,"
@@ -126,7 +128,7 @@ def _notes(summary: Summary) -> Iterator[str]:
     if task.reason:
         yield f"Not comparable with the paper: {task.reason.rstrip('.')}."
     yield from (f"{run.name}: {run.caveat.rstrip('.')}." for run in task.methods_run if run.caveat)
-    if sources := sorted({cell.source for cell in summary.paper_cells}):
+    if sources := sorted({cell.source for cell in cells if cell.source}):
         yield f"Paper: {PAPER}, {', '.join(sources)}. Beside tabagent stands the paper's better variant."
 
 

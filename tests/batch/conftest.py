@@ -32,7 +32,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr("tabagent_cli.report.report.figure", lambda grid: None)
+    monkeypatch.setattr("tabagent_cli.report.grids.Grid.figure", lambda grid: None)
 
 
 def installation(folder):

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tabagent_cli.evaluation.results import REPORTS
-from tabagent_cli.report.paper import cells_of, layouts
+from tabagent_cli.report.paper import published, table_specs
 from tests.report.stored import APPS, SHORTLISTING, around, contents, measurement, row, rows, task
 
 METRICS = "p_at_r", "recall_at_7", "recall_at_9"
@@ -73,7 +73,7 @@ def test_a_study_that_did_not_run_says_why(saved):
 
 
 def test_every_layout_names_tables_of_the_paper_and_files_of_a_results_folder(tmp_path):
-    for name, layout in layouts().layouts.items():
-        assert all(any(cells_of([source])) for source in layout.sources), name
+    for name, layout in table_specs().layouts.items():
+        assert all(len(published([source])) for source in layout.sources), name
         for path in [f"tables/{name}.md"] * layout.table + [f"figures/{name}.png"] * bool(layout.chart):
             assert any((tmp_path / path).match(pattern) for pattern in REPORTS), path

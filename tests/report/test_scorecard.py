@@ -2,7 +2,7 @@ from itertools import product
 
 import pytest
 
-from tabagent_cli.report.paper import Key, claims, paper_cell, sources_of
+from tabagent_cli.report.paper import KEY, Key, claims, published_for_ours, sources_of
 from tests.report.stored import APPS, GROUPS, SHORTLISTING, around, measurement, rows, task
 
 VALUE = "On SkillsBench, TabAgent selects skills as well as published."
@@ -134,4 +134,4 @@ def test_every_claim_about_a_value_names_cells_that_the_paper_has():
         (cells,) = claim.cells
         for head, *names in product(claim.heads, *(cells.get(field, ["all"]) for field in Key._fields)):
             key = Key(*(name.format(M=head) for name in names))
-            assert paper_cell(key, sources_of(claim.study) if claim.study else None), key
+            assert key in published_for_ours(sources_of(claim.study) if claim.study else None).set_index(KEY).index
