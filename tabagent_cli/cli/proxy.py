@@ -1,6 +1,5 @@
 """`tabagent proxy`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -37,8 +36,10 @@ def proxy(
 ) -> None:
     """Relay an agent's calls to OpenAI or Anthropic with only the tools that it needs, or record them."""
     from tabagent_cli.serving.listening import listen, read_token
-    from tabagent_cli.serving.proxy.settings import ProxySettings, start_worker
+    from tabagent_cli.serving.proxy import ProxySettings
 
-    given = ProxySettings(upstream, head, record, shadow, settings, read_token(token_file))
+    given, token = ProxySettings(upstream, head, record, shadow, settings), read_token(token_file)
     given.check(port)
-    listen(partial(start_worker, given), host, port, workers, given.token, date_header=False)
+    listen(
+        "tabagent_cli.serving.proxy.app:make_app", {"settings": given}, host, port, workers, token, date_header=False
+    )

@@ -1,5 +1,4 @@
 import os
-from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -32,8 +31,7 @@ def serve(
 ) -> None:
     """Answer POST /v1/decide with a saved head."""
     from tabagent_cli.serving.listening import listen, read_token
-    from tabagent_cli.serving.starting import Options, make_app
 
-    token = read_token(token_file)
-    options = Options(budget_ms / 1000, max_body_mb * 2**20, max_batch, log_requests)
-    listen(partial(make_app, head.absolute(), token, options), host, port, workers, token)
+    arguments = {"head": head.absolute(), "budget_seconds": budget_ms / 1000, "log_requests": log_requests}
+    arguments |= {"max_body_bytes": max_body_mb * 2**20, "max_batch": max_batch}
+    listen("tabagent_cli.serving.service:make_app", arguments, host, port, workers, read_token(token_file))

@@ -1,20 +1,19 @@
-"""Read a request's body, and refuse it before any work if it is malformed or past a limit."""
+"""The service's requests and replies. These models validate each body, and they make the OpenAPI document."""
 
 import asyncio
 import codecs
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Set
+from typing import Annotated, Any, Literal, NotRequired
 
 import orjson
+from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 from starlette.types import Receive, Scope
+from typing_extensions import TypedDict
 
-from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.decisions import MAX_NESTING
-from tabagent_cli.head.requests import Newcomer, arguments_of, checked_k, checked_query, read_offer
-from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.guard import READ_NO_SOURCE
-from tabagent_cli.serving.starting import Options
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.reading import validate
+from tabagent_cli.decisions import MAX_NESTING, Decision, _check_nesting
+from tabagent_cli.head.features import Explanation
 
 MAX_NEW_CANDIDATES = 2000
 """The head indexes them and caches the index, at a few kB each."""
@@ -22,46 +21,93 @@ MAX_NEW_VOCABULARY = 200_000
 """The characters of their distinct words in one body. A word is slow to read only the first time."""
 BYTES_FOR_EACH_PART = 32
 """The limit on a body's size allows one list, object or key for so many bytes."""
-MAX_KEY_LENGTH = 64
+MAX_QUOTED_KEY = 64
 READ_SECONDS = 30
-QUICK_TO_CHECK_BYTES = 2**15
+
+
+def _expected(what: str) -> GetPydanticSchema:
+    """Give a union one error message, in place of one for each of its members."""
+    error = {"custom_error_type": "union", "custom_error_message": f"expected {what}"}
+    return GetPydanticSchema(lambda union, schema_of: {**schema_of(union), **error})
+
+
+class Candidate(TypedDict):
+    id: str
+    description: NotRequired[Annotated[str | None, Field(description="Ranks a candidate that training never saw.")]]
+
+
+class Request(BaseModel):
+    model_config = ConfigDict(strict=True)
+
+    context: Annotated[str | dict[str, Any], _expected("a text or an object")] = Field(
+        description="The request's text, or an object like those in training."
+    )
+    history: list[str] | None = Field(None, description="The ids used earlier in the run, oldest first.")
+    candidates: list[Annotated[str | Candidate, _expected("an id, or an id and a description")]] | None = Field(
+        None, min_length=1, fail_fast=True, description="Default: all from training."
+    )
+    k: int | None = Field(None, ge=1, description="How many ids to give. Default: the head's own shortlist or choice.")
+    explain: bool | None = Field(None, description="Add an explanation.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _take_a_text_or_a_decision(cls, given: Any) -> Any:
+        for key in given.keys() - _KEYS if isinstance(given, dict) else ():
+            quoted = key[:MAX_QUOTED_KEY]
+            raise ValueError(f"unknown key {quoted!r}{suggestion(quoted, cls.model_fields)}")
+        return {"context": given} if isinstance(given, str) else given
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments of `Head.decide`."""
+        return {"context": self.context, "history": self.history or (), "candidates": self.candidates, "k": self.k}
+
+    @property
+    def offered(self) -> list[str]:
+        return [entry if isinstance(entry, str) else entry["id"] for entry in self.candidates or ()]
+
+
+_KEYS = {*Request.model_fields, *Decision.model_fields}
+
+
+class Batch(BaseModel, extra="forbid"):
+    requests: list[Request] = Field(fail_fast=True, description="Each can also be a bare text.")
+
+
+class Answer(BaseModel):
+    ids: list[str] = Field(description="Best first, and filled in also when the head defers.")
+    probabilities: list[float] = Field(description="That each id is right. For a policy, its reward from 0 to 1.")
+    defer: bool = Field(description="Whether to ask the LLM instead.")
+    reason: Literal["unsure", "unfamiliar", "timeout"] | None = Field(description="Why it defers.")
+    confidence: float = Field(description="The probability that the first id is right.")
+    head: str = Field(description="The version of the head that answered.")
+    explanation: Explanation | None = Field(
+        None, description="Each id's log-odds by family of features, and the nearest training decisions."
+    )
+
+
+class Answers(BaseModel):
+    answers: list[Answer] = Field(description="In the order of the requests.")
+
+
+class Cause(BaseModel):
+    message: str
+
+
+class Refusal(BaseModel):
+    error: Cause
 
 
 class Refused(TabAgentError):
+    """An error with its own HTTP status. Any other `TabAgentError` is a 422."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
 
 
-class Question(NamedTuple):
-    """One checked request for a decision."""
-
-    arguments: dict[str, Any]
-    """For `Head.decide`."""
-    explain: bool
-    offered: list[str] | None
-    newcomers: Sequence[Newcomer]
-
-
-class Known(NamedTuple):
-    """To the head."""
-
-    ids: Mapping[str, Any]
-    fields: Sequence[str]
-    """Of a context. None are listed if the head may read any."""
-
-
-def fields_read(card: Card) -> list[str]:
-    fields = {"request"}
-    for feature in card.features:
-        if feature.family != "schema" and feature.operator not in READ_NO_SOURCE:
-            if re.search(r"@|\*|\bcontext\b(?!\.\w)", feature.source):
-                return []
-            fields.update(re.findall(r"\bcontext\.(\w+)", feature.source))
-    return sorted(fields)
-
-
-async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
+async def read_body(scope: Scope, receive: Receive, limit: int) -> bytes:
+    """Receive a body of up to `limit` bytes. One that is declared to be longer is refused unread."""
     declared = next((int(value) for name, value in scope["headers"] if name == b"content-length"), 0)
     body = bytearray()
     try:
@@ -72,109 +118,48 @@ async def read_body(scope: Scope, receive: Receive, limit: int) -> bytearray:
                     raise Refused(400, "the connection closed before the end of the body")
                 body += message["body"]
                 if not message["more_body"] and len(body) <= limit:
-                    return body
+                    return bytes(body)
     except TimeoutError:
         raise Refused(408, f"the body did not arrive within {READ_SECONDS} seconds") from None
     raise Refused(413, f"the body is larger than the limit of {limit:,} bytes (--max-body-mb)")
 
 
-async def read_questions(body: bytearray, known: Known, is_batch: bool, limits: Options) -> list[Question]:
-    def read() -> list[Question]:
-        given = _parse(body)
-        return _read_batch(given, known, limits.max_batch) if is_batch else [_read_question(given, known)]
-
-    def read_large() -> list[Question]:
-        _check_parts(body, limits.max_body_bytes // BYTES_FOR_EACH_PART)
-        questions = read()
-        _check_vocabulary({newcomer for question in questions for newcomer in question.newcomers})
-        return questions
-
-    return read() if len(body) <= QUICK_TO_CHECK_BYTES else await asyncio.to_thread(read_large)
-
-
-def status_of(error: TabAgentError) -> int:
-    return error.status if isinstance(error, Refused) else 422
-
-
-def _parse(body: bytearray) -> dict[str, Any]:
+def parse_requests(body: bytes, is_batch: bool, max_body_bytes: int, max_batch: int) -> list[Request]:
+    # Parsing holds the GIL, so a body of very many small parts is refused before it.
+    if len(body) > (max_parts := max_body_bytes // BYTES_FOR_EACH_PART):
+        # Without the escaped backslashes and quotes, every second piece between quotes is a text.
+        outside_texts = b"".join(body.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
+        if sum(map(outside_texts.count, b"[{:")) > max_parts:
+            limit = f"{max_parts:,} lists, objects and keys (--max-body-mb)"
+            raise Refused(413, f"the body has more than the limit of {limit}")
     try:
         given = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
     except orjson.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise Refused(400, f"the body, {place}: not valid UTF-8 JSON ({error.msg})") from None
-    if not isinstance(given, dict):
-        raise TabAgentError(f"the body: expected an object, not {type(given).__name__}")
     if body.count(b"[") + body.count(b"{") > MAX_NESTING:
-        _check_nesting(given)
-    return given
-
-
-def _read_question(given: Any, known: Known) -> Question:
-    """The checks are the head's own, apart from those that catch a slip in typing JSON."""
-    explain = None
-    if isinstance(given, dict):
-        explain = given.pop("explain", None)
-        if max(map(len, given), default=0) > MAX_KEY_LENGTH:
-            raise TabAgentError(f"a request has an unknown key of more than {MAX_KEY_LENGTH} characters")
-    if not isinstance(explain, bool | None):
-        raise TabAgentError("explain: expected true or false")
-    context, history, candidates, k = arguments_of(given, also_known=["explain"])
-    if context is None:
-        raise TabAgentError("context: is missing; give a text or an object")
-    if context and isinstance(context, dict) and known.fields and context.keys().isdisjoint(known.fields):
-        raise TabAgentError(f"context: has none of the fields that the head reads: {', '.join(known.fields)}")
-    if isinstance(k, bool):
-        raise TabAgentError("k: expected a whole number above 0, not true or false")
-    if isinstance(candidates, list):  # A list that is far too long would be slow to read.
-        _check_new_candidates(len(candidates) - len(known.ids))
-    offered, newcomers = read_offer(candidates, known.ids)
-    _check_new_candidates(len(newcomers))
-    history = checked_query(context, history, offered, masked=False).history
-    arguments = {"context": context, "history": history, "candidates": candidates, "k": checked_k(k)}
-    return Question(arguments, bool(explain), offered, newcomers)
-
-
-def _read_batch(given: dict[str, Any], known: Known, limit: int) -> list[Question]:
-    if given.keys() != {"requests"} or not isinstance(given["requests"], list):
-        raise TabAgentError('the body: expected {"requests": [...]} and no other key')
-    if len(given["requests"]) > limit:
-        raise Refused(413, f"requests: more than the limit of {limit:,} in a batch (--max-batch)")
-    questions = []
-    for place, request in enumerate(given["requests"]):
         try:
-            questions.append(_read_question(request, known))
-        except TabAgentError as error:
-            raise Refused(status_of(error), f"requests.{place}: {error}") from None
-    return questions
+            _check_nesting([given])
+        except ValueError as error:
+            raise TabAgentError(f"the body: {error}") from None
+    requests = validate(Batch, given, "the body").requests if is_batch else [validate(Request, given, "the body")]
+    if len(requests) > max_batch:
+        raise Refused(413, f"requests: more than the limit of {max_batch:,} in a batch (--max-batch)")
+    return requests
 
 
-def _check_new_candidates(count: int) -> None:
-    if count > MAX_NEW_CANDIDATES:
-        raise Refused(413, f"candidates: more than the limit of {MAX_NEW_CANDIDATES:,} besides those of training")
-
-
-def _check_vocabulary(newcomers: set[Newcomer]) -> None:
-    words = {word for newcomer in newcomers for text in newcomer for word in text.split()}
-    if sum(map(len, words)) > MAX_NEW_VOCABULARY:
+def count_new_candidates(requests: list[Request], trained: Set[str]) -> list[int]:
+    """Count each request's candidates that training never saw, and refuse more than the head can index quickly."""
+    counts, texts = [], set()
+    for request in requests:
+        new = set(request.offered) - trained
+        if len(new) > MAX_NEW_CANDIDATES:
+            raise Refused(413, f"candidates: more than the limit of {MAX_NEW_CANDIDATES:,} besides those of training")
+        counts.append(len(new))
+        if new:
+            described = (entry for entry in request.candidates or () if isinstance(entry, dict) and entry["id"] in new)
+            texts.update(new, (entry.get("description") or "" for entry in described))
+    if sum(map(len, {word for text in texts for word in text.split()})) > MAX_NEW_VOCABULARY:
         cause = f"the new ones' distinct words have more than the limit of {MAX_NEW_VOCABULARY:,} characters"
         raise Refused(413, f"candidates: {cause}; shorten their descriptions")
-
-
-def _check_parts(body: bytearray, limit: int) -> None:
-    """Before parsing, which no other request can interrupt."""
-    outside_texts = b"".join(bytes(body).replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"')[::2])
-    if sum(map(outside_texts.count, b"[{:")) > limit:
-        raise Refused(413, f"the body has more than the limit of {limit:,} lists, objects and keys (--max-body-mb)")
-
-
-def _check_nesting(given: dict[str, Any]) -> None:
-    level: list[Any] = [given]
-    for _ in range(MAX_NESTING):
-        level = [
-            inner
-            for value in level
-            for inner in (value.values() if type(value) is dict else value)
-            if type(inner) in (dict, list)
-        ]
-    if level:
-        raise TabAgentError(f"the body is nested deeper than the limit of {MAX_NESTING} levels")
+    return counts

@@ -1,9 +1,11 @@
-"""Run an ASGI app in worker processes, under a parent that replaces any that dies.
+"""Listen on a port: worker processes under a parent that replaces any that dies, and the guard on who may call.
 
-uvicorn's supervisor, with a start that succeeds or says why not, and workers that do not outlive their parent.
+The parent is uvicorn's supervisor. Its start succeeds or says why not, and no worker outlives it.
 """
 
+import asyncio
 import gc
+import hmac
 import ipaddress
 import logging
 import multiprocessing
@@ -14,36 +16,47 @@ import socket
 import sys
 import tempfile
 import threading
-from collections.abc import Callable
-from functools import partial
-from importlib.util import find_spec
+from collections.abc import Collection
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
+import orjson
+from prometheus_client import Counter
+from starlette.responses import Response
+from starlette.types import ASGIApp, Receive, Scope, Send
 from uvicorn.config import STARTUP_FAILURE, Config
+from uvicorn.importer import import_from_string
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
-from tabagent_cli.base.errors import NotAvailable, TabAgentError
-from tabagent_cli.serving.logs import LibraryLogs, describe, log
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.serving.monitoring import SHARED_FOLDER_VARIABLE, LibraryLogs, describe, log
 
-LOOPBACK = "127.0.0.1"
 TOKEN_VARIABLE = "TABAGENT_TOKEN"
 MIN_TOKEN_LENGTH = 16
+MAX_HEADER_BYTES = 2**16
+HEADER_SECONDS = 30
+START_SECONDS = 300
 
-_SHARED = "PROMETHEUS_MULTIPROC_DIR"
 # The workers are the parallelism; a pool of BLAS threads in each would only spin.
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "TOKENIZERS_PARALLELISM": "false"}
-
-
-def require_serve_extra() -> None:
-    """Call this before importing a module that needs the extra."""
-    if not all(map(find_spec, ("aiohttp", "fastapi", "httptools", "prometheus_client", "uvicorn"))):
-        raise NotAvailable("serving needs the serve extra: in the checkout, run pip install '.[serve]'")
+_UVICORN: dict[str, Any] = {
+    "factory": True,
+    "log_config": None,
+    "access_log": False,
+    "proxy_headers": False,
+    "server_header": False,
+    "ws": "none",
+    "timeout_keep_alive": 75,  # Longer than clients and load balancers keep an idle connection, so they close it first.
+    "timeout_graceful_shutdown": 30,
+    "timeout_worker_healthcheck": 30,
+}
+_REFUSED = Counter("tabagent_refused_requests", "Requests that got an error status from us.", ["status"])
 
 
 def read_token(file: Path | None) -> str | None:
-    """From the file, or else from the environment. It is never an argument, which other users could read."""
+    """Read the token from the file, or else the environment. It is never an argument, which others could read."""
     token = file.read_text("utf-8-sig", "replace") if file else os.environ.get(TOKEN_VARIABLE)
     if token is None:
         return None
@@ -63,28 +76,60 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def shared_folder() -> Path | None:
-    """A private folder that the workers share, and that goes when the server stops. None outside `listen`."""
-    return Path(os.environ[_SHARED]) if _SHARED in os.environ else None
+class Guard:
+    """Lets in whoever has the token, or without one, programs on this machine but not the pages in its browser.
+
+    The token comes in `header`, as `Bearer TOKEN` or bare. `open_paths` are open to anyone.
+    """
+
+    def __init__(
+        self, app: ASGIApp, token: str | None, header: str = "authorization", open_paths: Collection[str] = ()
+    ) -> None:
+        self._app, self._open_paths = app, open_paths
+        self._token, self._header = token.encode() if token else None, header.lower().encode()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        checked = scope["type"] == "http" and scope["path"] not in self._open_paths
+        objection = self._objection(dict(scope["headers"])) if checked else None
+        await (objection or self._app)(scope, receive, send)
+
+    def _objection(self, headers: dict[bytes, bytes]) -> Response | None:
+        if self._token:
+            given = headers.get(self._header, b"")
+            if hmac.compare_digest(given[7:].strip() if given[:7].lower() == b"bearer " else given, self._token):
+                return None
+            message = f"send the server's token in the header {self._header.decode().title()}: Bearer TOKEN"
+            return refusal(401, message, {"WWW-Authenticate": "Bearer"})
+        # A page whose name was rebound to 127.0.0.1 still sends that name.
+        host = headers.get(b"host", b"localhost")
+        if not _names_loopback(host):
+            return refusal(403, "without a token, this server answers only to localhost or a loopback address")
+        if headers.get(b"origin") not in (None, b"http://" + host) or headers.get(b"sec-fetch-site") == b"cross-site":
+            return refusal(403, "without a token, this server refuses requests from other sites' pages")
+        return None
 
 
-def favour_requests() -> None:
-    """Call this in a worker after its imports, and before it loads a head, which has to stay collectable."""
-    sys.setswitchinterval(1e-4)  # The loop often gives up the GIL, and would wait 5 ms for a busy thread to return it.
-    gc.freeze()  # A full collection would otherwise walk every imported module, while requests wait.
-    gc.set_threshold(50_000)  # Parsing one body makes thousands of objects, and none of them is in a cycle.
+def refusal(status: int, message: str, headers: dict[str, str] | None = None) -> Response:
+    """Make an error in the shape that OpenAI's and Anthropic's clients read. The message may quote the request."""
+    _REFUSED.labels(status).inc()
+    log("request_refused", status=status)
+    return Response(orjson.dumps({"error": {"message": message}}), status, headers, "application/json")
+
+
+@lru_cache(maxsize=16)
+def _names_loopback(host: bytes) -> bool:
+    name, _, port = host.decode("latin-1").rpartition(":")
+    return is_loopback((name if name and port.isdigit() else host.decode("latin-1")).strip("[]"))
 
 
 def listen(
-    make_app: Callable[[], Any], host: str, port: int, workers: int, token: str | None, **uvicorn_settings: Any
+    factory: str, arguments: dict[str, Any], host: str, port: int, workers: int, token: str | None, **uvicorn: Any
 ) -> None:
     """Serve until SIGINT or SIGTERM, after printing `Listening on URL` once every worker is ready.
 
-    Each worker calls `make_app`, so it must pickle: a module's function, or a `partial` of one. A `TabAgentError` that
-    it raises is raised here. The app itself checks the token, with `Guard`.
+    `factory` is `module:function`, so that only the workers import the app. Each calls it with the token and the
+    `arguments`, and a `TabAgentError` that it raises is raised here. The app itself checks the token, with `Guard`.
     """
-    require_serve_extra()
-
     if not (token or is_loopback(host)):
         raise TabAgentError(
             f"--host {host}: other machines could reach this address, so it needs a token;"
@@ -92,12 +137,18 @@ def listen(
         )
     with _bind(host, port) as listener, tempfile.TemporaryDirectory(prefix="tabagent-serving-") as folder:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # A reply's body must not wait for an ACK.
-        os.environ.update({**_ONE_THREAD, **os.environ, _SHARED: folder})
+        os.environ.update({**_ONE_THREAD, **os.environ, SHARED_FOLDER_VARIABLE: folder})
+        logging.basicConfig(handlers=[LibraryLogs()])
+        failure = Path(folder, "failure")
+        start = partial(_start_worker, factory, arguments | {"token": token}, failure)
+        config = Config(start, workers=workers, http=BoundedHeaders, **_UVICORN, **uvicorn)
         url = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
         try:
-            supervise(make_app, listener, url, Path(folder), workers=workers, **uvicorn_settings)
+            _Supervisor(config, listener, url).run()
         finally:
-            del os.environ[_SHARED]
+            del os.environ[SHARED_FOLDER_VARIABLE]
+        if failure.exists():
+            raise TabAgentError(failure.read_text("utf-8", "replace"))
 
 
 def _bind(host: str, port: int) -> socket.socket:
@@ -108,20 +159,32 @@ def _bind(host: str, port: int) -> socket.socket:
         raise TabAgentError(f"cannot listen on {host}, port {port}: {cause}; choose another --host or --port") from None
 
 
-START_SECONDS = 300
-MAX_HEADER_BYTES = 2**16
-
-
-class _BoundedHeaders(HttpToolsProtocol):
-    """uvicorn's own would keep headers of any size, before the token is checked."""
+class BoundedHeaders(HttpToolsProtocol):
+    """Limits the size of a request's headers and the wait for them. uvicorn does neither, and no token is seen yet."""
 
     _unfinished = 0
+    _timer: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._timer = self.loop.call_later(HEADER_SECONDS, transport.close)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._stop_timer()
+        super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
         self._unfinished += len(data)
         super().data_received(data)
         if self._unfinished > MAX_HEADER_BYTES and not self.transport.is_closing():
             self.send_400_response(f"The headers are larger than the limit of {MAX_HEADER_BYTES:,} bytes.")
+        # Any byte stops uvicorn's timer for an idle connection, also one that completes no request.
+        elif not self._timer and (self.cycle is None or self.cycle.response_complete):
+            self._timer = self.loop.call_later(HEADER_SECONDS, self.transport.close)
+
+    def on_headers_complete(self) -> None:
+        self._stop_timer()
+        super().on_headers_complete()
 
     def on_body(self, body: bytes) -> None:
         self._unfinished = 0
@@ -131,28 +194,10 @@ class _BoundedHeaders(HttpToolsProtocol):
         self._unfinished = 0
         super().on_message_complete()
 
-
-_SETTINGS: dict[str, Any] = {
-    "factory": True,
-    "http": _BoundedHeaders,
-    "log_config": None,
-    "access_log": False,
-    "proxy_headers": False,
-    "server_header": False,
-    "ws": "none",
-    "timeout_keep_alive": 75,  # Longer than clients and load balancers keep an idle connection, so they close it first.
-    "timeout_graceful_shutdown": 30,
-    "timeout_worker_healthcheck": 30,
-}
-
-
-def supervise(make_app: Callable[[], Any], listener: socket.socket, url: str, folder: Path, **settings: Any) -> None:
-    failure = folder / "failure"
-    logging.basicConfig(handlers=[LibraryLogs()])
-    config = Config(partial(_start_worker, make_app, failure), **{**_SETTINGS, **settings})
-    _Supervisor(config, listener, url).run()
-    if failure.exists():
-        raise TabAgentError(failure.read_text("utf-8", "replace"))
+    def _stop_timer(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
 
 
 class _Supervisor(Multiprocess):
@@ -175,11 +220,13 @@ class _Supervisor(Multiprocess):
             log("worker_replaced", worker=process.pid, exit_code=process.exitcode)
 
 
-def _start_worker(make_app: Callable[[], Any], failure: Path) -> Any:
+def _start_worker(factory: str, arguments: dict[str, Any], failure: Path) -> ASGIApp:
     logging.basicConfig(handlers=[LibraryLogs()])
     threading.Thread(target=_stop_with_parent, args=[failure.parent], daemon=True).start()
     try:
-        app = make_app()
+        make_app = import_from_string(factory)
+        _favour_requests()
+        app = make_app(**arguments)
     except Exception as error:
         cause = str(error) if isinstance(error, TabAgentError | OSError) else f"a worker failed: {describe(error)}"
         staged = failure.with_suffix(f".{os.getpid()}")
@@ -190,8 +237,15 @@ def _start_worker(make_app: Callable[[], Any], failure: Path) -> Any:
     return app
 
 
+def _favour_requests() -> None:
+    """Tune the interpreter, after the imports and before the head is loaded, since that has to stay collectable."""
+    sys.setswitchinterval(1e-4)  # The loop often gives up the GIL, and would wait 5 ms for a busy thread to return it.
+    gc.freeze()  # A full collection would otherwise walk every imported module, while requests wait.
+    gc.set_threshold(50_000)  # Parsing one body makes thousands of objects, and none of them is in a cycle.
+
+
 def _stop_with_parent(folder: Path) -> None:
-    """After a SIGKILL of the parent, its workers would hold the port for ever, and a copy of the head would stay."""
+    """Stop when the parent is killed, or the worker would hold the port for ever, and a copy of the head would stay."""
     if parent := multiprocessing.parent_process():
         parent.join()
         shutil.rmtree(folder, ignore_errors=True)

@@ -1,4 +1,4 @@
-"""The head in a folder, followed as it is replaced."""
+"""Follow the head in a folder as it is replaced, and go on with the last good one if the new one does not load."""
 
 import gc
 import threading
@@ -14,8 +14,7 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import MANIFEST, current_file
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, version_of
-from tabagent_cli.serving.listening import shared_folder
-from tabagent_cli.serving.logs import describe, log
+from tabagent_cli.serving.monitoring import describe, log, shared_folder
 
 POLL_SECONDS = 0.25
 SWAPS = Counter("tabagent_head_swaps", "New heads that a worker took or refused.", ["result"])

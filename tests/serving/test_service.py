@@ -6,20 +6,20 @@ import re
 import socket
 import threading
 from dataclasses import asdict
+from functools import partial
 
 import httpx
 import jsonschema
 import pytest
+import uvicorn
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tabagent_cli
 from tabagent_cli.schema.card import Card, Feature
-from tabagent_cli.serving.bodies import fields_read
-from tabagent_cli.serving.deciding import WINDOW
+from tabagent_cli.serving import listening
 from tabagent_cli.serving.live_head import LiveHead
-from tabagent_cli.serving.service import Service
-from tabagent_cli.serving.starting import Options
+from tabagent_cli.serving.service import DRIFT_WINDOW, Service, fields_read
 from tests.running_service import PATIENCE, running
 from tests.set_files import TOOLS, travel_decisions, write_folder
 
@@ -82,22 +82,24 @@ REFUSALS = [
     (SINGLE, b'{"context": ', 400, "line 1, column 13: not valid UTF-8 JSON"),
     (SINGLE, b'{"context": "\xff"}', 400, "not valid UTF-8 JSON"),
     (SINGLE, b"[]", 422, "expected an object"),
-    (SINGLE, {}, 422, "context: is missing"),
+    (SINGLE, {}, 422, "context: Field required"),
+    (SINGLE, {"context": 5}, 422, "context: expected a text or an object"),
+    (SINGLE, {"context": "x", "candidates": ["a", {"name": "b"}]}, 422, "candidates.1: expected an id"),
     (SINGLE, {"context": "x", "candidate": []}, 422, "did you mean 'candidates'"),
     (SINGLE, {"context": "x", "why": True}, 422, "candidates, k, explain"),
     (SINGLE, {"context": {"reqest": "x"}}, 422, "none of the fields that the head reads: request"),
-    (SINGLE, {"context": "x", "k": True}, 422, "k: expected a whole number"),
-    (SINGLE, {"context": "x", "explain": "yes"}, 422, "explain: expected true or false"),
-    (SINGLE, {"x" * 9999: 1}, 422, "unknown key of more than 64 characters"),
+    (SINGLE, {"context": "x", "k": True}, 422, "k: Input should be a valid integer"),
+    (SINGLE, {"context": "x", "explain": "yes"}, 422, "explain: Input should be a valid boolean"),
+    (SINGLE, {"x" * 9999: 1}, 422, f"unknown key '{'x' * 64}';"),
     (SINGLE, {"context": "x", "candidates": list(map(str, range(2001)))}, 413, "limit of 2,000"),
     (SINGLE, nested(65), 422, "limit of 64 levels"),
     (SINGLE, nested(20_000), 400, "depth"),
     (SINGLE, iter([b" " * 2**20] * 3), 413, "--max-body-mb"),
     (SINGLE, {"context": {"a": "\\", "b": '"', "c": [[]] * 70_000}}, 413, "65,536 lists, objects and keys"),
     (BATCH, {"requests": [{"context": "x", "candidates": [f"{n:03}" * 300]} for n in range(256)]}, 413, "200,000"),
-    (BATCH, {"context": "x"}, 422, 'expected {"requests"'),
+    (BATCH, {"context": "x"}, 422, "requests: Field required"),
     (BATCH, {"requests": ["x"] * 257}, 413, "--max-batch"),
-    (BATCH, {"requests": ["x", {"context": "x", "k": 0}]}, 422, "requests.1: k: expected"),
+    (BATCH, {"requests": ["x", {"context": "x", "k": 0}]}, 422, "requests.1.k: Input should be greater"),
     ("/v1/decid", {}, 404, "/docs"),
     ("/metrics", {}, 405, "/docs"),
 ]
@@ -143,6 +145,32 @@ def test_headers_that_do_not_end_are_cut_off(service):
     with socket.create_connection(("127.0.0.1", service.client.base_url.port), PATIENCE) as caller:
         caller.sendall(b"GET /healthz HTTP/1.1\r\nCookie: ".ljust(2**16 + 1, b"x"))
         assert b"headers are larger than the limit" in caller.makefile("rb").read()
+
+
+WHOLE = b"GET / HTTP/1.1\r\n\r\n"
+
+
+@pytest.mark.parametrize("parts", [[], [WHOLE[:9]], [WHOLE, b"\r\n"], [WHOLE, WHOLE[:9]]])
+def test_a_connection_without_whole_headers_is_closed_but_a_slow_reply_is_not(monkeypatch, parts):
+    async def slow_app(scope, receive, send):
+        await asyncio.sleep(0.4)
+        await send({"type": "http.response.start", "status": 204})
+        await send({"type": "http.response.body"})
+
+    async def scenario():
+        config = uvicorn.Config(slow_app, log_config=None, timeout_keep_alive=2 * PATIENCE)
+        protocol = partial(listening.BoundedHeaders, config, uvicorn.server.ServerState(), {})
+        async with await asyncio.get_running_loop().create_server(protocol, "127.0.0.1", 0) as server:
+            reader, writer = await asyncio.open_connection(*server.sockets[0].getsockname())
+            for part in parts:
+                writer.write(part)
+                if part == WHOLE:
+                    assert b"204" in await reader.readuntil(b"\r\n\r\n")
+            assert await asyncio.wait_for(reader.read(), PATIENCE) == b""
+            writer.close()
+
+    monkeypatch.setattr(listening, "HEADER_SECONDS", 0.3)
+    asyncio.run(scenario())
 
 
 TEXTS = st.text(st.characters(), max_size=12) | st.sampled_from([*TOOLS, "fly me to Lima"])
@@ -206,7 +234,7 @@ def test_no_request_text_reaches_the_log_or_the_metrics(service):
 def test_drift_starts_with_strange_requests_and_ends_with_familiar_ones(service):
     def send(request):
         for _ in range(2):
-            service.client.post(BATCH, json={"requests": [request] * WINDOW}).raise_for_status()
+            service.client.post(BATCH, json={"requests": [request] * DRIFT_WINDOW}).raise_for_status()
         signals = ("unfamiliar", "new_candidates", "new_history")
         return [
             service.metric("tabagent_drifting"),
@@ -230,7 +258,7 @@ def in_process(folder, decide, budget, scenario):
     live = LiveHead(folder)
     live.close()
     live.head.decide = lambda own=live.head.decide, **arguments: decide(own, arguments)
-    transport = httpx.ASGITransport(Service(live, Options(budget, 2**20, 9, False)))
+    transport = httpx.ASGITransport(Service(live, budget, 2**20, 9, False))
     return asyncio.run(scenario(httpx.AsyncClient(transport=transport, base_url="http://localhost")))
 
 

@@ -1,1 +1,38 @@
-"""`tabagent proxy`: relay an agent's LLM calls, with fewer tools in each, and record them."""
+"""`tabagent proxy`: relay an agent's LLM calls with fewer tools in each, and record them. Here are its settings."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.filtering import FilterSettings
+from tabagent_cli.serving.listening import is_loopback
+
+TOKEN_HEADER = "x-tabagent-token"
+"""Not `Authorization`, which holds the provider's key."""
+TASK_HEADER = b"x-tabagent-task"
+
+
+@dataclass(frozen=True)
+class ProxySettings:
+    upstream: str
+    head: Path | None
+    record: Path | None
+    shadow: bool
+    filter: FilterSettings
+
+    def check(self, own_port: int) -> None:
+        """Refuse a start that cannot work. The messages do not quote the address, which may hold a key."""
+        if not (self.head or self.record):
+            raise TabAgentError("there is nothing to do: name a HEAD, or give --record FOLDER to collect runs for one")
+        try:
+            url = urlsplit(self.upstream)
+            port = url.port or {"http": 80, "https": 443}[url.scheme]
+        except (ValueError, KeyError):
+            url = None
+        if not (url and url.scheme in ("http", "https") and url.hostname) or len(self.upstream.split()) > 1:
+            raise TabAgentError("--upstream: expected the provider's base URL, such as https://api.openai.com/v1")
+        if "@" in url.netloc or url.query or url.fragment:
+            raise TabAgentError("--upstream: leave out the user, the password and the query; the client sends those")
+        if is_loopback(url.hostname) and port == own_port:
+            raise TabAgentError(f"--upstream: port {port} is the proxy's own; choose another --port")

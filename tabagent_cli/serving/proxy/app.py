@@ -14,16 +14,13 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from tabagent_cli.filtering import Selection
-from tabagent_cli.serving import metrics
-from tabagent_cli.serving.guard import refusal
-from tabagent_cli.serving.listening import shared_folder
-from tabagent_cli.serving.logs import describe, log
-from tabagent_cli.serving.proxy import tally
+from tabagent_cli.serving.listening import Guard, refusal
+from tabagent_cli.serving.monitoring import describe, log, metrics_response, shared_folder
+from tabagent_cli.serving.proxy import TASK_HEADER, TOKEN_HEADER, ProxySettings, tally
 from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, endpoint_of, read_call
 from tabagent_cli.serving.proxy.recording import Recorder
 from tabagent_cli.serving.proxy.relay import Client, Upstream, relay
 from tabagent_cli.serving.proxy.replies import ReplyReader
-from tabagent_cli.serving.proxy.settings import TASK_HEADER, ProxySettings
 from tabagent_cli.serving.proxy.shortlists import Shortlist, Shortlister, every_tool
 from tabagent_cli.serving.proxy.store import Background
 from tabagent_cli.traces.run import ToolCall
@@ -45,6 +42,10 @@ class Exchange:
     started: float
     status: int | None = None
     reply: ReplyReader | None = None
+
+
+def make_app(settings: ProxySettings, token: str | None) -> Guard:
+    return Guard(Proxy(settings), token, TOKEN_HEADER, HEALTH_PATHS)
 
 
 class Proxy:
@@ -88,7 +89,7 @@ class Proxy:
         if path in HEALTH_PATHS:
             return _json({"status": "ok", "head": self._shortlister and self._shortlister.live.current.version})
         if path == "/metrics":
-            return Response(metrics.exposition(), media_type=metrics.CONTENT_TYPE)
+            return metrics_response()
         if path == "/report":
             return _json(tally.report(self._settings.shadow))
         if not path.startswith("/") or ".." in path.replace("\\", "/").replace(";", "/").split("/"):

@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 from yarl import URL
 
 from tabagent_cli.serving.listening import is_loopback
-from tabagent_cli.serving.proxy.settings import TASK_HEADER, TOKEN_HEADER
+from tabagent_cli.serving.proxy import TASK_HEADER, TOKEN_HEADER
 
 CONNECT_SECONDS = 30
 MAX_HEADER_BYTES = 2**16

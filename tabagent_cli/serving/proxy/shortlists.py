@@ -8,7 +8,7 @@ from tabagent_cli.base.places import cache_folder
 from tabagent_cli.filtering import FilterSettings, Selection, ToolFilter
 from tabagent_cli.filtering.cost import call_bill, tool_tokens
 from tabagent_cli.serving.live_head import LiveHead, Loaded
-from tabagent_cli.serving.logs import describe, log
+from tabagent_cli.serving.monitoring import describe, log
 from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, signature_in
 from tabagent_cli.serving.proxy.recording import masked_messages
 from tabagent_cli.serving.proxy.replies import ReplyReader

@@ -17,7 +17,7 @@ from filelock import FileLock
 from prometheus_client import Counter
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.serving.logs import describe, log
+from tabagent_cli.serving.monitoring import describe, log
 
 BUSY_SECONDS = 1
 _ROW_BYTES = 100

@@ -8,7 +8,7 @@ from prometheus_client import Counter, Histogram
 from prometheus_client.parser import text_string_to_metric_families
 
 from tabagent_cli.filtering import Selection
-from tabagent_cli.serving.metrics import SECONDS, exposition
+from tabagent_cli.serving.monitoring import SECONDS, metrics_response
 from tabagent_cli.serving.proxy.relay import Headers
 from tabagent_cli.serving.proxy.shortlists import Shortlist
 
@@ -57,7 +57,7 @@ def count_reply(selection: Selection, called: list[str], missed: list[str]) -> N
 
 def report(shadow: bool) -> dict[str, Any]:
     sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
-    for family in text_string_to_metric_families(exposition().decode()):
+    for family in text_string_to_metric_families(bytes(metrics_response().body).decode()):
         for sample in family.samples:
             if sample.name.endswith("_total"):
                 label = sample.labels.get("reason") or next(iter(sample.labels.values()), "")

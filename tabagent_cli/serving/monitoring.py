@@ -1,4 +1,4 @@
-"""One JSON line per event, on standard error. Never give these functions request text or credentials."""
+"""A server's log and metrics. Neither may hold request text or credentials, and no client chooses a metric's label."""
 
 import logging
 import os
@@ -11,9 +11,29 @@ from pathlib import Path
 from typing import Any
 
 import orjson
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector
+from starlette.responses import Response
+
+SHARED_FOLDER_VARIABLE = "PROMETHEUS_MULTIPROC_DIR"
+SECONDS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1, 5, 30)
+"""Buckets for a histogram of durations."""
+
+
+def shared_folder() -> Path | None:
+    """Give the private folder that a server's workers share, and that goes when it stops. None outside a server."""
+    return Path(os.environ[SHARED_FOLDER_VARIABLE]) if SHARED_FOLDER_VARIABLE in os.environ else None
+
+
+def metrics_response() -> Response:
+    """Answer `/metrics`, with sums over the workers. A worker's counts outlive it."""
+    registry = CollectorRegistry()
+    MultiProcessCollector(registry)
+    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
 
 
 def log(event: str, **fields: Any) -> None:
+    """Write one JSON line to standard error."""
     line = {"time": datetime.now(UTC), "event": event, "pid": os.getpid(), **fields}
     # One write, so that workers' lines do not mix. A log that is closed, full or unread must not hold up a request.
     with suppress(OSError):
@@ -22,7 +42,7 @@ def log(event: str, **fields: Any) -> None:
 
 
 def describe(error: BaseException) -> dict[str, Any]:
-    """Fields for `log`: an exception's type and places. Its message may quote a request, so it stays out."""
+    """Give an exception's type and places as fields for `log`. Its message may quote a request, so it stays out."""
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     return {"error": type(error).__name__, "at": [f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames]}
 
