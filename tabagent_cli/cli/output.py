@@ -8,7 +8,6 @@ from typing import Annotated, Any, NoReturn
 import typer
 
 from tabagent_cli.base.errors import printable
-from tabagent_cli.base.progress import progress_bar as progress_bar
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object for a program to read.")]
 

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli import log_options as shared
-from tabagent_cli.cli.output import AsJson, examples, fail, print_json, progress_bar, say
+from tabagent_cli.cli.output import AsJson, examples, fail, print_json, say
 
 if TYPE_CHECKING:
     from tabagent_cli.extraction import Options

@@ -6,9 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli import log_options as shared
 from tabagent_cli.cli.log_options import filters_tools
-from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar
+from tabagent_cli.cli.output import AsJson, examples, print_json
 
 if TYPE_CHECKING:
     from tabagent_cli.extraction import Options

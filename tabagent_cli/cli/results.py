@@ -8,8 +8,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tabagent_cli.base.places import COMMITTED_RESULTS, cache_folder
+from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli.options import DEFAULT_TOLERANCE
-from tabagent_cli.cli.output import fail, print_json, progress_bar, say, warn
+from tabagent_cli.cli.output import fail, print_json, say, warn
 
 if TYPE_CHECKING:
     from tabagent_cli.benchmarks import Report

@@ -3,8 +3,9 @@
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
+from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli import log_options as shared
-from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say
+from tabagent_cli.cli.output import AsJson, examples, print_json, say
 
 if TYPE_CHECKING:
     from tabagent_cli.extraction import Options

@@ -4,8 +4,9 @@ from typing import Annotated
 import typer
 
 from tabagent_cli.base.places import DEFAULT_OUT
+from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
-from tabagent_cli.cli.output import AsJson, examples, print_json, progress_bar, say, warn
+from tabagent_cli.cli.output import AsJson, examples, print_json, say, warn
 from tabagent_cli.cli.synth import KINDS, synthesis_settings
 
 EXAMPLES = examples(

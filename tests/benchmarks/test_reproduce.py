@@ -51,7 +51,9 @@ def made(monkeypatch):
             calls.add((name, seed, settings.head.learner, settings.head.risk))
             return ()
 
-        monkeypatch.setitem(METHODS, name, Entry("baselines.chance:Chance", METHODS[name].cost, arguments, True))
+        monkeypatch.setitem(
+            METHODS, name, Entry("evaluation.baselines.simple:Chance", METHODS[name].cost, arguments, True)
+        )
     return calls
 
 
