@@ -18,13 +18,16 @@ from tabagent_cli.evaluation.runner import Measures
 
 SCORES = "scores.jsonl"
 REPORTS = (
-    *("cells.csv", "comparisons.csv", "scorecard.csv", "report.md", "report.tex", "report.html"),
-    *("check.xml", "check.md"),
+    *("cells.csv", "comparisons.csv", "scorecard.csv", "findings.csv", "report.md", "report.tex", "report.html"),
+    *("check.xml", "check.md", "figures/published-against-ours.svg"),
+    *(f"tables/comparison.{suffix}" for suffix in ("md", "tex", "csv")),
     # The prefixes leave a user's own files in these two folders alone.
     *(f"tables/{prefix}-*.{suffix}" for prefix in ("v[12]", "study") for suffix in ("md", "tex", "csv")),
     *(f"figures/{prefix}-*.{suffix}" for prefix in ("v[12]", "study", "benchmarks") for suffix in ("png", "pdf")),
 )
 RESULTS_FORMAT = FolderFormat("results folder", 1, (SCORES, *REPORTS))
+QUOTED = "quoted from the config, not measured"
+"""The reason of a measurement that only repeats a published figure."""
 _KEYS = ("study", "benchmark", "protocol", "decision")
 
 
@@ -105,6 +108,17 @@ class UnitCounts(BaseModel):
     """Their times are those measured when they were computed, and are no part of this run's."""
 
 
+class ComparisonChoice(BaseModel):
+    """What the table of methods by benchmarks shows. An empty list stands for all."""
+
+    baseline: str = ""
+    methods: list[str] = []
+    decisions: list[str] = []
+    """Each as `BENCHMARK`, `DECISION` or `BENCHMARK/DECISION`."""
+    metrics: list[str] = []
+    """Empty for the first metric of each decision."""
+
+
 class Results(BaseModel):
     tasks: list[TaskResult]
     measurements: list[Measurement] = []
@@ -116,6 +130,8 @@ class Results(BaseModel):
     failures: list[str] = []
     """A message for each benchmark that failed or gave no result."""
     units: UnitCounts | None = None
+    comparison: ComparisonChoice | None = None
+    """Kept so that `report` makes the same table again."""
 
 
 def write_results(results: Results, reports: Mapping[str, bytes], folder: Path) -> None:
@@ -127,7 +143,8 @@ def write_results(results: Results, reports: Mapping[str, bytes], folder: Path) 
     # Results from before these two keys existed are written again as they were.
     unchecked = {number: {"data_sha256"} for number, row in enumerate(results.measurements) if not row.data_sha256}
     left_out: dict[str, Any] = {"tasks": {"__all__": {"decisions"}}, "measurements": unchecked}
-    details = results.model_dump(mode="json", exclude=left_out if results.units else left_out | {"units": True})
+    absent = {name: True for name in ("units", "comparison") if getattr(results, name) is None}
+    details = results.model_dump(mode="json", exclude=left_out | absent)
     RESULTS_FORMAT.write(folder, {SCORES: lines, **reports}, details)
 
 
