@@ -208,6 +208,12 @@ def forget_vectors() -> None:
     _shared_encoder.cache_clear()
 
 
+def model_label(name: str) -> str:
+    """Name a model for results, with the start of its weights' checksum if it is pinned."""
+    weights = weights_named(name)
+    return f"{name}@{weights.checksum[:8]}" if weights else name
+
+
 def prefix_for(model: str, role: Role) -> str:
     """Return what goes before a text: e5 models were trained with the role there."""
     return f"{role}: " if model == "e5" or "e5-" in model.lower() else ""

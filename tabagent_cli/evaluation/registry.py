@@ -34,7 +34,9 @@ def _seeded(target: str, cost: Cost, arguments: Callable[[MethodSettings, int], 
 
 
 def _tuned_dsr(masked: bool, synth: bool) -> Entry:
-    return _seeded("evaluation.baselines.dsr_tuned:TunedDsr", "neural", lambda s, seed: (s.dsr, seed, masked, synth))
+    return _seeded(
+        "evaluation.baselines.torch_models:TunedDenseRetrieval", "neural", lambda s, seed: (s.dsr, seed, masked, synth)
+    )
 
 
 METHODS = {
@@ -48,20 +50,23 @@ METHODS = {
         "evaluation.baselines.paper_recipe:PaperRecipe", "trees", lambda s, seed: (seed, None, s.paper_card)
     ),
     "tabagent-paper-synth": _seeded("evaluation.synthesis:RecipeWithSynthesis", "trees", lambda s, seed: (s, seed)),
-    "bm25": Entry("evaluation.baselines.bm25:Bm25", "cheap"),
+    "bm25": Entry("evaluation.baselines.simple:Bm25", "cheap"),
     "popularity": Entry("evaluation.baselines.simple:Popularity", "cheap"),
     "best-fixed": Entry("evaluation.baselines.simple:Popularity", "cheap"),
     "chance": Entry("evaluation.baselines.simple:Chance", "cheap"),
     "tag-lookup": Entry("evaluation.baselines.simple:TagLookup", "cheap", lambda s, seed: (s.lookup,)),
-    "dsr-zs": Entry("evaluation.baselines.dsr:Dsr", "neural", lambda s, seed: (s.dsr,)),
+    "minilm-lr": Entry("evaluation.baselines.embedding:EmbeddingClassifier", "trees"),
+    "dsr-zs": Entry("evaluation.baselines.embedding:DenseRetrieval", "neural", lambda s, seed: (s.dsr,)),
     "dsr-ft": _tuned_dsr(masked=False, synth=False),
     "dsr-ft-synth": _tuned_dsr(masked=False, synth=True),
     "dsr-ft-masked": _tuned_dsr(masked=True, synth=False),
     "dsr-ft-masked-synth": _tuned_dsr(masked=True, synth=True),
     "cross-encoder": _seeded(
-        "evaluation.baselines.cross_encoder:CrossEncoder", "neural", lambda s, seed: (s.cross_encoder, seed)
+        "evaluation.baselines.torch_models:CrossEncoder", "neural", lambda s, seed: (s.cross_encoder, seed)
     ),
-    "few-shot": _seeded("evaluation.baselines.few_shot:FewShot", "neural", lambda s, seed: (s.few_shot, s.llm, seed)),
-    "ft-slm": _seeded("evaluation.baselines.tuned_slm:TunedSlm", "neural", lambda s, seed: (s.slm, seed)),
+    "few-shot": _seeded(
+        "evaluation.baselines.language_models:FewShot", "neural", lambda s, seed: (s.few_shot, s.llm, seed)
+    ),
+    "ft-slm": _seeded("evaluation.baselines.language_models:TunedSlm", "neural", lambda s, seed: (s.slm, seed)),
 }
 METHOD_NAMES = (*METHODS, ORACLE)

@@ -3,8 +3,7 @@ from math import log
 import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Query
-from tabagent_cli.evaluation.baselines.bm25 import Bm25
-from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
+from tabagent_cli.evaluation.baselines.simple import Bm25, Chance, Popularity
 
 FRUIT = {"a": "red apple", "b": "red red cherry pie", "c": "plum"}
 

@@ -4,7 +4,7 @@ from math import log
 import pytest
 
 from tabagent_cli.decisions import Kind, Query, write_set
-from tabagent_cli.evaluation.baselines.few_shot import FewShot
+from tabagent_cli.evaluation.baselines.language_models import FewShot
 from tabagent_cli.evaluation.baselines.settings import FewShotSettings
 from tests.scripted_llm import Answer, completion, last_message, serving
 from tests.tickets import ANSWER_TO, set_of, tickets

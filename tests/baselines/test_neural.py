@@ -8,7 +8,7 @@ import pytest
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, Kind, Query
 from tabagent_cli.evaluation.baselines import torch_models
-from tabagent_cli.evaluation.baselines.dsr_tuned import Pair, TunedDsr, contrastive_loss, false_negatives
+from tabagent_cli.evaluation.baselines.torch_models import Pair, TunedDenseRetrieval, contrastive_loss, false_negatives
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
 from tests.tickets import ANSWER_TO, DESKS, set_of, tickets
@@ -65,7 +65,9 @@ def make(models):
 def test_tuning_learns_each_kind(make, name, kind):
     also = ["alarm"] if kind is Kind.MULTI_LABEL else []
     scores = np.array(
-        make(name, epochs=30 if name.startswith("dsr") else 150).fit(tickets(kind, repeats=1, also=also)).score(QUERIES)
+        make(name, epochs={"cross-encoder": 300, "ft-slm": 150}.get(name, 30))
+        .fit(tickets(kind, repeats=1, also=also))
+        .score(QUERIES)
     )
     if kind is Kind.MULTI_LABEL:
         assert (scores >= 0.5).tolist() == [[1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1]]
@@ -117,7 +119,7 @@ def test_a_hard_negative_is_the_best_wrong_candidate_on_offer(make, monkeypatch)
     first, _, *worst = (DESKS[position].id for position in best_first)
     row = {"context": QUERIES[0].context, "chosen": [first]}
     batches = []
-    monkeypatch.setattr(TunedDsr, "_losses", lambda self, pairs: batches.append(pairs) or [])
+    monkeypatch.setattr(TunedDenseRetrieval, "_losses", lambda self, pairs: batches.append(pairs) or [])
     make("dsr-ft-masked").fit(set_of(row, {**row, "candidates": [first, *worst]}, {**row, "candidates": [first]}))
     assert {pair.hard_negative for pair in batches[0]} == {best_first[1], best_first[2], None}
 
@@ -125,8 +127,9 @@ def test_a_hard_negative_is_the_best_wrong_candidate_on_offer(make, monkeypatch)
 def test_chunks_change_neither_outputs_nor_gradients(models, monkeypatch):
     tokenizer = transformers.AutoTokenizer.from_pretrained(models["dsr"])
     network = transformers.AutoModel.from_pretrained(models["dsr"]).to(torch_models.best_device())
-    texts, found = ["door", "wifi network bill", "badge alarm"], []
+    texts, found = ["door", "wifi network bill", "badge alarm", "door"], []
     for tokens in (100, 3):
+        monkeypatch.setattr(torch_models, "TOKENS_KEPT", tokens)
         monkeypatch.setitem(torch_models.TOKENS_AT_ONCE, torch_models.best_device(), tokens)
         outputs = torch_models.run_on_texts(lambda inputs: network(**inputs).pooler_output, tokenizer, 32, texts)
         found.append((outputs, *torch.autograd.grad(outputs.sum(), network.get_input_embeddings().weight)))
@@ -147,7 +150,7 @@ def test_long_descriptions_shrink_and_too_many_names_are_refused(make):
         make("ft-slm").fit(set_of(row, candidates=wordy))
 
 
-@pytest.mark.parametrize(("name", "block"), [("dsr-zs", "dsr"), ("cross-encoder", "cross_encoder"), ("ft-slm", "slm")])
+@pytest.mark.parametrize(("name", "block"), [("dsr-ft", "dsr"), ("cross-encoder", "cross_encoder"), ("ft-slm", "slm")])
 def test_a_folder_without_a_model_is_not_run(make, name, block, tmp_path):
     with pytest.raises(NotAvailable, match=rf"cannot load .*; set {block}\.model"):
         make(name, model=str(tmp_path)).fit(tickets())

@@ -7,9 +7,8 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.evaluation.baselines import paper_recipe
 from tabagent_cli.evaluation.baselines import paper_recipe as boosting
-from tabagent_cli.evaluation.baselines.bm25 import Bm25
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.evaluation.baselines.simple import Chance, Popularity
+from tabagent_cli.evaluation.baselines.simple import Bm25, Chance, Popularity
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.synthesis import RecipeWithSynthesis
 from tabagent_cli.synth import synthesize

@@ -12,8 +12,8 @@ from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS
 from tests.tickets import tickets
 
-NEURAL = [name for name, entry in METHODS.items() if entry.cost == "neural"]
-NEEDS = {"dsr-zs": "pip install '.[embed]'", "few-shot": "--set llm.base_url=", "tabagent-llm-card": "llm.base_url="}
+NEURAL = [name for name, entry in METHODS.items() if entry.cost == "neural" and name != "dsr-zs"]
+NEEDS = {"few-shot": "--set llm.base_url=", "tabagent-llm-card": "llm.base_url="}
 
 
 @pytest.mark.parametrize("name", NEURAL)

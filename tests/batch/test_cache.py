@@ -5,8 +5,8 @@ import psutil
 import pytest
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
-from tabagent_cli.evaluation.baselines.bm25 import Bm25
 from tabagent_cli.evaluation.baselines.paper_recipe import threads
+from tabagent_cli.evaluation.baselines.simple import Bm25
 from tabagent_cli.evaluation.batch import UnitCache
 from tabagent_cli.evaluation.config import DecisionSettings
 from tabagent_cli.evaluation.plan import own_set_job, work_of

@@ -9,7 +9,7 @@ import pytest
 
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.benchmarks import Source
-from tabagent_cli.evaluation.baselines.bm25 import Bm25
+from tabagent_cli.evaluation.baselines.simple import Bm25
 from tests.set_files import travel_decisions, write_folder
 
 ROOT = Path(__file__).parents[2]

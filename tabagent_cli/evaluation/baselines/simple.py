@@ -1,8 +1,4 @@
-"""A random order.
-
-The same answer whatever the context.
-A table from one field of the context to what was chosen there.
-"""
+"""The baselines that need no model: chance, popularity, a lookup table and keyword search."""
 
 import re
 from collections import Counter, defaultdict
@@ -16,8 +12,12 @@ from jmespath.exceptions import JMESPathError
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import DecisionSet, Query, Scores
 from tabagent_cli.evaluation.baselines.settings import LookupSettings
-from tabagent_cli.schema.fields import as_text
-from tabagent_cli.schema.table import TrainingTable, state_record
+from tabagent_cli.schema.fields import as_text, context_features, plain_text, tokens
+from tabagent_cli.schema.table import Catalog, TrainingTable, real_decisions, state_record
+
+K1, B = 1.5, 0.75
+PRIOR_WEIGHT = 1e-3
+"""Enough to break ties and to answer for an unseen key, and too little to outvote one decision."""
 
 
 class Chance:
@@ -46,10 +46,6 @@ class Popularity:
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
         return [self._scores[self._catalog.offered(query)] for query in queries]
-
-
-PRIOR_WEIGHT = 1e-3
-"""Enough to break ties and to answer for an unseen key, and too little to outvote one decision."""
 
 
 class TagLookup:
@@ -96,3 +92,39 @@ class TagLookup:
             return text
         found = re.search(self.settings.pattern, text)
         return "\n".join(found.groups("") or [found[0]]) if found else ""
+
+
+class Bm25:
+    """The context's text against each candidate's name and description, relative to the best match on offer."""
+
+    model = "BM25"
+
+    def __init__(self, stem_length: int | None = None) -> None:
+        self._stem_length = stem_length
+
+    def fit(self, train: DecisionSet) -> Self:
+        import bm25s
+
+        self._catalog = Catalog(train.candidates)
+        self._fields = [field for field in context_features(real_decisions(train.decisions)) if field.type == "text"]
+        documents = [self._terms(f"{record['id_words']} {record['description']}") for record in self._catalog.records]
+        self._vocabulary = set().union(*documents)
+        # Lucene's idf is the paper's: ln(1 + (N - df + 0.5) / (df + 0.5)).
+        self._index = bm25s.BM25(k1=K1, b=B, method="lucene", dtype="float64")
+        if self._vocabulary:
+            self._index.index(documents, show_progress=False)
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        return [self._score_one(query) for query in queries]
+
+    def _score_one(self, query: Query) -> Scores:
+        record, offered = state_record(query), self._catalog.offered(query)
+        text = plain_text([field.read(record) for field in self._fields])
+        terms = self._vocabulary.intersection(self._terms(text))
+        # Sorted, because a set's order changes between runs, and with it the last digit of a sum.
+        scores = self._index.get_scores(sorted(terms))[offered] if terms else np.zeros(len(offered))
+        return scores / (scores.max() or 1.0)
+
+    def _terms(self, text: str) -> list[str]:
+        return [token[: self._stem_length] for token in tokens(text) if len(token) > 1]

@@ -1,5 +1,5 @@
 from tabagent_cli.decisions import Candidate, Query
-from tabagent_cli.evaluation.baselines.texts import View
+from tabagent_cli.evaluation.baselines.texts import DecisionTexts
 from tests.tickets import set_of
 
 TRAIN = set_of(
@@ -11,14 +11,14 @@ QUERY = Query({"request": "help me", "user": {"tier": "gold"}}, history=["a", "b
 
 
 def test_everything_is_shown_with_the_longest_field_last():
-    view = View(TRAIN)
-    assert view.context(QUERY) == "user.tier: gold\nused so far, latest first: b, a\nrequest: help me"
-    assert view.context(Query({"request": "just this"})) == "just this"
-    assert view.candidates == ["a: First line; app: mail", "b"]
+    texts = DecisionTexts(TRAIN)
+    assert texts.context(QUERY) == "user.tier: gold\nused so far, latest first: b, a\nrequest: help me"
+    assert texts.context(Query({"request": "just this"})) == "just this"
+    assert texts.candidates == ["a: First line; app: mail", "b"]
 
 
 def test_a_policy_is_answered_by_its_best_arms_unless_all_tie():
     rewards = [(-3, -1, -1, -2), (1, 1, 1, 1)]
     ids = ("alarm", "bill", "door", "wifi")
     train = set_of(*({"context": "x", "rewards": dict(zip(ids, each, strict=True))} for each in rewards))
-    assert list(map(View(train).right_positions, train.decisions)) == [[1, 2], []]
+    assert list(map(DecisionTexts(train).right_positions, train.decisions)) == [[1, 2], []]

@@ -1,0 +1,122 @@
+"""Baselines on the vectors of a frozen encoder: dense retrieval, and a logistic regression."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+
+from tabagent_cli.base.encoders import MINILM, Role, Vectors, encoder_named, model_label
+from tabagent_cli.base.errors import NotAvailable
+from tabagent_cli.base.weights import WEIGHTS
+from tabagent_cli.decisions import DecisionSet, Query, Scores
+from tabagent_cli.evaluation.baselines.settings import DsrSettings
+from tabagent_cli.evaluation.baselines.simple import Bm25
+from tabagent_cli.evaluation.baselines.texts import DecisionTexts
+from tabagent_cli.schema.fields import plain_text
+
+TEMPERATURE = 0.05
+
+
+class DenseRetrieval:
+    """The best candidate on offer scores 1, and a score halves with each `margin` by which its cosine is lower."""
+
+    # At this margin a candidate is half as likely as the best under the softmax of fine-tuning.
+    margin = TEMPERATURE * math.log(2)
+
+    def __init__(self, settings: DsrSettings) -> None:
+        self.settings = settings
+
+    @property
+    def model(self) -> str:
+        return model_label(self.settings.model)
+
+    def fit(self, train: DecisionSet) -> Self:
+        self._texts, self._passages = DecisionTexts(train), dict[int, Vectors]()
+        self._encode([""], "query")  # Missing weights show now, and loading them is not timed as scoring.
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        return [0.5 ** (gaps / self.margin) for gaps in self._gaps(queries)]
+
+    def _gaps(self, queries: Sequence[Query]) -> list[Scores]:
+        """Compute, for each query, how far each offered candidate's cosine is below the best one's."""
+        if not queries:
+            return []
+        offers = [self._texts.catalog.offered(query).tolist() for query in queries]
+        if new := sorted(set().union(*offers).difference(self._passages)):
+            vectors = self._encode([self._texts.candidates[position] for position in new], "passage")
+            self._passages.update(zip(new, vectors, strict=True))
+        contexts = self._encode([self._texts.context(query) for query in queries], "query")
+        cosines = (
+            np.array([self._passages[position] for position in offer], np.float64) @ context
+            for offer, context in zip(offers, contexts, strict=True)
+        )
+        return [each.max() - each for each in cosines]
+
+    def _encode(self, texts: Sequence[str], role: Role) -> Vectors:
+        return encoder_named(self.settings.model, max_tokens=self.settings.max_tokens).encode(texts, role)
+
+
+class EmbeddingClassifier:
+    """What an engineer builds in an afternoon: MiniLM's vector of the request, and a logistic regression.
+
+    Each description is one more example of its candidate. With nothing to learn from, it blends cosine and BM25.
+    """
+
+    ENCODER = WEIGHTS[MINILM].repository
+    MAX_CELLS = 10**8
+    """Examples times candidates. The solver holds several arrays of this size."""
+    BM25_SHARE = 0.25
+
+    model = f"{model_label(ENCODER)}, logistic regression"
+
+    def fit(self, train: DecisionSet) -> Self:
+        from sklearn.exceptions import ConvergenceWarning
+        from sklearn.linear_model import LogisticRegression
+
+        self._texts, self._classifier = DecisionTexts(train), None
+        descriptions = [f"{record['id_words']}. {record['description']}" for record in self._texts.catalog.records]
+        examples = [(each.query, right) for each in train.decisions for right in self._texts.right_positions(each)]
+        if (len(examples) + len(descriptions)) * len(descriptions) > self.MAX_CELLS and _share_candidates(train):
+            raise NotAvailable(f"a logistic regression on over {self.MAX_CELLS:,} examples x candidates is too large")
+        self._described = encoder_named(self.ENCODER).encode(descriptions, "passage")
+        if examples and len(descriptions) > 1 and _share_candidates(train):
+            queries, positions = zip(*examples, strict=True)
+            vectors = np.vstack([self._described, self._requests(queries)])
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                classifier = LogisticRegression(C=20, max_iter=200)
+                self._classifier = classifier.fit(vectors, [*range(len(descriptions)), *positions])
+        else:
+            self._bm25 = Bm25(stem_length=6).fit(train)
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        """Score the best candidate on offer 1, and each other by its odds against that one."""
+        if not queries:
+            return []
+        requests, offers = self._requests(queries), [self._texts.catalog.offered(query) for query in queries]
+        if self._classifier:
+            rows = self._classifier.predict_log_proba(requests.astype(np.float64))
+            logits = [row[offer] for row, offer in zip(rows, offers, strict=True)]
+        else:
+            logits = [
+                _standardized(self._described[offer] @ request) + self.BM25_SHARE * _standardized(matches)
+                for request, offer, matches in zip(requests, offers, self._bm25.score(queries), strict=True)
+            ]
+        return [np.exp(each - each.max()) for each in logits]
+
+    def _requests(self, queries: Sequence[Query]) -> Vectors:
+        texts = [plain_text(query.context.get("request")) or self._texts.context(query) for query in queries]
+        return encoder_named(self.ENCODER).encode(texts, "query")
+
+
+def _share_candidates(train: DecisionSet) -> bool:
+    """Tell whether a candidate is on offer twice. Elements of web pages never are, so their labels teach nothing."""
+    offered = [name for decision in train.decisions for name in decision.candidates or ()]
+    return len(set(offered)) < len(offered) or not all(decision.candidates for decision in train.decisions)
+
+
+def _standardized(scores: np.ndarray) -> Scores:
+    return (scores - scores.mean()) / (scores.std() + 1e-9)
