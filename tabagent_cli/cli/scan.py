@@ -9,7 +9,7 @@ from tabagent_cli.cli.output import AsJson, examples, print_json, say
 
 if TYPE_CHECKING:
     from tabagent_cli.extraction import Options
-    from tabagent_cli.onboarding.scan import Finding
+    from tabagent_cli.onboarding.measurement import RecurringDecision
 
 EXAMPLES = examples("scan logs/", "scan traces.jsonl.gz --success 'reward > 0.5' --json")
 
@@ -21,7 +21,7 @@ def scan(
     as_json: AsJson = False,
 ) -> None:
     """List the repeated closed-set decisions in logs: how often each is made, its cost, and how learnable it is."""
-    from tabagent_cli.onboarding.scan import scan as scan_logs
+    from tabagent_cli.onboarding.measurement import scan as scan_logs
 
     with progress_bar() as progress:
         summary, findings = scan_logs(logs, options, progress)
@@ -43,7 +43,7 @@ def scan(
     )
 
 
-def _described(finding: "Finding") -> str:
+def _described(finding: "RecurringDecision") -> str:
     totals, means, learned = finding.totals, finding.means, finding.learnability
     logged = [
         f"{totals[key]:{style}} {unit} ({means[key]:{each}} each)"

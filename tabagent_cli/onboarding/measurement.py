@@ -1,63 +1,58 @@
-"""Cross-validate the head beside its baselines. Every figure here comes from held-out groups."""
+"""Cross-validate a head beside its baselines, and say whether it has learned the decision.
+
+`onboard` measures in full. `scan` takes a quick look at every decision that recurs in the logs.
+"""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from pathlib import Path
 from random import Random
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
-from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
-from tabagent_cli.evaluation.methods import MethodSettings
-from tabagent_cli.evaluation.metrics import Scored, metric_named
-from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.runner import CrossValidation, HeldOut, fold_of_groups, is_scored
-from tabagent_cli.evaluation.statistics import Estimate, bootstrap
-from tabagent_cli.head.head import Answer
+from tabagent_cli.evaluation.comparison import Comparison, cross_validate
+from tabagent_cli.evaluation.metrics import Scored
+from tabagent_cli.evaluation.statistics import Interval
+from tabagent_cli.evaluation.wrappers import WithCard
+from tabagent_cli.extraction import Options, Summary
+from tabagent_cli.extraction.survey import survey
+from tabagent_cli.head.head import Answer, Head
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card
+from tabagent_cli.schema.guard import safe_fields
+from tabagent_cli.schema.table import best_ids
 from tabagent_cli.traces.logs import Progress
 
 HEAD, POPULARITY, BM25, CHANCE = "tabagent", "popularity", "bm25", "chance"
-FOLDS = 5
+FOLDS, QUICK_FOLDS = 5, 3
+FEWEST_GROUPS = 5
 TRAINING_SHARES = (0.25, 0.5)
 MAX_DECISIONS = 10_000
 MISSES_SHOWN = 5
 QUOTED_LENGTH = 160
 
-CardFinder = Callable[[DecisionSet], Card]
-
-
-@dataclass(frozen=True)
-class Figure:
-    """With its 95% interval over groups."""
-
-    value: float
-    low: float
-    high: float
-
 
 @dataclass(frozen=True)
 class MethodResult:
-    score: Figure
-    head_lead: Figure
+    score: Interval
+    head_lead: Interval
     """The head's score minus this one, paired."""
-    size_for_95: int | None
-    size_for_99: int | None
+    size_for_95: int | None = None
+    size_for_99: int | None = None
     """The shortest list of fixed length that holds this percentage of the needed ids. A policy has none."""
 
 
 @dataclass(frozen=True)
 class CurvePoint:
     training_groups: int
-    score: Figure
+    score: Interval
 
 
 @dataclass(frozen=True)
@@ -72,6 +67,8 @@ class Miss:
 
 @dataclass(frozen=True)
 class Measurement:
+    """Every figure comes from held-out groups."""
+
     metric: str
     decisions: int
     groups: int
@@ -83,129 +80,119 @@ class Measurement:
     worst_misses: list[Miss]
 
 
-class Trial(NamedTuple):
-    """A decision, and the answer of a head that never saw its group."""
+class Answered(NamedTuple):
+    """A decision, as answered and scored by a head that was trained without its group."""
 
     decision: Decision
+    head: Head
     answer: Answer
+    scored: Scored
 
     @property
     def is_right(self) -> bool:
-        labels = self.decision.labels
-        return labels.get(self.answer.ids[0]) == max(labels.values())
+        return self.answer.ids[0] in best_ids(self.decision)
+
+
+class Learned(StrEnum):
+    YES = "learnable"
+    UNCLEAR = "unclear"
+    NO = "no better than popularity"
+    TOO_FEW = "too few tasks"
+
+
+def learned(methods: dict[str, MethodResult]) -> tuple[Learned, str]:
+    """Say whether the head beats both popularity and chance, and name the one that is harder to beat."""
+    # Among evenly used answers popularity scores below chance, since a training fold lacks what its test fold has.
+    rival = min((POPULARITY, CHANCE), key=lambda name: methods[name].head_lead.bounds)
+    lead = methods[rival].head_lead
+    return Learned.YES if lead.is_above() else Learned.UNCLEAR if lead.value > 0 else Learned.NO, rival
+
+
+def count_groups(decision_set: DecisionSet) -> int:
+    return len({decision.group for decision in decision_set.scored})
 
 
 def measure(
-    decision_set: DecisionSet, settings: HeadSettings, card_for: CardFinder, progress: Progress
-) -> tuple[Measurement, list[Trial]]:
-    """`card_for` sees the training part of one fold at a time. The trials are in the order of the set.
-
-    Decisions with one candidate are among the trials, since they are billed, and count in no figure.
-    """
-    sample = _sample(decision_set)
-    is_policy = sample.kind is Kind.POLICY
-    name = "route_at_1" if is_policy else "p_at_r"
-    metric = metric_named(name, sample.kind)
-    validation = CrossValidation(sample, fold_of_groups(sample, FoldSettings(count=FOLDS)), {name: metric})
-    held, answers, training_groups = _head_held_out(validation, settings, card_for, progress)
-    baselines = (POPULARITY, CHANCE) if is_policy else (POPULARITY, BM25, CHANCE)
-    for baseline in baselines:
-        held[baseline] = _by_id(validation.held_out([partial(METHODS[baseline].make, MethodSettings(), 0)]))
-
-    decisions = validation.scored
-    columns = {key: (metric, [metric.measure(rows[each.id]) for each in decisions]) for key, rows in held.items()}
-    groups = [decision.group for decision in decisions]
-    estimates = bootstrap(columns, groups, BootstrapSettings())
-    methods = {
-        method: MethodResult(
-            _figure(estimates[method]),
-            _figure(estimates[HEAD].minus(estimates[method])),
-            *(
-                (None, None)
-                if is_policy
-                else _shortlist_sizes((held[method][each.id] for each in decisions), len(sample.ids))
-            ),
-        )
-        for method in (HEAD, *baselines)
-    }
-    trials = [Trial(decision, answers[decision.id]) for decision in filter(is_scored, sample.decisions)]
-    answered = [trial.is_right for trial in trials if not trial.answer.defer and sample.has_choice(trial.decision)]
-    curve = {round(fmean(counts)): _figure(estimates[key]) for key, counts in training_groups.items()}
+    sample: DecisionSet, settings: HeadSettings, find_card: Callable[[DecisionSet], Card], progress: Progress
+) -> tuple[Measurement, list[Answered]]:
+    """Cross-validate in full. `find_card` sees the training part of one fold at a time."""
+    baselines = () if sample.kind is Kind.POLICY else (BM25,)
+    comparison = _compare(sample, settings, find_card, baselines, FOLDS, progress)
+    progress("Drawing the learning curve", 0, None)
+    training_groups = count_groups(sample) * (FOLDS - 1) / FOLDS
+    curve = comparison.learning_curve(HEAD, (math.ceil(share * training_groups) for share in TRAINING_SHARES), True)
+    answers = _answers(comparison)
+    kept = [each.is_right for each in answers if not each.answer.defer]
     return Measurement(
-        metric=metric.title,
-        decisions=len(decisions),
-        groups=len(set(groups)),
-        mean_offered=fmean(len(sample.offered(decision)) for decision in decisions),
-        methods=methods,
-        deferred=1 - len(answered) / len(decisions),
-        right_when_answering=fmean(answered) if answered else None,
-        learning_curve=[CurvePoint(*point) for point in curve.items()],
-        worst_misses=_worst_misses(trials, held[HEAD], sample.ids),
-    ), trials
+        metric=comparison.validation.metrics[comparison.metrics[0]].title,
+        decisions=len(answers),
+        groups=count_groups(sample),
+        mean_offered=fmean(len(sample.offered(decision)) for decision in sample.scored),
+        methods=_results(comparison),
+        deferred=1 - len(kept) / len(answers),
+        right_when_answering=fmean(kept) if kept else None,
+        learning_curve=[CurvePoint(round(size), Interval.of(score)) for size, score in curve.items()],
+        worst_misses=_worst_misses(answers, sample.ids),
+    ), answers
 
 
-def groups_with_a_choice(decision_set: DecisionSet) -> set[str]:
-    return {each.group for each in decision_set.decisions if is_scored(each) and decision_set.has_choice(each)}
-
-
-def quoted(text: str) -> str:
-    """Masked whether the set is or not, since a report gets passed around."""
-    return " ".join(mask_start(text, QUOTED_LENGTH).split())
-
-
-def _head_held_out(
-    validation: CrossValidation, settings: HeadSettings, card_for: CardFinder, progress: Progress
-) -> tuple[dict[str, dict[str, Scored]], dict[str, Answer], dict[str, list[int]]]:
-    """The scores and the numbers of training groups at each point of the curve, and the answers at its last."""
-    shares = {**{f"{share:.0%}": share for share in TRAINING_SHARES}, HEAD: 1.0}
-    held: dict[str, dict[str, Scored]] = {key: {} for key in shares}
-    training_groups: dict[str, list[int]] = {key: [] for key in shares}
-    answers: dict[str, Answer] = {}
-    for done, (train, test) in enumerate(validation.splits()):
-        progress("Cross-validating", done, FOLDS)
-        groups, card = _shuffled_groups(train.decisions, seed=done), card_for(train)
-        for key, share in shares.items():
-            kept = set(groups[: math.ceil(share * len(groups))])
-            part = train.with_decisions(each for each in train.decisions if each.group in kept)
-            fitted = HeadMethod(settings, card).fit(part)
-            held[key] |= _by_id(validation.score(fitted, train, test))
-            training_groups[key].append(len(kept))
-        billed = [each for each in validation.decision_set.decisions if validation.fold_of.get(each.group, 0) == done]
-        given = fitted.head.decide_many(decision.query._asdict() for decision in billed)
-        answers.update(zip((decision.id for decision in billed), given, strict=True))
-    return held, answers, training_groups
-
-
-def _sample(decision_set: DecisionSet) -> DecisionSet:
-    """Whole groups, until they have enough decisions."""
+def sample_of_groups(decision_set: DecisionSet) -> DecisionSet:
+    """Draw whole groups until they have `MAX_DECISIONS` decisions, and until each fold has 20 groups to score."""
     sizes = Counter(decision.group for decision in decision_set.decisions)
+    scored = {decision.group for decision in decision_set.scored}
     kept: set[str] = set()
-    choosing = groups_with_a_choice(decision_set)
-    total = telling = 0
-    for group in _shuffled_groups(decision_set.decisions, seed=0):
-        if total >= MAX_DECISIONS and telling >= 20 * FOLDS:
+    decisions = scored_groups = 0
+    for group in Random(0).sample(sorted(sizes), len(sizes)):
+        if decisions >= MAX_DECISIONS and scored_groups >= 20 * FOLDS:
             break
         kept.add(group)
-        total += sizes[group]
-        telling += group in choosing
+        decisions += sizes[group]
+        scored_groups += group in scored
     return decision_set.with_decisions(decision for decision in decision_set.decisions if decision.group in kept)
 
 
-def _shuffled_groups(decisions: Iterable[Decision], seed: int) -> list[str]:
-    groups = sorted({decision.group for decision in decisions if is_scored(decision)})
-    return Random(seed).sample(groups, len(groups))
+def quoted(text: str) -> str:
+    """Shorten a text and mask it, whether the set is masked or not, since a report gets passed around."""
+    return " ".join(mask_start(text, QUOTED_LENGTH).split())
 
 
-def _by_id(held_out: Iterable[HeldOut]) -> dict[str, Scored]:
-    return {each.decision.id: each.scored for each in held_out}
+def _compare(
+    sample: DecisionSet,
+    settings: HeadSettings,
+    find_card: Callable[[DecisionSet], Card],
+    further_baselines: Sequence[str],
+    folds: int,
+    progress: Progress,
+) -> Comparison:
+    baselines = {name: name for name in (*further_baselines, POPULARITY, CHANCE)}
+    metric = "route_at_1" if sample.kind is Kind.POLICY else "p_at_r"
+    methods = {HEAD: lambda _: WithCard(settings, find_card), **baselines}
+    return cross_validate(sample, methods, folds, [metric], progress=progress)
 
 
-def _figure(estimate: Estimate) -> Figure:
-    low, high = estimate.interval("percentile") or (math.nan, math.nan)
-    return Figure(estimate.value, low, high)
+def _results(comparison: Comparison) -> dict[str, MethodResult]:
+    estimates, sample = comparison.estimates(), comparison.validation.decision_set
+    results = {}
+    for name, estimate in estimates.items():
+        scored = (each.scored for each in comparison.held_out[name])
+        sizes = () if sample.kind is Kind.POLICY else _shortlist_sizes(scored, len(sample.ids))
+        results[name] = MethodResult(Interval.of(estimate), Interval.of(estimates[HEAD].minus(estimate)), *sizes)
+    return results
+
+
+def _answers(comparison: Comparison) -> list[Answered]:
+    by_head = defaultdict(list)
+    for held_out in comparison.held_out[HEAD]:
+        by_head[cast(WithCard, held_out.method).head].append(held_out)
+    return [
+        Answered(each.decision, head, answer, each.scored)
+        for head, fold in by_head.items()
+        for each, answer in zip(fold, head.decide_many(each.decision.query._asdict() for each in fold), strict=True)
+    ]
 
 
 def _shortlist_sizes(held_out: Iterable[Scored], catalog_size: int) -> tuple[int, int]:
+    """Return how many of the best candidates hold 95% and 99% of the needed ids. Tied ids share their ranks."""
     needed_at_rank = np.zeros(catalog_size)
     for scored in held_out:
         for score in scored.scores[scored.labels > 0]:
@@ -215,18 +202,66 @@ def _shortlist_sizes(held_out: Iterable[Scored], catalog_size: int) -> tuple[int
     return int(recall.searchsorted(0.95)) + 1, int(recall.searchsorted(0.99)) + 1
 
 
-def _worst_misses(trials: Sequence[Trial], held: dict[str, Scored], ids: Sequence[str]) -> list[Miss]:
-    """Those that the head would have acted on come first, then the lowest ranks. A group shows once."""
+def _worst_misses(answers: Sequence[Answered], ids: Sequence[str]) -> list[Miss]:
+    """Pick wrong first choices, one for each group: first those not deferred, then those that ranked lowest."""
     misses = []
-    for trial in trials:
-        if not trial.is_right:
-            (decision, answer), scored = trial, held[trial.decision.id]
-            best = int(np.where(scored.labels == scored.labels.max(), scored.scores, -np.inf).argmax())
-            rank = int(np.count_nonzero(scored.scores >= scored.scores[best]))
-            misses.append((answer.defer, -rank, decision.id, trial, ids[scored.columns[best]]))
+    for decision, _, answer, (scores, labels, columns, _) in (each for each in answers if not each.is_right):
+        best = int(np.where(labels == labels.max(), scores, -np.inf).argmax())
+        rank, text = int(np.count_nonzero(scores >= scores[best])), decision.context.get("last_user")
+        text = text or decision.context["request"]
+        misses.append(Miss(decision.group, text, ids[columns[best]], rank, answer.ids[0], answer.defer))
     worst: dict[str, Miss] = {}
-    for deferred, negated_rank, _, (decision, answer), needed in sorted(misses):
-        if len(worst) < MISSES_SHOWN and decision.group not in worst:
-            text = quoted(decision.context.get("last_user") or decision.context["request"])
-            worst[decision.group] = Miss(quoted(decision.group), text, needed, -negated_rank, answer.ids[0], deferred)
+    for miss in sorted(misses, key=lambda miss: (miss.deferred, -miss.rank)):
+        if len(worst) < MISSES_SHOWN and miss.group not in worst:
+            worst[miss.group] = replace(miss, group=quoted(miss.group), text=quoted(miss.text))
     return list(worst.values())
+
+
+@dataclass(frozen=True)
+class Learnability:
+    verdict: Learned
+    decisions: int = 0
+    groups: int = 0
+    metric: str | None = None
+    tabagent: float | None = None
+    popularity: float | None = None
+    gain_interval: tuple[float, float] | None = None
+    """The 95% interval of the lead over popularity, or over chance if that is harder to beat."""
+
+
+@dataclass(frozen=True)
+class RecurringDecision:
+    decision: str
+    """What `extract --decision` takes."""
+    count: int
+    distinct_answers: int
+    totals: dict[str, float]
+    """Logged seconds, cost and tokens. What the logs do not give is absent."""
+    means: dict[str, float]
+    """The same, per reply that logs it."""
+    learnability: Learnability
+
+
+def scan(paths: Sequence[str | Path], options: Options, progress: Progress) -> tuple[Summary, list[RecurringDecision]]:
+    """List the decisions that recur in the logs, with what each costs and how well a head would learn it."""
+    summary, tallies = survey(paths, options, progress)
+    found = []
+    for done, (name, tally) in enumerate(tallies.items()):
+        progress(f"Trying {name}", done, len(tallies))
+        means = {key: amount / tally.replies[key] for key, amount in tally.totals.items()}
+        learnability = _quick_look(tally.sample) if tally.sample else Learnability(Learned.TOO_FEW)
+        found.append(RecurringDecision(name, tally.count, len(tally.labels), tally.totals, means, learnability))
+    return summary, found
+
+
+def _quick_look(sample: DecisionSet) -> Learnability:
+    counts = len(sample.scored), count_groups(sample)
+    if count_groups(sample) < FEWEST_GROUPS:
+        return Learnability(Learned.TOO_FEW, *counts)
+    comparison = _compare(
+        sample, HeadSettings(), lambda train: Card(features=safe_fields(train)), (), QUICK_FOLDS, lambda *_: None
+    )
+    methods = _results(comparison)
+    verdict, rival = learned(methods)
+    head, popularity = (round(methods[name].score.value, 1) for name in (HEAD, POPULARITY))
+    return Learnability(verdict, *counts, comparison.metrics[0], head, popularity, methods[rival].head_lead.bounds)

@@ -1,11 +1,8 @@
-"""`onboard`: extract, discover a card, train, cross-validate, judge, and write it all down.
-
-The folder that onboarding writes. It changes as a whole or not at all, and a user's own card stays.
-"""
+"""`onboard`: extract a decision, train a head, cross-validate it, judge it, and write it all into one folder."""
 
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,23 +12,28 @@ from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file, file
 from tabagent_cli.benchmarks.example import MADE_UP_NOTE, MADE_UP_TASK
 from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.methods import MethodSettings
-from tabagent_cli.evaluation.runner import is_scored
 from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.extract import TABLE
 from tabagent_cli.extraction.grouping import GUESSED
+from tabagent_cli.filtering.conversations import Logged, read_logged
 from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.storage import HEAD_FORMAT
 from tabagent_cli.head.training import train_head
-from tabagent_cli.onboarding import wording
-from tabagent_cli.onboarding.measurement import FOLDS, Measurement, Trial, groups_with_a_choice, measure
-from tabagent_cli.onboarding.saving import Assumptions, Saving, replacement_saving, routing_saving, shortlist_saving
-from tabagent_cli.onboarding.snippets import code_to_paste, next_steps
-from tabagent_cli.onboarding.verdict import judge
+from tabagent_cli.onboarding import verdict, wording
+from tabagent_cli.onboarding.measurement import (
+    FEWEST_GROUPS,
+    Answered,
+    Measurement,
+    count_groups,
+    measure,
+    sample_of_groups,
+)
+from tabagent_cli.onboarding.verdict import Assumptions, Saving
 from tabagent_cli.onboarding.wording import Findings, page
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.card_files import CARD, read_card
 from tabagent_cli.schema.card_tables import card_table, discovery_tables
-from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files
+from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files, screen
 from tabagent_cli.schema.guard import Guard
 from tabagent_cli.traces.logs import Progress
 
@@ -42,8 +44,12 @@ _INNER_FILES = tuple(
 )
 _FORMAT = FolderFormat("folder of onboarding results", 1, (*_INNER_FILES, REPORT, VERDICTS, CARD))
 
+Measure = Callable[[DecisionSet], tuple[Measurement, list[Answered]]]
+
 
 class OutputFolder:
+    """Changes as a whole or not at all. A card that the user wrote or edited stays, and is used."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.users_card = path / CARD if _has_users_card(path) else None
@@ -52,7 +58,7 @@ class OutputFolder:
         self._format.check_writable(path)
 
     def write(self, staged: Path, discovery: Discovery | None, report: str) -> None:
-        """`staged` holds the set and the head. With a card of the user's there is no discovery."""
+        """Write the folder. `staged` holds the set and the head. With a card of the user's there is no discovery."""
         contents = {name: (staged / name).read_bytes() for name in _INNER_FILES if (staged / name).exists()}
         contents[REPORT] = report.encode()
         if discovery:
@@ -76,10 +82,17 @@ def onboard(
     options: Options,
     settings: MethodSettings,
     assumed: Assumptions,
+    discover: bool,
     progress: Progress,
 ) -> tuple[Summary, Findings | None]:
-    """Where the logs give no decision, nothing is written and `summary.problem` says why."""
+    """Run every step. Where the logs give no decision, nothing is written and `summary.problem` says why.
+
+    The head reads every field that passes the leak guard, or with `discover` those that measurably help.
+    """
     folder = OutputFolder(out)
+    if discover and folder.users_card:
+        raise TabAgentError(f"{folder.users_card}: is your own card, so nothing can be discovered; move or delete it")
+    find = partial(discover_card, settings=settings.discovery, head=settings.head) if discover else screen
     with tempfile.TemporaryDirectory(prefix="tabagent-") as temporary:
         staged = Path(temporary)
         summary = extract(logs, staged / SET, decision, options, progress).summary
@@ -88,34 +101,35 @@ def onboard(
         decision = TABLE if summary.format == TABLE else decision
         decision_set = read_set(staged / SET)
         own = read_card(folder.users_card, decision_set) if folder.users_card else None
-        discovered = partial(discover_card, settings=settings.discovery, head=settings.head)
         with naming(folder.users_card or logs[0]):
-            progress("Discovering a card", 0, None)
-            discovery = None if own else discovered(decision_set)
             progress("Training", 0, None)
+            discovery = None if own else find(decision_set)
             head = train_head(decision_set, settings.head, discovery.card if discovery else own)
         head.save(staged / HEAD)
 
-        groups = len(groups_with_a_choice(decision_set))
         measured = saving = None
-        if groups >= FOLDS:
-            measured, trials = measure(decision_set, settings.head, lambda part: own or discovered(part).card, progress)
-            saving = _saving(decision, decision_set, trials, assumed)
-        verdict, ground = judge(measured, groups)
+        if count_groups(decision_set) >= FEWEST_GROUPS:
+            run = partial(
+                measure, settings=settings.head, find_card=lambda part: own or find(part).card, progress=progress
+            )
+            if decision in (NEXT_TOOL, TASK_TOOLS):
+                measured, saving = _try_the_filter(read_logged(logs, options, decision, (), progress), run, assumed)
+            else:
+                measured, saving = _try_the_answers(decision_set, run, assumed)
+        outcome, reason = verdict.judge(measured, saving, measured.groups if measured else count_groups(decision_set))
+        grounds = [reason]
+        if measured:
+            grounds = [verdict.gain_in_words(measured, saving), reason, *wording.further_grounds(measured)]
         findings = Findings(
             decision=decision,
-            verdict=verdict,
-            grounds=[
-                ground,
-                *(wording.grounds(measured, saving) if measured else ()),
-                *_caveats(decision_set, summary),
-            ],
+            verdict=outcome,
+            grounds=[*grounds, *_caveats(decision_set, summary)],
             card=head.parts.card.model_dump(),
             held_out=measured,
             saving=saving,
             assumptions=assumed,
-            next_steps=next_steps(out / HEAD, decision, decision_set.kind),
-            code=code_to_paste(out / HEAD, decision, decision_set),
+            next_steps=wording.next_steps(out / HEAD, decision, decision_set.kind),
+            code=wording.code_to_paste(out / HEAD, decision, decision_set),
             remarks=list(_remarks(decision_set, measured, own, discovery)),
         )
         progress("Writing the report", 0, None)
@@ -124,12 +138,25 @@ def onboard(
     return summary, findings
 
 
-def _saving(decision: str, decision_set: DecisionSet, trials: list[Trial], assumed: Assumptions) -> Saving | None:
+def _try_the_filter(logged: Logged, run: Measure, assumed: Assumptions) -> tuple[Measurement, Saving]:
+    sample = sample_of_groups(logged.decisions)
+    measured, answers = run(sample)
+    every_group, sampled = ({decision.group for decision in each.decisions} for each in (logged.decisions, sample))
+    # A run that called no tool is in no group of the set, but has its bill. Take the same share of those.
+    without_calls = [each for each in logged.conversations if each.group not in every_group]
+    sampled.update(each.group for each in without_calls[: len(without_calls) * len(sampled) // len(every_group)])
+    return measured, verdict.filter_saving(
+        [each for each in logged.conversations if each.group in sampled], answers, assumed
+    )
+
+
+def _try_the_answers(
+    decision_set: DecisionSet, run: Measure, assumed: Assumptions
+) -> tuple[Measurement, Saving | None]:
+    measured, answers = run(sample_of_groups(decision_set))
     if decision_set.kind is Kind.POLICY:
-        return routing_saving(trials)
-    if decision in (NEXT_TOOL, TASK_TOOLS):
-        return shortlist_saving(trials, decision_set, assumed, per_run=decision == TASK_TOOLS)
-    return replacement_saving(trials, assumed)
+        return measured, verdict.routing_saving(answers)
+    return measured, verdict.answering_saving(answers, verdict.has_several_labels(decision_set), assumed)
 
 
 def _caveats(decision_set: DecisionSet, summary: Summary) -> Iterator[str]:
@@ -150,7 +177,7 @@ def _remarks(
     if any(decision.group.startswith(MADE_UP_TASK) for decision in decisions):
         yield MADE_UP_NOTE
     if own:
-        yield f"Your own {CARD} was used and left as it is. Delete it to have one discovered."
+        yield f"Your own {CARD} was used and left as it is. Delete it to have a new one made."
         guard = Guard(decision_set)
         for feature in own.features:
             if why := guard.refusal(feature):
@@ -160,7 +187,7 @@ def _remarks(
         refused = [each.feature.name for each in discovery.proposals if each.is_refused]
         if refused:
             yield f"Left out, because they read the outcome, the future or an identifier: {', '.join(refused)}."
-    if measured and measured.decisions < sum(is_scored(each) and decision_set.has_choice(each) for each in decisions):
+    if measured and measured.decisions < len(decision_set.scored):
         yield f"The figures are from a sample of {measured.decisions:,} decisions. The head is trained on all."
     if measured and decision_set.kind is not Kind.POLICY:
         yield "Right means the same choice as in the logs. Whether tasks still succeed takes a live trial."

@@ -18,7 +18,7 @@ from tabagent_cli.decisions import DecisionSet, Kind, cluster_error, inner_folds
 from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Family, Feature, is_text_field
 from tabagent_cli.schema.card_files import CARD, UNREAD, card_yaml
 from tabagent_cli.schema.fields import as_text, attribute_features, context_features
-from tabagent_cli.schema.guard import Guard
+from tabagent_cli.schema.guard import Guard, screened_fields
 from tabagent_cli.schema.operators import OPERATORS
 from tabagent_cli.schema.table import Catalog, state_record
 
@@ -112,7 +112,7 @@ def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
         return all(verdict.passed for verdict in new)
 
     def is_safe(feature: Feature) -> bool:
-        return passes(feature, *guard_verdicts(guard, feature))
+        return passes(feature, *_objection(guard.refusal(feature)))
 
     def has_room(feature: Feature) -> bool:
         is_full = is_text_field(feature) and sum(map(is_text_field, kept)) == MAX_TEXT_FIELDS
@@ -147,9 +147,14 @@ def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
     return Discovery.of(kept, verdicts)
 
 
-def guard_verdicts(guard: Guard, feature: Feature) -> list[Verdict]:
-    """Return the guard's objection to the feature, if it has one."""
-    why = guard.refusal(feature)
+def screen(train: DecisionSet) -> Discovery:
+    """Make the card of every field that passes the leak guard, without measuring any."""
+    fields = screened_fields(train)
+    verdicts = {field: _objection(why) for field, why in fields.items()}
+    return Discovery.of([field for field, why in fields.items() if not why], verdicts, by="the leak guard")
+
+
+def _objection(why: str | None) -> list[Verdict]:
     return [Verdict(judge="guard", passed=False, reason=why)] if why else []
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.schema.card import READ_NO_SOURCE, Card, Feature
-from tabagent_cli.schema.fields import ITEM, FieldPath, id_words, plain_text, replaced, walk
+from tabagent_cli.schema.fields import ITEM, FieldPath, context_features, id_words, plain_text, replaced, walk
 from tabagent_cli.schema.table import Catalog, best_ids, real_decisions, state_record
 
 MAX_DECISIONS = 1000
@@ -110,6 +110,20 @@ class Guard:
                 why = self._values.leak_in([values[0] if len(values) == 1 else values for values in found])
             if why:
                 yield path, why
+
+
+def screened_fields(train: DecisionSet) -> dict[Feature, str | None]:
+    """Map each varying field of the context to the guard's objection, if any. The request is first, and passes."""
+    request, *fields = context_features(real_decisions(train.decisions))
+    if not fields:
+        return {request: None}
+    guard = Guard(train)
+    return {request: None} | {field: guard.refusal(field) for field in fields}
+
+
+def safe_fields(train: DecisionSet) -> tuple[Feature, ...]:
+    """Return what a method reads when no card tells it: every field of the context that varies and does not leak."""
+    return tuple(field for field, objection in screened_fields(train).items() if not objection)
 
 
 def leak_warnings(train: DecisionSet, card: Card | None) -> list[str]:

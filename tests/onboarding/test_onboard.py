@@ -1,8 +1,10 @@
 import json
 import re
 import shlex
+from ast import literal_eval
 from pkgutil import resolve_name
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 from typer.main import get_command
@@ -12,8 +14,10 @@ import tabagent_cli
 from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
 from tabagent_cli.decisions import Kind
+from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.onboarding import measurement, pipeline
-from tabagent_cli.onboarding.snippets import next_steps
+from tabagent_cli.onboarding.verdict import Bill, Saving, judge
+from tabagent_cli.onboarding.wording import next_steps
 from tests.log_files import write_lines
 
 ASKS = {"t1": "refund the charge", "t2": "the app crashes", "t3": "my parcel is late", "t4": "reset my login"}
@@ -48,25 +52,86 @@ def files(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-def test_a_learnable_choice_is_deployed_and_its_code_runs(tmp_path, capsys):
-    found = onboard(write_log(tmp_path / "log", 60), "--cached-price", 2.5, "--output-price", 0, "--tool-tokens", 500)
-    head = found["held_out"]["methods"]["tabagent"]
+def test_a_filter_that_saves_money_is_deployed_and_its_code_runs(tmp_path, capsys):
+    records = list(map(json.loads, write_log(tmp_path / "log", 120).read_text().splitlines()))
+    tools = [{"type": "function", "function": {"name": name, "description": "word " * 1600}} for name in ASKS]
+    write_lines(tmp_path / "log", [record | {"tools": tools} for record in records])
+    found = onboard("log", "--decision", "task-tools", "--cached-price", 2.5, "--output-price", 0)
+    head, saving = found["held_out"]["methods"]["tabagent"], found["saving"]
     assert (found["verdict"], head["score"]["value"], head["size_for_99"]) == ("deploy", 100, 1)
     assert found["held_out"]["methods"]["chance"]["size_for_95"] == 4
-    # 2,000 tokens with four tools of 500, or with one, at 2.5 USD a million.
-    assert found["saving"]["today"]["cost"] == pytest.approx(10)
-    assert found["saving"]["with_head"][0]["cost"] == pytest.approx(6.25, abs=0.5)
+    # A prompt of 2,000 tokens with four tools of 2,000, or with one, at 2.5 USD a million.
+    assert saving["today"]["cost"] == pytest.approx(25, abs=0.5)
+    assert saving["money_saved"]["value"] == pytest.approx(60, abs=5)
+    assert (saving["errors"]["value"], saving["errors"]["high"]) == pytest.approx((0, 3), abs=0.1)
+    assert found["grounds"][0].startswith("The filter saves")
     exec(found["code"], {})
-    assert capsys.readouterr().out.startswith("t1 (sure)")
+    assert "t1" in capsys.readouterr().out
 
 
-def test_caching_can_turn_a_saving_into_a_loss(tmp_path):
-    found = onboard(write_log(tmp_path / "log", 40), "--decision", "task-tools")
-    today, (shortlisted,) = found["saving"]["today"], found["saving"]["with_head"]
-    assert today["cost"] == pytest.approx((300 * 2.5 + 2300 * 0.25 + 50 * 10) / 1000)
-    assert shortlisted["cost_without_caching"] < today["cost_without_caching"]
-    assert "Expect no saving" in found["grounds"][-1]
+def test_a_good_head_is_not_deployed_where_hiding_tools_saves_nothing(tmp_path):
+    records = list(map(json.loads, write_log(tmp_path / "log", 40).read_text().splitlines()))
+    tools = [{"type": "function", "function": {"name": name}} for name in ASKS]
+    found = onboard(write_lines(tmp_path / "log", [record | {"tools": tools} for record in records]))
+    assert (found["held_out"]["methods"]["tabagent"]["score"]["value"], found["verdict"]) == (100, "do not deploy")
+    assert "saves less than 5% of the bill" in found["grounds"][1]
     exec(found["code"], {})
+
+
+def write_labels(path, tasks, noise, repeats=1):
+    """A share `noise` of the tasks has a label at random."""
+    rng, rows = Random(0), []
+    for task in range(tasks):
+        name = list(ASKS)[task % 4]
+        rows += [f"{ASKS[name]},{task},{rng.choice(list(ASKS)) if rng.random() < noise else name}"] * repeats
+    path.write_text("\n".join(["request,group,label", *rows]))
+    return path
+
+
+def test_a_head_that_beats_popularity_but_is_never_sure_is_not_deployed(tmp_path):
+    found = onboard(write_labels(tmp_path / "table", 100, noise=0.5))
+    assert found["held_out"]["methods"]["chance"]["head_lead"]["low"] > 0
+    assert found["held_out"]["deferred"] > 0.9
+    assert found["verdict"] == "collect more runs"
+    assert "too seldom sure" in found["grounds"][1]
+
+
+def test_answering_saves_the_calls_that_are_not_deferred_and_counts_its_wrong_answers(tmp_path):
+    found = onboard(write_labels(tmp_path / "table", 200, noise=0.05))
+    held_out, saving = found["held_out"], found["saving"]
+    assert found["verdict"] == "deploy"
+    assert saving["calls_saved"]["value"] == pytest.approx(100 * (1 - held_out["deferred"]))
+    assert 0 < saving["errors"]["value"] == pytest.approx(100 * (1 - held_out["right_when_answering"]))
+    # 300 new tokens, 1,700 cached ones and a reply of 50.
+    assert saving["today"]["cost"] == pytest.approx((300 * 2.5 + 1700 * 0.25 + 50 * 10) / 1000)
+    assert found["grounds"][0].startswith("The head saves")
+
+
+def test_a_row_of_several_labels_is_right_only_with_all_of_them(tmp_path, capsys):
+    rows = [f'{ASKS[name]},{task},"[""{name}"", ""x{name}""]"' for task, name in enumerate([*ASKS] * 15)]
+    (tmp_path / "table").write_text("\n".join(["request,group,label", *rows]))
+    found = onboard("table")
+    assert (found["verdict"], found["saving"]["errors"]["value"]) == ("deploy", 0)
+    exec(found["code"], {})
+    assert sorted(literal_eval(capsys.readouterr().out)) == ["t1", "xt1"]
+
+
+@pytest.mark.parametrize(
+    ("calls", "errors", "groups", "verdict"),
+    [
+        ((60, 50, 70), (8, 4, 14), 100, "deploy"),
+        ((5, 2, 9), (0, 0, 15), 100, "collect more runs"),
+        ((5, 2, 9), (0, 0, 15), 300, "do not deploy"),
+        ((12, 0, 30), (0, 0, 15), 100, "collect more runs"),
+        ((60, 50, 70), (15, 11, 19), 300, "do not deploy"),
+        ((60, 50, 70), (10, 0, 30), 100, "collect more runs"),
+    ],
+)
+def test_deploy_takes_a_clear_gain_and_errors_near_the_aim(calls, errors, groups, verdict):
+    result = measurement.MethodResult(Interval(30), head_lead=Interval(40, 30, 50))
+    measured = SimpleNamespace(methods={"popularity": result, "chance": result})
+    saving = Saving(Bill("", 1), [], "", Interval(*calls), Interval(*calls), Interval(*errors), errors_allowed=10)
+    assert judge(measured, saving, groups)[0] == verdict
 
 
 @pytest.mark.parametrize(
@@ -163,7 +228,7 @@ def test_an_interrupted_or_failed_rerun_leaves_the_folder_whole(tmp_path, monkey
 
 @pytest.mark.parametrize("prices", [("--input-price", "nan"), ("--tool-tokens", "-1"), ("--cached-price", "9")])
 def test_an_impossible_price_is_refused(prices):
-    with pytest.raises(TabAgentError, match=prices[0]):
+    with pytest.raises(TabAgentError, match=prices[0][2:].replace("-", ".")):
         onboard("log", *prices)
 
 
@@ -186,31 +251,12 @@ def test_a_bad_card_gives_one_message(tmp_path, features, message):
         run("train", "set", "--card", "mine.yaml", "--out", "head")
 
 
-def test_logged_tokens_and_a_changing_list_set_the_bill(tmp_path):
-    def exchanges(task):
-        messages = [{"role": "user", "content": f"order {task}"}]
-        for tool, tokens in (("t1", 1300), ("t2", 1400), ("t1", 1500)):
-            call = {"id": f"{task}-{tokens}", "type": "function", "function": {"name": tool, "arguments": "{}"}}
-            reply = {"role": "assistant", "tool_calls": [call]}
-            response = {"choices": [{"message": reply}], "usage": {"prompt_tokens": tokens, "completion_tokens": 9}}
-            yield json.dumps({"task_id": task, "request": {"messages": messages}, "response": response})
-            messages = [*messages, reply, {"role": "tool", "tool_call_id": call["id"], "content": f"did {tool}"}]
-
-    (tmp_path / "log").write_text("\n".join(line for task in range(30) for line in exchanges(task)))
-    saving = onboard("log", "--input-price", 3000, "--cached-price", 0, "--output-price", 0)["saving"]
-    # At these prices a bill is the uncached tokens of one run. The two tools have 150 each.
-    assert saving["today"]["cost"] == pytest.approx(300 + 100 + 100)
-    growing, changing = (bill["cost"] for bill in saving["with_head"])
-    # The odd request counts as unfamiliar, and gets every tool.
-    assert (growing, changing) == pytest.approx((1150 + 1400 + 100, 1150 + 1250 + 1350), rel=0.1)
-
-
 def write_table_with_a_leak(path):
     rows = [f"help me,{number},page {number % 4},{name},{name}" for number, name in enumerate([*ASKS] * 10)]
     path.write_text("\n".join(["request,group,page,closed_by,label", *rows]))
 
 
-def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path, monkeypatch):
+def test_on_request_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path, monkeypatch):
     def watched(train, **settings):
         seen.append(len(train.decisions))
         return discover(train, **settings)
@@ -220,7 +266,7 @@ def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path
     write_table_with_a_leak(tmp_path / "table")
     table = "table", "--context", "page", "--context", "closed_by"
     found = onboard(*table, "--set", "discovery.sample=50", "--set", "risk=0.2")
-    assert seen == [40, *[32] * 5]
+    assert seen[:6] == [40, *[32] * 5]
     sources = {feature["source"] for feature in found["card"]["features"]}
     assert sources == {"context.request", "context.page"}
     assert "closed_by" in found["remarks"][1]
@@ -230,6 +276,13 @@ def test_a_card_is_discovered_in_each_fold_and_stored_with_its_verdicts(tmp_path
     (tmp_path / "out" / "card.yaml").write_text(f"features: [{TEXT.replace('context.request', 'context.closed_by')}]")
     assert "may be too high" in onboard(*table)["remarks"][1]
     assert not (tmp_path / "out" / "verdicts.json").exists()
+
+
+def test_by_default_the_head_reads_every_field_but_a_leak(tmp_path):
+    write_table_with_a_leak(tmp_path / "table")
+    found = onboard("table", "--context", "page", "--context", "closed_by")
+    assert [feature["name"] for feature in found["card"]["features"]] == ["request", "page"]
+    assert "guard: reads context.closed_by" in run("schema", "show", "out").stdout
 
 
 def test_the_next_steps_name_real_commands_and_hooks(tmp_path):
@@ -262,7 +315,9 @@ def test_the_wrong_folder_is_named_for_what_it_is(tmp_path):
         tabagent_cli.load("out")
 
 
-@pytest.mark.parametrize(("choosing", "verdict"), [(0, "collect more runs"), (8, "collect more runs"), (24, "deploy")])
+@pytest.mark.parametrize(
+    ("choosing", "verdict"), [(0, "collect more runs"), (8, "collect more runs"), (24, "do not deploy")]
+)
 def test_decisions_with_one_candidate_do_not_count(tmp_path, choosing, verdict):
     records = list(map(json.loads, write_log(tmp_path / "log", 40).read_text().splitlines()))
     for number, record in enumerate(records):
@@ -276,7 +331,7 @@ def test_decisions_with_one_candidate_do_not_count(tmp_path, choosing, verdict):
         assert (held_out["decisions"], held_out["groups"], held_out["mean_offered"]) == (choosing, choosing, 4)
         assert held_out["methods"]["chance"]["score"]["value"] == pytest.approx(25)
         rival = min(["popularity", "chance"], key=lambda name: held_out["methods"][name]["head_lead"]["low"])
-        assert f"lead over {rival}" in found["grounds"][0]
+        assert f"lead over {rival}" in found["grounds"][1]
 
 
 def test_the_verdict_says_when_tasks_were_guessed(tmp_path):

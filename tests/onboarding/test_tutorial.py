@@ -15,7 +15,6 @@ def test_the_tutorial_runs_as_written(tabagent, tmp_path, monkeypatch):
             exec(block, names)
         else:
             assert block in printed
-            assert "Expect no saving" in printed
     assert names["shortlist"]
     assert "Made-up data" in (tmp_path / "help-desk" / "report.html").read_text()
     assert (tmp_path / "careful-head" / "manifest.json").is_file()
