@@ -1,9 +1,8 @@
 """`tabagent schema`: discover a card, and show, check and compare cards."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,10 +10,7 @@ from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, say
-
-if TYPE_CHECKING:
-    from tabagent_cli.base.llm_settings import LlmSettings
-    from tabagent_cli.schema.llm_discovery import DryRun
+from tabagent_cli.cli.synth import say_dry_run
 
 app = typer.Typer(help="Discover a card of features, and show, check or compare cards.", no_args_is_help=True)
 
@@ -56,7 +52,7 @@ def discover(
     if dry_run:
         unset = {key: value for key, value in _NO_ENDPOINT.items() if getattr(settings.llm, key) is None}
         client = LlmClient(settings.llm.model_copy(update=unset))
-        _say_dry_run(llm_discovery.dry_run(train, client, points, seed), settings.llm, as_json)
+        say_dry_run(settings.llm, as_json, *llm_discovery.dry_run(train, client, points, seed))
         return
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-card"
     refuse_writing_into(folder, out)
@@ -147,20 +143,3 @@ def compare(
         print_json({"cards": names, "shared": sum(map(all, rows)), "features": features})
     else:
         print_tables([comparison_table(names, rows)], [])
-
-
-def _say_dry_run(run: "DryRun", llm: "LlmSettings", as_json: bool) -> None:
-    if as_json:
-        print_json({**run._asdict(), "first_stage": [quote._asdict() for quote in run.first_stage]})
-        return
-    say(run.first_stage[0].request["messages"][0]["content"])
-    for number, quote in enumerate(run.first_stage, 1):
-        shown = json.dumps(json.loads(quote.request["messages"][1]["content"]), ensure_ascii=False)
-        say(f"\nRequest {number}{' (cached)' * quote.cached}: {shown}")
-    uncached = sum(quote.dollars for quote in run.first_stage if not quote.cached)
-    say(
-        f"\nNothing was sent. The {len(run.first_stage)} requests above are the analyzer's, and cost up to about"
-        f" ${uncached:.2f}. Later stages send the same decisions, and the LLM's replies.\n"
-        f"All stages: {run.requests} requests and up to about ${run.dollars:.2f} before any repair, at"
-        f" ${llm.input_price:g} and ${llm.output_price:g} a million tokens in and out. The cap: ${llm.spend_cap:g}."
-    )

@@ -13,6 +13,7 @@ from tabagent_cli.cli.output import AsJson, examples, print_json, say
 
 if TYPE_CHECKING:
     from tabagent_cli.base.llm import Quote
+    from tabagent_cli.base.llm_settings import LlmSettings
     from tabagent_cli.evaluation.methods import MethodSettings
 
 KINDS = "rules, recompute, swap, allocation, cold-start or llm"
@@ -51,7 +52,7 @@ def synth(
     if dry_run:
         if not writer:
             raise TabAgentError("--dry-run shows what an LLM would be sent, so it needs --using llm")
-        _show(writer.quotes(), settings.llm.spend_cap, as_json)
+        say_dry_run(settings.llm, as_json, writer.quotes())
         return
     larger = writer.run() if writer else with_synthesis(given, settings.synth, settings.llm)
     write_set(larger, out)
@@ -80,13 +81,18 @@ def synthesis_settings(given: dict[str, Any], overrides: Sequence[str], *also_us
     return settings
 
 
-def _show(quotes: "list[Quote]", cap: float, as_json: bool) -> None:
-    dollars, cached = sum(quote.dollars for quote in quotes if not quote.cached), sum(quote.cached for quote in quotes)
+def say_dry_run(llm: "LlmSettings", as_json: bool, first: "Sequence[Quote]", later: "Sequence[Quote]" = ()) -> None:
+    """Print the first requests that an LLM would get, and what they and the `later` ones would cost."""
+    dollars = sum(quote.dollars for quote in (*first, *later) if not quote.cached)
+    cached = sum(quote.cached for quote in first)
     if as_json:
-        print_json({"requests": [quote.request for quote in quotes], "cached": cached, "dollars": round(dollars, 4)})
+        counts = {"cached": cached, "later_requests": len(later), "dollars": round(dollars, 4)}
+        print_json({"requests": [quote.request for quote in first], **counts})
         return
-    say("\n\n".join(dict.fromkeys(message["content"] for quote in quotes for message in quote.request["messages"])))
+    say("\n\n".join(dict.fromkeys(message["content"] for quote in first for message in quote.request["messages"])))
+    more = f" {len(later)} later ones would hold the same decisions and the LLM's replies." if later else ""
     say(
-        f"\nNothing was sent. These {len(quotes)} requests ({cached} cached) cost about ${dollars:.2f} if each reply is"
-        f" as long as it may be. Those that fail are repeated, up to the spend cap of ${cap:g}."
+        f"\nNothing was sent. These are {len(first)} requests, {cached} of them cached.{more} In all they cost about"
+        f" ${dollars:.2f} if each reply is as long as it may be, at ${llm.input_price:g} and ${llm.output_price:g} a"
+        f" million tokens in and out. Those that fail are repeated, up to the spend cap of ${llm.spend_cap:g}."
     )

@@ -280,14 +280,6 @@ def _room(contenders: list[Contender]) -> int:
     return TOKENS_PER_FEATURE * (2 + min(len(contenders), MAX_JUDGED))
 
 
-class DryRun(NamedTuple):
-    first_stage: list[Quote]
-    """The later requests hold the same decisions, and the LLM's own replies."""
-    requests: int
-    dollars: float
-    """For all stages, if nothing is cached or asked again and every reply is as long as it may be."""
-
-
 def discover_with_llm(
     train: DecisionSet, client: LlmClient, points: int, seed: int = 0, progress: Progress = lambda *_: None
 ) -> Discovery:
@@ -319,7 +311,8 @@ def discover_with_llm(
     return Discovery(card=card, proposals=proposals, by=client.model, notes=tuple(notes))
 
 
-def dry_run(train: DecisionSet, client: LlmClient, points: int, seed: int = 0) -> DryRun:
+def dry_run(train: DecisionSet, client: LlmClient, points: int, seed: int = 0) -> tuple[list[Quote], list[Quote]]:
+    """Price the analyzer's requests, and stand-ins for the later ones, which also hold the LLM's own replies."""
     sampled = sample_points(Guard(train), points, seed)
     first = [client.quote(prompts.Analysis, prompts.asking(prompts.ANALYZER, each), POINT_TOKENS) for each in sampled]
     panel_tokens = TOKENS_PER_FEATURE * prompts.MAX_JUDGED
@@ -336,7 +329,7 @@ def dry_run(train: DecisionSet, client: LlmClient, points: int, seed: int = 0) -
         for form, told, about, room, read in stages
         for point in about
     ]
-    return DryRun(first, len(first + later), sum(quote.dollars for quote in first + later))
+    return first, later
 
 
 def _name_apart(contenders: list[Contender]) -> None:

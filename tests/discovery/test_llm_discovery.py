@@ -133,15 +133,15 @@ def test_no_secret_and_no_leaking_field_is_sent(server):
 
 
 def test_a_dry_run_quotes_the_requests_that_a_run_sends(server):
-    quoted = dry_run(travel(), LlmClient(server.settings()), points=20)
+    first, later = dry_run(travel(), LlmClient(server.settings()), points=20)
     assert not server.requests
     discover(server, points=20)
     sent = [request for request in server.requests if form_name(request) == "Analysis"]
-    assert sorted(map(str, (quote.request["messages"] for quote in quoted.first_stage))) == sorted(
+    assert sorted(map(str, (quote.request["messages"] for quote in first))) == sorted(
         str(request["messages"]) for request in sent
     )
-    assert len(server.requests) == quoted.requests
-    assert all(quote.cached for quote in dry_run(travel(), LlmClient(server.settings()), points=20).first_stage)
+    assert len(server.requests) == len(first + later)
+    assert all(quote.cached for quote in dry_run(travel(), LlmClient(server.settings()), points=20)[0])
 
 
 def test_every_task_is_shown_once_before_any_repeats(server):

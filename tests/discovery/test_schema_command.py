@@ -101,11 +101,12 @@ def test_cards_are_compared_by_what_they_compute(tmp_path, server):
 
 
 def test_nothing_is_sent_unless_it_is_asked_for(tmp_path, server):
-    assert "without --llm" in run("schema", "discover", "set", *server.options, status=2)
+    with pytest.raises(TabAgentError, match="has no effect here"):
+        run("schema", "discover", "set", *server.options)
     for options in (server.options, ()):
         printed = run("schema", "discover", "set", "--llm", "--dry-run", "--out", "found", *options)
         assert "Nothing was sent" in printed
-        assert '"page": "page ' in printed
+        assert '"page":"page ' in printed
     with pytest.raises(TabAgentError, match=r"llm\.base_url"):
         run("schema", "discover", "set", "--llm", "--out", "found")
     assert not server.requests
