@@ -18,7 +18,7 @@ import numpy as np
 import orjson
 
 from tabagent_cli.benchmarks.example import log_lines
-from tabagent_cli.benchmarks.tau2 import _common, domain_of
+from tabagent_cli.benchmarks.tau2 import domain_of, group_and_slice
 from tabagent_cli.extraction import Options
 from tabagent_cli.filtering import FilterSettings, ToolFilter
 from tabagent_cli.filtering.conversations import read_logged
@@ -70,7 +70,7 @@ def tau2_logs():
             domain = domain_of(run)
             system = "\n".join((TAU2 / "domains" / domain / name).read_text() for name in POLICIES[domain])
             messages = [{"role": "system", "content": system}, *chat(run.events)]
-            yield {"task_id": _common(run)["group"], "messages": messages}
+            yield {"task_id": group_and_slice(run)["group"], "messages": messages}
 
 
 def metatool_tools():

@@ -1,10 +1,9 @@
 """The embedded benchmark: all four kinds of decision, from the runs of a made-up help-desk agent.
 
-Runs of a made-up help-desk agent, drawn from a seed and the vocabulary in `datasets/example.yaml`.
-The made-up help desk's runs as an ordinary log: OpenAI chat, a conversation per line.
+The runs are drawn from a seed and the vocabulary in `datasets/example.yaml`. `log_lines` gives them as an ordinary log.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
@@ -26,6 +25,17 @@ STRAY_CALL_RATE = 0.12
 TIMEOUT_RATE = 0.04
 MISFILED_RATE = 0.05
 SECOND_ISSUE_HANDICAP = 0.85
+
+MADE_UP = "made-up data, which is not in the paper"
+MADE_UP_TASK = "made-up-"
+"""Starts each task's name, so that the label reaches the groups of a set, and from there a report."""
+MADE_UP_NOTE = "Made-up data: generated runs of a help-desk agent, which say nothing about real agents."
+
+_PARAMETERS = {"type": "object", "properties": {"customer": {"type": "string"}}, "required": ["customer"]}
+
+
+class Options(Settings):
+    seed: int = 0
 
 
 class Issue(Settings):
@@ -55,7 +65,7 @@ class Vocabulary(Settings):
         return {tool: system for system, tools in self.tools.items() for tool in tools}
 
     def home_of(self, issue: Issue) -> str:
-        """The system of the tool that settles the issue."""
+        """Name the system of the tool that settles the issue."""
         return self.system_of[issue.tools[-1]]
 
     @cached_property
@@ -77,13 +87,45 @@ class Ticket:
     costs: dict[str, float]
 
 
+def load(options: Options, files: Files) -> Benchmark:
+    vocabulary = read_vocabulary()
+    tickets = generate_tickets(vocabulary, options.seed)
+    sets = _decision_sets(vocabulary, tickets)
+    note = (
+        f"Made-up data: {len(tickets)} generated runs of a help-desk agent with {len(vocabulary.catalog)} tools."
+        " The scores show how the toolkit works, and say nothing about real agents."
+    )
+    tasks = [Task(name, decisions, differs_from_paper=MADE_UP) for name, decisions in sets.items()]
+    return Benchmark("made-up", tasks, notes=[note])
+
+
+def log_lines(seed: int = 0) -> list[bytes]:
+    """Write the runs in OpenAI's chat format, a conversation on each line."""
+    vocabulary = read_vocabulary()
+    tools = [
+        {"type": "function", "function": {"name": tool.id, "description": tool.description, "parameters": _PARAMETERS}}
+        for tool in vocabulary.catalog
+    ]
+    records = (
+        {
+            "note": MADE_UP_NOTE,
+            "task_id": f"{MADE_UP_TASK}{ticket.run.task}",
+            "success": ticket.run.succeeded,
+            "messages": list(_messages(ticket.run)),
+            "tools": tools,
+        }
+        for ticket in generate_tickets(vocabulary, seed)
+    )
+    return [orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records]
+
+
 def read_vocabulary() -> Vocabulary:
     path = shipped("datasets", "example.yaml")
     return validate(Vocabulary, read_yaml(path), path)
 
 
 def generate_tickets(vocabulary: Vocabulary, seed: int) -> list[Ticket]:
-    """Each wording of an issue is one scenario, whose variants differ in details and share the run's `task`."""
+    """Draw the runs. Each wording of an issue is one scenario, whose variants differ in details and share a task."""
     random = Random(seed)
     wordings = [(issue, wording) for issue in vocabulary.issues for wording in issue.requests]
     random.shuffle(wordings)
@@ -110,7 +152,7 @@ def _request(vocabulary: Vocabulary, issues: list[Issue], wording: str, random: 
 
 
 def _tool_events(vocabulary: Vocabulary, issues: list[Issue], random: Random) -> list[Event]:
-    """The agent is imperfect: it skips preparatory steps, makes needless calls, and retries after timeouts."""
+    """Draw the calls of an imperfect agent, which skips steps, makes needless calls, and retries after timeouts."""
     tools = [
         tool
         for issue in issues
@@ -141,83 +183,24 @@ def _ticket(vocabulary: Vocabulary, run: Run, issues: list[Issue], random: Rando
     )
 
 
-MADE_UP = "made-up data, which is not in the paper"
+def _decision_sets(vocabulary: Vocabulary, tickets: list[Ticket]) -> dict[str, DecisionSet]:
+    def build(candidates: list[Candidate], kind: Kind, outcome: Callable[[Ticket], dict[str, Any]]) -> DecisionSet:
+        fields = ({"id": t.run.id, "group": t.run.task, "context": t.run.request, **outcome(t)} for t in tickets)
+        return DecisionSet.build(candidates, list(map(Decision.model_validate, fields)), kind)
 
+    def systems_called(ticket: Ticket) -> list[str]:
+        return [vocabulary.system_of[tool] for tool in ticket.run.tools_called]
 
-class Options(Settings):
-    seed: int = 0
-
-
-def load(options: Options, files: Files) -> Benchmark:
-    vocabulary = read_vocabulary()
-    tickets = generate_tickets(vocabulary, options.seed)
-    sets = {
-        "tool-shortlisting": _tool_shortlisting(vocabulary, tickets),
-        "app-selection": _app_selection(vocabulary, tickets),
-        "ticket-triage": _ticket_triage(vocabulary, tickets),
-        "model-routing": _model_routing(vocabulary, tickets),
-    }
-    note = (
-        f"Made-up data: {len(tickets)} generated runs of a help-desk agent with {len(vocabulary.catalog)} tools."
-        " The scores show how the toolkit works, and say nothing about real agents."
-    )
-    tasks = [Task(name, decisions, differs_from_paper=MADE_UP) for name, decisions in sets.items()]
-    return Benchmark("made-up", tasks, notes=[note])
-
-
-def _tool_shortlisting(vocabulary: Vocabulary, tickets: list[Ticket]) -> DecisionSet:
-    decisions = [_decision(ticket, chosen=ticket.run.tools_called, slice=ticket.system) for ticket in tickets]
-    return DecisionSet.build(vocabulary.catalog, decisions, Kind.RANKING)
-
-
-def _app_selection(vocabulary: Vocabulary, tickets: list[Ticket]) -> DecisionSet:
-    systems = [Candidate(id=name, description=" ".join(tools.values())) for name, tools in vocabulary.tools.items()]
-    decisions = [
-        _decision(ticket, chosen=[vocabulary.system_of[tool] for tool in ticket.run.tools_called]) for ticket in tickets
-    ]
-    return DecisionSet.build(systems, decisions, Kind.MULTI_LABEL)
-
-
-def _ticket_triage(vocabulary: Vocabulary, tickets: list[Ticket]) -> DecisionSet:
+    tools = vocabulary.catalog
+    systems = [Candidate(id=name, description=" ".join(texts.values())) for name, texts in vocabulary.tools.items()]
     queues = [Candidate(id=name, description=description) for name, description in vocabulary.queues.items()]
-    return DecisionSet.build(queues, [_decision(ticket, chosen=ticket.queue) for ticket in tickets], Kind.SINGLE_CLASS)
-
-
-def _model_routing(vocabulary: Vocabulary, tickets: list[Ticket]) -> DecisionSet:
     models = [Candidate(id=name, description=model.description) for name, model in vocabulary.models.items()]
-    decisions = [_decision(ticket, rewards=ticket.solved_by, costs=ticket.costs) for ticket in tickets]
-    return DecisionSet.build(models, decisions, Kind.POLICY)
-
-
-def _decision(ticket: Ticket, **outcome: Any) -> Decision:
-    run = ticket.run
-    return Decision.model_validate({"id": run.id, "group": run.task, "context": run.request, **outcome})
-
-
-MADE_UP_TASK = "made-up-"
-"""Starts each task's name, so that the label reaches the groups of a set, and from there a report."""
-MADE_UP_NOTE = "Made-up data: generated runs of a help-desk agent, which say nothing about real agents."
-
-_PARAMETERS = {"type": "object", "properties": {"customer": {"type": "string"}}, "required": ["customer"]}
-
-
-def log_lines(seed: int = 0) -> list[bytes]:
-    vocabulary = read_vocabulary()
-    tools = [
-        {"type": "function", "function": {"name": tool.id, "description": tool.description, "parameters": _PARAMETERS}}
-        for tool in vocabulary.catalog
-    ]
-    records = (
-        {
-            "note": MADE_UP_NOTE,
-            "task_id": f"{MADE_UP_TASK}{ticket.run.task}",
-            "success": ticket.run.succeeded,
-            "messages": list(_messages(ticket.run)),
-            "tools": tools,
-        }
-        for ticket in generate_tickets(vocabulary, seed)
-    )
-    return [orjson.dumps(record, option=orjson.OPT_APPEND_NEWLINE) for record in records]
+    return {
+        "tool-shortlisting": build(tools, Kind.RANKING, lambda t: {"chosen": t.run.tools_called, "slice": t.system}),
+        "app-selection": build(systems, Kind.MULTI_LABEL, lambda t: {"chosen": systems_called(t)}),
+        "ticket-triage": build(queues, Kind.SINGLE_CLASS, lambda t: {"chosen": t.queue}),
+        "model-routing": build(models, Kind.POLICY, lambda t: {"rewards": t.solved_by, "costs": t.costs}),
+    }
 
 
 def _messages(run: Run) -> Iterator[dict[str, Any]]:

@@ -1,9 +1,7 @@
-"""LLMRouterBench: which model should take a task. The compact edition is a stand-in, from other routing tables.
+"""LLMRouterBench: which model should take a task, by reward alone and with a weight on cost.
 
-Join each model's outcomes into one decision per query.
-The benchmark's own result files: one per data set, split and model.
-Two other routing tables: LLMRouter's, which is large, and RouterArena's, which has real costs.
-Model routing by reward alone, and with a weight on cost.
+The paper edition reads the benchmark's own result files, one for each model. The compact edition is a stand-in from
+two other routing tables: LLMRouter's, which is large, and RouterArena's, which has real costs.
 """
 
 import hashlib
@@ -18,6 +16,49 @@ from tabagent_cli.benchmarks import Benchmark, Files, Pin, PinnedOptions, Task, 
 from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.schema.fields import as_text, tokens
+
+PINS = shipped_pins("llmrouterbench")
+ROUTING, WITH_COST = "model-routing", "model-routing-with-cost"
+
+NO_SUCH_RUN = "the paper has no run with a cost weight"
+OWN_FILES = "the files of data.results, which are not checked against the paper's"
+
+
+class Options(PinnedOptions):
+    results: Path | None = None
+    """A folder `<dataset>/<split>` of an archive that is already unpacked, to read in place of any download."""
+
+    def needs(self, pin: Pin) -> bool:
+        return self.results is None
+
+
+def load(options: Options, files: Files) -> Benchmark:
+    if options.results:
+        if not (paths := list(options.results.expanduser().glob("*/*.json"))):
+            raise TabAgentError(f"{options.results}: holds no <model>/*.json (named by data.results)")
+        return _official("own", read_table((path.as_posix(), path) for path in paths), OWN_FILES)
+    if files.edition == "paper":
+        return _official(files.edition, read_table(files.some("*.json").items()), "")
+    large, priced = read_llmrouter(files), read_router_arena(files)
+    tasks = [
+        Task(name, table, differs_from_paper=f"a stand-in, not LLMRouterBench: {source}'s {_size(table)}")
+        for name, source, table in [(ROUTING, "LLMRouter", large), (WITH_COST, "RouterArena", priced)]
+    ]
+    return Benchmark(files.edition, tasks, notes=["These tables are stand-ins, of other questions and other models."])
+
+
+def _official(edition: str, table: DecisionSet, differs: str) -> Benchmark:
+    # The paper groups by task, and some tasks share their whole text.
+    by_task = table.with_decisions(each.model_copy(update={"group": each.id}) for each in table.decisions)
+    tasks = [Task(ROUTING, table, "strict", differs), Task(WITH_COST, table, "strict", NO_SUCH_RUN)]
+    if len({each.group for each in table.decisions}) < len(table.decisions):
+        tasks[0] = Task(ROUTING, table, "strict", differs or "tasks with the same text share a fold here")
+        tasks.append(Task(ROUTING, by_task, "paper", differs))
+    return Benchmark(edition, tasks, notes=[f"{_size(table)}."])
+
+
+def _size(table: DecisionSet) -> str:
+    return f"{len(table.decisions):,} queries to {len(table.ids)} models"
 
 
 class Outcome(NamedTuple):
@@ -52,7 +93,7 @@ def joined(by_model: Mapping[str, tuple[Path, Iterable[Outcome]]]) -> list[Decis
 
 
 def query_group(query: str) -> str:
-    """Queries of the same words are one. A digest, because results store groups and no text."""
+    """Give queries of the same words one group. It is a digest, because results store groups and no text."""
     return hashlib.sha256(" ".join(tokens(query)).encode()).hexdigest()[:16]
 
 
@@ -77,7 +118,7 @@ class _ResultFile(Record):
 
 
 def read_table(named_paths: Iterable[tuple[str, Path]]) -> DecisionSet:
-    """Where a model has several files, the latest counts: their names end in the time."""
+    """Read the result files. Where a model has several, the latest counts: their names end in the time."""
     by_model: dict[str, tuple[Path, list[Outcome]]] = {}
     subject = None
     for name, path in sorted(named_paths):
@@ -92,7 +133,7 @@ def read_table(named_paths: Iterable[tuple[str, Path]]) -> DecisionSet:
 
 
 def _described(model: str) -> Candidate:
-    """All that a model's name tells. The files hold no prices."""
+    """Describe a model by what its name tells. The files hold no prices."""
     family = re.split(r"[^a-z]", model.lower())[0]
     reasoning = bool(re.search(r"\b(thinking|r1)\b", model.lower()))
     return Candidate.model_validate({"id": model, "family": family, "reasoning": reasoning})
@@ -167,47 +208,3 @@ def read_router_arena(files: Files) -> DecisionSet:
         for name, path in files.some("*/cached_results/*.jsonl").items()
     }
     return DecisionSet.build([Candidate(id=model) for model in by_model], joined(by_model), Kind.POLICY)
-
-
-PINS = shipped_pins("llmrouterbench")
-ROUTING, WITH_COST = "model-routing", "model-routing-with-cost"
-
-NO_SUCH_RUN = "the paper has no run with a cost weight"
-OWN_FILES = "the files of data.results, which are not checked against the paper's"
-
-
-class Options(PinnedOptions):
-    results: Path | None = None
-    """A folder `<dataset>/<split>` of an archive that is already unpacked, to read in place of any download."""
-
-    def needs(self, pin: Pin) -> bool:
-        return self.results is None
-
-
-def load(options: Options, files: Files) -> Benchmark:
-    if options.results:
-        if not (paths := list(options.results.expanduser().glob("*/*.json"))):
-            raise TabAgentError(f"{options.results}: holds no <model>/*.json (named by data.results)")
-        return _official("own", read_table((path.as_posix(), path) for path in paths), OWN_FILES)
-    if files.edition == "paper":
-        return _official(files.edition, read_table(files.some("*.json").items()), "")
-    large, priced = read_llmrouter(files), read_router_arena(files)
-    tasks = [
-        Task(name, table, differs_from_paper=f"a stand-in, not LLMRouterBench: {source}'s {_size(table)}")
-        for name, source, table in [(ROUTING, "LLMRouter", large), (WITH_COST, "RouterArena", priced)]
-    ]
-    return Benchmark(files.edition, tasks, notes=["These tables are stand-ins, of other questions and other models."])
-
-
-def _official(edition: str, table: DecisionSet, differs: str) -> Benchmark:
-    # The paper groups by task, and some tasks share their whole text.
-    by_task = table.with_decisions(each.model_copy(update={"group": each.id}) for each in table.decisions)
-    tasks = [Task(ROUTING, table, "strict", differs), Task(WITH_COST, table, "strict", NO_SUCH_RUN)]
-    if len({each.group for each in table.decisions}) < len(table.decisions):
-        tasks[0] = Task(ROUTING, table, "strict", differs or "tasks with the same text share a fold here")
-        tasks.append(Task(ROUTING, by_task, "paper", differs))
-    return Benchmark(edition, tasks, notes=[f"{_size(table)}."])
-
-
-def _size(table: DecisionSet) -> str:
-    return f"{len(table.decisions):,} queries to {len(table.ids)} models"

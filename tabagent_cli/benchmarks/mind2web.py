@@ -1,9 +1,7 @@
 """Mind2Web: which element of a web page to act on next, and with which operation.
 
-A step of a web task, whichever file it came from, and the decisions that it gives.
-The official train split. A file has up to 650 MB, nearly all of it HTML, so it is read one task at a time.
-Two small extracts that others made of the train split. Both quote steps inside prompts and reports.
-Put Mind2Web's two tasks together.
+The paper edition is the official train split. A file has up to 650 MB, nearly all of it HTML, so it is read one task
+at a time. The compact edition is two small extracts that others made of it, which quote steps in prompts and reports.
 """
 
 import hashlib
@@ -26,6 +24,7 @@ from tabagent_cli.benchmarks import Benchmark, Files, PinnedOptions, Report, Tas
 from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 
+PINS = shipped_pins("mind2web")
 OPERATIONS = (
     Candidate(id="CLICK", description="Click the element, hover over it or press Enter on it."),
     Candidate(id="SELECT", description="Select an option of a drop-down list."),
@@ -34,8 +33,56 @@ OPERATIONS = (
 # A list of what to keep, because other attributes are the annotators' marks on the target.
 TEXT_ATTRIBUTES = ("class", "id", "name", "role", "alt", "title", "placeholder", "value", "label", "type")
 ATTRIBUTE_CHARS = 500
+# An extract can lack any earlier step, so only the last few are spelled out.
+SHOWN_FROM_EXTRACTS = 3
+
+EXTRACTS = "not the paper's data: steps that two extracts of the train split quote"
+SMOKE_TEST = "a smoke test only: the extract's negatives are the page's lowest node ids, and not random"
+OTHER_SAMPLE = "the paper does not list its 150 tasks and their negatives, so these are a sample of ours"
+NOT_TOLD = "the strict protocol does not tell the target element"
 
 _DESCRIPTION = re.compile(r"(?P<target>.*?) -> (?P<operation>CLICK|TYPE|SELECT|HOVER|ENTER)(?::|\s*$)", re.DOTALL)
+_PROMPT = re.compile(
+    r"^Task: (?P<request>.*?)\nWebsite: .*?^Previous actions[^\n]*\n(?P<actions>.*?)"
+    r"^Available candidate elements[^\n]*\n(?P<elements>.*?)(?:^Current page|\Z)",
+    re.DOTALL | re.MULTILINE,
+)
+_LIST_NUMBER = re.compile(r"^  (\d+)\. ", re.MULTILINE)
+_ELEMENT = re.compile(r'<(?P<tag>\S+) bnid="(?P<node>\d+)"(?P<rest>.*)', re.DOTALL)
+# A long element is cut, so its last value may lack the closing quote.
+_ATTRIBUTE = re.compile(r'([\w-]+)="([^"]*)')
+
+
+class Options(PinnedOptions):
+    element_tasks: int = Field(default=150, ge=1)
+    """How many tasks of the paper edition are sampled for element selection."""
+    elements_offered: int = Field(default=50, ge=2)
+    """For each of their steps: the targets, up to half of this, and random other elements."""
+    seed: int = 0
+
+
+def load(options: Options, files: Files) -> Benchmark:
+    if files.edition == "paper":
+        paths = list(files.some("*.json").values())
+        split = read_split(paths, options.element_tasks, options.elements_offered, options.seed, files.report)
+        operations, offers, shown, other_steps, other_offers = split.operations, split.offers, None, "", OTHER_SAMPLE
+        note = f"{split.tasks} tasks; left out {split.steps_without_target} steps that have no target element."
+    else:
+        operations, offers = read_extracts(files)
+        shown, other_steps, other_offers = SHOWN_FROM_EXTRACTS, EXTRACTS, SMOKE_TEST
+        note = f"The extracts quote {len(operations)} operations, and the elements of {len(offers)} steps."
+    elements = element_set(offers)
+    tasks = [
+        Task("operation-selection", operation_set(operations, False, shown), "strict", other_steps or NOT_TOLD),
+        Task("operation-selection", operation_set(operations, True, shown), "paper", other_steps),
+        # The two protocols share these decisions. They differ in the config, by what the baselines see.
+        Task("element-selection", elements, "strict", other_offers),
+        Task("element-selection", elements, "paper", other_offers),
+    ]
+    return Benchmark(files.edition, tasks, notes=[note])
+
+
+# Steps and their decisions, whichever edition they come from.
 
 
 class Action(NamedTuple):
@@ -44,7 +91,7 @@ class Action(NamedTuple):
 
 
 def parse_action(description: str) -> Action | None:
-    """`[role]  text -> OP: value`, without the value."""
+    """Parse `[role]  text -> OP: value`, without the value."""
     if not (found := _DESCRIPTION.match(description)):
         return None
     operation = "CLICK" if found["operation"] in ("HOVER", "ENTER") else found["operation"]
@@ -77,7 +124,7 @@ class Step:
         return f"{self.task.id}:{self.number}"
 
     def decision(self, more_context: Mapping[str, Any], shown: int | None, **fields: Any) -> Decision:
-        """`shown` limits the earlier actions that are spelled out."""
+        """Make a decision at this step. `shown` limits the earlier actions that are spelled out."""
         task, earlier = self.task, self.earlier[-shown:] if shown else self.earlier
         context = {
             "request": task.request,
@@ -112,7 +159,7 @@ def operation_set(operations: Sequence[Operation], with_target: bool, shown: int
 
 
 def element_set(offers: Offers) -> DecisionSet:
-    """Each step has candidates of its own. Their ids are digests, since a node's id and place give the target away."""
+    """Give each step candidates of its own. Their ids are digests, as a node's id and place give the target away."""
     catalog, decisions = [], []
     for step, elements in offers:
         by_id = {digest(f"{step.id}:{place}"): element for place, element in enumerate(elements)}
@@ -138,12 +185,15 @@ def _candidate(name: str, element: Element) -> Candidate:
 
 
 def _box(rectangle: str) -> dict[str, float]:
-    """Nothing where the page gave none, which it writes as -1 four times."""
+    """Parse an element's box. A page that gave none has -1 four times."""
     try:
         x, y, width, height = map(float, rectangle.split(","))
     except ValueError:
         return {}
     return {"x": x, "y": y, "width": width, "height": height, "area": width * height} if width >= 0 else {}
+
+
+# The official train split.
 
 
 class _Node(Record):
@@ -181,7 +231,7 @@ class Split:
 
 
 def read_split(paths: Sequence[Path], sample: int, offered: int, seed: int, report: Report) -> Split:
-    """Every step's operation, and `offered` elements for each step of `sample` tasks."""
+    """Read every step's operation, and `offered` elements for each step of `sample` tasks."""
     split = Split()
 
     def offers_by_task() -> Iterator[tuple[str, Offers]]:
@@ -246,15 +296,7 @@ def _told(target: Element) -> dict[str, str]:
     return {"target": f"[{f'{tag} {kind}'.strip()}]", "target_tag": tag, "target_type": kind}
 
 
-_PROMPT = re.compile(
-    r"^Task: (?P<request>.*?)\nWebsite: .*?^Previous actions[^\n]*\n(?P<actions>.*?)"
-    r"^Available candidate elements[^\n]*\n(?P<elements>.*?)(?:^Current page|\Z)",
-    re.DOTALL | re.MULTILINE,
-)
-_LIST_NUMBER = re.compile(r"^  (\d+)\. ", re.MULTILINE)
-_ELEMENT = re.compile(r'<(?P<tag>\S+) bnid="(?P<node>\d+)"(?P<rest>.*)', re.DOTALL)
-# A long element is cut, so its last value may lack the closing quote.
-_ATTRIBUTE = re.compile(r'([\w-]+)="([^"]*)')
+# The two extracts.
 
 
 class _About(Record):
@@ -289,7 +331,7 @@ class _Predictions(Record):
 
 
 def read_extracts(files: Files) -> tuple[list[Operation], Offers]:
-    """An operation for each step that either extract describes, and the elements that the prompts offer."""
+    """Read an operation for each step that either extract describes, and the elements that the prompts offer."""
     tasks: dict[str, WebTask] = {}
     actions: dict[str, dict[int, Action]] = defaultdict(dict)
     offers: Offers = []
@@ -329,45 +371,6 @@ def _prompts(path: Path) -> Iterator[tuple[Step, dict[int, Action], list[Element
 
 
 def _items(numbered_list: str) -> list[tuple[int, str]]:
-    """Each item after its place from 0. An item may span lines."""
+    """Split a numbered list into its items, each with its place from 0. An item may span lines."""
     _, *parts = _LIST_NUMBER.split(numbered_list)
     return [(int(number) - 1, text.strip()) for number, text in zip(parts[::2], parts[1::2], strict=True)]
-
-
-PINS = shipped_pins("mind2web")
-# An extract can lack any earlier step, so only the last few are spelled out.
-SHOWN_FROM_EXTRACTS = 3
-
-EXTRACTS = "not the paper's data: steps that two extracts of the train split quote"
-SMOKE_TEST = "a smoke test only: the extract's negatives are the page's lowest node ids, and not random"
-OTHER_SAMPLE = "the paper does not list its 150 tasks and their negatives, so these are a sample of ours"
-NOT_TOLD = "the strict protocol does not tell the target element"
-
-
-class Options(PinnedOptions):
-    element_tasks: int = Field(default=150, ge=1)
-    """How many tasks of the paper edition are sampled for element selection."""
-    elements_offered: int = Field(default=50, ge=2)
-    """For each of their steps: the targets, up to half of this, and random other elements."""
-    seed: int = 0
-
-
-def load(options: Options, files: Files) -> Benchmark:
-    if files.edition == "paper":
-        paths = list(files.some("*.json").values())
-        split = read_split(paths, options.element_tasks, options.elements_offered, options.seed, files.report)
-        operations, offers, shown, other_steps, other_offers = split.operations, split.offers, None, "", OTHER_SAMPLE
-        note = f"{split.tasks} tasks; left out {split.steps_without_target} steps that have no target element."
-    else:
-        operations, offers = read_extracts(files)
-        shown, other_steps, other_offers = SHOWN_FROM_EXTRACTS, EXTRACTS, SMOKE_TEST
-        note = f"The extracts quote {len(operations)} operations, and the elements of {len(offers)} steps."
-    elements = element_set(offers)
-    tasks = [
-        Task("operation-selection", operation_set(operations, False, shown), "strict", other_steps or NOT_TOLD),
-        Task("operation-selection", operation_set(operations, True, shown), "paper", other_steps),
-        # The two protocols share these decisions. They differ in the config, by what the baselines see.
-        Task("element-selection", elements, "strict", other_offers),
-        Task("element-selection", elements, "paper", other_offers),
-    ]
-    return Benchmark(files.edition, tasks, notes=[note])

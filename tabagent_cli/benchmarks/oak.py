@@ -1,9 +1,7 @@
 """OAK: tool shortlisting for a health-insurance agent.
 
-OAK's tools, from the OpenAPI document that its makers' package reports about itself.
-
-That document's bytes depend on FastAPI's version, so it has no pin.
-OAK's questions, with its tools described where its makers' package can be had.
+Its tools are described by the OpenAPI document that its makers' package reports about itself. That document's bytes
+depend on FastAPI's version, so it has no pin.
 """
 
 import re
@@ -17,80 +15,10 @@ from pydantic import Field
 from tabagent_cli.base.downloads import mirror_folder
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.benchmarks import Benchmark, Files, PinnedOptions, Report, shipped_pins
-from tabagent_cli.benchmarks.cuga_suites import read_cases, shortlisting
+from tabagent_cli.benchmarks.bpo import read_cases, shortlisting
 from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
 from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate
-
-REQUIREMENT = "cuga-oak-health==1.3.0"
-PYTHONS = ("3.12", "3.13", "3.14")
-NAME = "pypi/cuga-oak-health/openapi.json"
-
-_WRITE_OUT = """\
-import json
-from oak_health.main import app
-with open("openapi.json", "w") as file:
-    json.dump(app.openapi(), file)
-"""
-
-
-class _Parameter(Record):
-    name: str
-
-
-class _Operation(Record):
-    id: str = Field(alias="operationId")
-    summary: str = ""
-    description: str = ""
-    parameters: tuple[_Parameter, ...] = ()
-    body: dict[str, Any] = Field(default={}, alias="requestBody")
-
-
-class _Schema(Record):
-    properties: dict[str, Any] = Field(default={})
-
-
-class _Components(Record):
-    schemas: dict[str, _Schema] = Field(default={})
-
-
-class _Document(Record):
-    paths: dict[str, dict[str, _Operation]]
-    components: _Components = _Components()
-
-    def parameters(self, operation: _Operation) -> list[str]:
-        reference = jmespath.search('content."application/json".schema."$ref"', operation.body)
-        body = self.components.schemas.get(str(reference).rpartition("/")[2], _Schema())
-        return [*(parameter.name for parameter in operation.parameters), *body.properties]
-
-
-def find_description(report: Report) -> Path:
-    """The mirror's copy, else the cache's, which is made if need be."""
-    if (mirror := mirror_folder()) and (mirror / NAME).is_file():
-        return mirror / NAME
-    cached = cache_folder().absolute() / NAME
-    if not cached.is_file():
-        python = supported_python(PYTHONS)
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cached.parent, ignore_cleanup_errors=True) as staging:
-            stage = Path(staging)
-            steps = [Step("Describing OAK's tools", ["-c", _WRITE_OUT])]
-            run_package(python, REQUIREMENT, steps, stage / "venv", stage, report)
-            (stage / cached.name).replace(cached)
-    return cached
-
-
-def read_tools(path: Path) -> dict[str, Candidate]:
-    """By the id of the operation."""
-    document, tools = read_as(_Document, path), {}
-    for route, by_method in document.paths.items():
-        for method, operation in by_method.items():
-            name = operation.id.removesuffix(re.sub(r"\W", "_", f"{route}_{method}"))
-            parameters = ", ".join(document.parameters(operation)) or "none"
-            text = f"{operation.summary}. {operation.description} Parameters: {parameters}"
-            tools[operation.id] = Candidate(id=name, description=" ".join(text.split()))
-    return tools
-
 
 PINS = shipped_pins("oak")
 REWORDINGS = (
@@ -100,6 +28,16 @@ REWORDINGS = (
     ("member_mri_benefit_search", "out_of_pocket_coinsurance"),
 )
 CALL_PREFIX = "oak_health_insurance_"
+
+REQUIREMENT = "cuga-oak-health==1.3.0"
+PYTHONS = ("3.12", "3.13", "3.14")
+NAME = "pypi/cuga-oak-health/openapi.json"
+_WRITE_OUT = """\
+import json
+from oak_health.main import app
+with open("openapi.json", "w") as file:
+    json.dump(app.openapi(), file)
+"""
 
 
 class Options(PinnedOptions):
@@ -133,5 +71,63 @@ def _described_tools(options: Options, report: Report) -> tuple[dict[str, Candid
 
 
 def _guessed_name(operation: str) -> str:
-    """An operation's id is its name, its route and its method, and most routes repeat the name."""
+    """Guess a tool's name from an operation's id, which is the name, the route (often the same) and the method."""
     return re.sub(r"^(.+)_\1$", r"\1", operation.rpartition("_")[0] or operation)
+
+
+def find_description(report: Report) -> Path:
+    """Find the OpenAPI document in the mirror or the cache, or else have the package write it."""
+    if (mirror := mirror_folder()) and (mirror / NAME).is_file():
+        return mirror / NAME
+    cached = cache_folder().absolute() / NAME
+    if not cached.is_file():
+        python = supported_python(PYTHONS)
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=cached.parent, ignore_cleanup_errors=True) as staging:
+            stage = Path(staging)
+            steps = [Step("Describing OAK's tools", ["-c", _WRITE_OUT])]
+            run_package(python, REQUIREMENT, steps, stage / "venv", stage, report)
+            (stage / cached.name).replace(cached)
+    return cached
+
+
+class _Parameter(Record):
+    name: str
+
+
+class _Operation(Record):
+    id: str = Field(alias="operationId")
+    summary: str = ""
+    description: str = ""
+    parameters: tuple[_Parameter, ...] = ()
+    body: dict[str, Any] = Field(default={}, alias="requestBody")
+
+
+class _Schema(Record):
+    properties: dict[str, Any] = Field(default={})
+
+
+class _Components(Record):
+    schemas: dict[str, _Schema] = Field(default={})
+
+
+class _Document(Record):
+    paths: dict[str, dict[str, _Operation]]
+    components: _Components = _Components()
+
+    def parameters(self, operation: _Operation) -> list[str]:
+        reference = jmespath.search('content."application/json".schema."$ref"', operation.body)
+        body = self.components.schemas.get(str(reference).rpartition("/")[2], _Schema())
+        return [*(parameter.name for parameter in operation.parameters), *body.properties]
+
+
+def read_tools(path: Path) -> dict[str, Candidate]:
+    """Read the tools, by the ids of their operations."""
+    document, tools = read_as(_Document, path), {}
+    for route, by_method in document.paths.items():
+        for method, operation in by_method.items():
+            name = operation.id.removesuffix(re.sub(r"\W", "_", f"{route}_{method}"))
+            parameters = ", ".join(document.parameters(operation)) or "none"
+            text = f"{operation.summary}. {operation.description} Parameters: {parameters}"
+            tools[operation.id] = Candidate(id=name, description=" ".join(text.split()))
+    return tools

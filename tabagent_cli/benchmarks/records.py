@@ -20,7 +20,7 @@ class Record(BaseModel):
 
 
 def read_as(shape: type[Shape], path: Path) -> Shape:
-    """A JSON file as a record, or as a list or a dict of records."""
+    """Read a JSON file as a record, or as a list or a dict of records."""
     return validate(RootModel[shape], read_json(path), path).root  # type: ignore[valid-type]
 
 

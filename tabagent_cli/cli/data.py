@@ -11,8 +11,7 @@ from tabagent_cli.cli.options import Overrides
 from tabagent_cli.cli.output import AsJson, examples, fail, print_json, say, warn
 
 if TYPE_CHECKING:
-    from tabagent_cli.benchmarks import Source
-    from tabagent_cli.benchmarks.benchmark import Holding
+    from tabagent_cli.benchmarks import Holding, Source
 
 app = typer.Typer(help="List, get and verify the benchmarks' data and the encoders' weights.", no_args_is_help=True)
 
@@ -45,13 +44,12 @@ def get(name: Name = MODELS, edition: EditionName = None, overrides: Overrides =
     With no name, get the models that the default methods use. A benchmark brings them too.
     """
     from tabagent_cli.base.weights import USED_BY_DEFAULT, WEIGHTS, WeightsUnavailable
-    from tabagent_cli.benchmarks.benchmark import get_data
 
     sources, data_sets, models, failures = _sources(name, overrides), [], [], []
     with progress_bar() as report:
         for source in sources:
             try:
-                data_sets.append(get_data(source, edition, report))
+                data_sets.append(source.get(edition, report))
             except TabAgentError as error:
                 failures.append(str(error))
     for model in [name] if name in WEIGHTS else [] if name == "example" else USED_BY_DEFAULT:
@@ -99,7 +97,9 @@ def _sources(name: str, overrides: list[str] | None) -> list["Source"]:
     from tabagent_cli.base.weights import WEIGHTS
     from tabagent_cli.benchmarks import Source
     from tabagent_cli.evaluation.config import config_paths, read_experiment
+    from tabagent_cli.evaluation.methods import refuse_unused
 
+    refuse_unused(overrides or (), ["benchmark", "data"])
     if name == MODELS or name in WEIGHTS:
         return []
     experiments = {path: read_experiment(path, overrides or ()) for path in config_paths(name)}
@@ -108,13 +108,13 @@ def _sources(name: str, overrides: list[str] | None) -> list["Source"]:
 
 def _holdings(name: str, overrides: list[str] | None, only: EditionName, by_size_only: bool) -> Holdings:
     from tabagent_cli.base.weights import USED_BY_DEFAULT, WEIGHTS
-    from tabagent_cli.benchmarks.benchmark import holding_of, holdings
+    from tabagent_cli.benchmarks import holding_of
 
     sources = _sources(name, overrides)
     models = [model for model in WEIGHTS if name in (model, "all") or (name == MODELS and model in USED_BY_DEFAULT)]
     with progress_bar() as report:
         return {
-            "data_sets": [each for source in sources for each in holdings(source, only, report, by_size_only)],
+            "data_sets": [each for source in sources for each in source.holdings(only, report, by_size_only)],
             "models": [
                 holding_of(model, "model", model in USED_BY_DEFAULT, WEIGHTS[model].pins, report, by_size_only)
                 for model in models

@@ -6,14 +6,13 @@ from functools import cache
 import pytest
 
 from tabagent_cli.benchmarks import Source
-from tabagent_cli.benchmarks.benchmark import holdings
 from tabagent_cli.decisions import read_set
 
 
 @cache
 def compact(name):
     source = Source(name, {}, "config")
-    (holding,) = holdings(source, "compact", lambda *_: None, by_size_only=False)
+    (holding,) = source.holdings("compact", lambda *_: None, by_size_only=False)
     assert holding.complete, "the mirror lacks files, and this test must not download them"
     return source.load("compact", lambda *_: None)
 

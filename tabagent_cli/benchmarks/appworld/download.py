@@ -1,10 +1,7 @@
-"""Get AppWorld through its makers' downloader.
+"""Find the AppWorld root that a config names, or get one through its makers' downloader.
 
 That program deletes the `data` folder of whichever root it is given, and it needs pydantic 1. So it gets an
 environment and a root of its own in a staging folder, and the root moves into place only when it is whole.
-
-The `data` block of an AppWorld config.
-Which AppWorld root to read.
 """
 
 import os
@@ -19,10 +16,14 @@ from pydantic import BeforeValidator, Field
 from tabagent_cli.base.downloads import why_unreachable
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.places import cache_folder
+from tabagent_cli.base.progress import Report
 from tabagent_cli.base.reading import Settings
-from tabagent_cli.benchmarks import Report
 from tabagent_cli.benchmarks.appworld.world import OUTPUTS, experiments_in, holds_data, read_world
 from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
+
+PAPER_APPS = ("amazon", "gmail", "phone", "simple_note", "spotify")
+# Its author reports a bug in saving state that failed correct runs. The successes still hold.
+KNOWN_INVALID_OUTCOMES = ("funcall_deepseekv4flash_test_normal",)
 
 REQUIREMENT = "appworld==0.1.3.post1"
 # What that release fetches first. We only ask whether it is there.
@@ -37,6 +38,72 @@ With a network, run `tabagent data get appworld`. Or run this in an empty folder
   env/bin/appworld download data && env/bin/appworld download experiment-outputs
 and set APPWORLD_ROOT to that folder, or to a copy of it.
 With no data, `tabagent report results/appworld` shows our stored tables."""
+
+
+def _as_list(given: Any) -> Any:
+    return [] if given is None else [given] if isinstance(given, str | Path) else given
+
+
+def _as_path(given: Any) -> Path:
+    if not isinstance(given, str | Path) or not given or "\0" in str(given):
+        raise ValueError("expected the path of a folder")
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        raise ValueError(f"{given}: there is no such home folder") from None
+
+
+Folder = Annotated[Path, BeforeValidator(_as_path)]
+
+
+OneOrMany = BeforeValidator(_as_list)
+
+
+class Options(Settings):
+    root: Folder | None = None
+    """The folder that holds `data`. By default $APPWORLD_ROOT, else our cache."""
+    outputs: Annotated[tuple[Folder, ...], OneOrMany] = ()
+    """Experiments to read besides those of the root."""
+    cuga: Annotated[tuple[Folder, ...], OneOrMany] = ()
+    """CUGA's trajectories. With these, tool shortlisting has one decision per shortlister call."""
+    apps: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = PAPER_APPS
+    """The apps whose tools are shortlisted."""
+    invalid_outcomes: Annotated[tuple[str, ...], OneOrMany] = KNOWN_INVALID_OUTCOMES
+    """Experiments whose failures cannot be trusted. They give labels, and never rewards."""
+
+
+def find_root(given: Path | None, report: Report) -> Path:
+    """Take the given root, else $APPWORLD_ROOT, else our cache. Only the cache is ever downloaded into."""
+    if given:
+        return _checked(given, "data.root")
+    if variable := os.environ.get("APPWORLD_ROOT"):
+        return _checked(Path(variable), "APPWORLD_ROOT")
+    if not holds_data(_cached()):
+        download(_cached(), report)
+    return _cached()
+
+
+def get(options: Options, report: Report) -> dict[str, Any]:
+    root = find_root(options.root, report)
+    return {"root": str(root), "tasks": len(read_world(root).tasks)}
+
+
+def is_here(options: Options) -> bool:
+    return holds_data(Path(options.root or os.environ.get("APPWORLD_ROOT") or _cached()))
+
+
+def _cached() -> Path:
+    return cache_folder().absolute() / "appworld"
+
+
+def _checked(root: Path, named_by: str) -> Path:
+    if holds_data(root):
+        return root
+    cause = "there is no data/datasets folder in it" if root.is_dir() else "no such folder"
+    remedy = (
+        "name the folder that holds AppWorld's `data`, or unset it and tabagent downloads a copy into its own cache"
+    )
+    raise TabAgentError(f"{root}: {cause} (named by {named_by}); {remedy}")
 
 
 def download(target: Path, report: Report) -> None:
@@ -93,72 +160,3 @@ def _fill(stage: Path, python: str, report: Report) -> Path:
 
 def _failure(cause: str) -> TabAgentError:
     return TabAgentError(f"AppWorld's data is not here, and could not be downloaded: {cause}.\n{ADVICE}")
-
-
-PAPER_APPS = ("amazon", "gmail", "phone", "simple_note", "spotify")
-# Its author reports a bug in saving state that failed correct runs. The successes still hold.
-KNOWN_INVALID_OUTCOMES = ("funcall_deepseekv4flash_test_normal",)
-
-
-def _as_list(given: Any) -> Any:
-    return [] if given is None else [given] if isinstance(given, str | Path) else given
-
-
-def _as_path(given: Any) -> Path:
-    if not isinstance(given, str | Path) or not given or "\0" in str(given):
-        raise ValueError("expected the path of a folder")
-    try:
-        return Path(given).expanduser()
-    except RuntimeError:
-        raise ValueError(f"{given}: there is no such home folder") from None
-
-
-Folder = Annotated[Path, BeforeValidator(_as_path)]
-OneOrMany = BeforeValidator(_as_list)
-
-
-class Options(Settings):
-    root: Folder | None = None
-    """The folder that holds `data`. By default $APPWORLD_ROOT, else our cache."""
-    outputs: Annotated[tuple[Folder, ...], OneOrMany] = ()
-    """Experiments to read besides those of the root."""
-    cuga: Annotated[tuple[Folder, ...], OneOrMany] = ()
-    """CUGA's trajectories. With these, tool shortlisting has one decision per shortlister call."""
-    apps: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = PAPER_APPS
-    """The apps whose tools are shortlisted."""
-    invalid_outcomes: Annotated[tuple[str, ...], OneOrMany] = KNOWN_INVALID_OUTCOMES
-    """Experiments whose failures cannot be trusted. They give labels, and never rewards."""
-
-
-def find_root(given: Path | None, report: Report) -> Path:
-    """The given root, else $APPWORLD_ROOT, else our cache. Only the cache is ever downloaded into."""
-    if given:
-        return _checked(given, "data.root")
-    if variable := os.environ.get("APPWORLD_ROOT"):
-        return _checked(Path(variable), "APPWORLD_ROOT")
-    if not holds_data(_cached()):
-        download(_cached(), report)
-    return _cached()
-
-
-def get(options: Options, report: Report) -> dict[str, Any]:
-    root = find_root(options.root, report)
-    return {"root": str(root), "tasks": len(read_world(root).tasks)}
-
-
-def is_here(options: Options) -> bool:
-    return holds_data(Path(options.root or os.environ.get("APPWORLD_ROOT") or _cached()))
-
-
-def _cached() -> Path:
-    return cache_folder().absolute() / "appworld"
-
-
-def _checked(root: Path, named_by: str) -> Path:
-    if holds_data(root):
-        return root
-    cause = "there is no data/datasets folder in it" if root.is_dir() else "no such folder"
-    remedy = (
-        "name the folder that holds AppWorld's `data`, or unset it and tabagent downloads a copy into its own cache"
-    )
-    raise TabAgentError(f"{root}: {cause} (named by {named_by}); {remedy}")

@@ -1,8 +1,4 @@
-"""The `data` folder of an AppWorld root: its tasks and its APIs.
-
-Find the experiments in outputs folders, and read their outcomes.
-Which tools solve each task.
-"""
+"""Read an AppWorld root: its tasks and APIs, the outcomes of its experiments, and which tools solve each task."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -25,6 +21,13 @@ SPLITS = ("train", "dev", *TEST_SPLITS)
 UTILITY_APPS = ("supervisor", "api_docs")
 SESSION_APIS = ("login", "logout", "signup")
 
+OUTPUTS = Path("experiments", "outputs")
+BUNDLE = "leaderboard.bundle"
+UNPACK = "run `appworld unpack EXPERIMENT` in the leaderboard's clone"
+EVALUATE = "run `appworld evaluate EXPERIMENT SPLIT`"
+
+Solutions = dict[str, list[str]]
+
 
 class _Specs(BaseModel):
     instruction: str
@@ -38,7 +41,7 @@ class WorldTask:
     folder: Path
 
     def decision(self, **fields: Any) -> Decision:
-        """A decision about this task. The variants of a scenario share a template, and so a group."""
+        """Make a decision about this task. The variants of a scenario share a template, and so a group."""
         defaults = {"id": self.id, "group": self.id[:SCENARIO_LENGTH], "context": self.instruction}
         return Decision.model_validate(defaults | fields)
 
@@ -103,12 +106,6 @@ def _read_task(folder: Path, split: str) -> WorldTask:
     return WorldTask(folder.name, split, validate(_Specs, read_json(path), path).instruction, folder)
 
 
-OUTPUTS = Path("experiments", "outputs")
-BUNDLE = "leaderboard.bundle"
-UNPACK = "run `appworld unpack EXPERIMENT` in the leaderboard's clone"
-EVALUATE = "run `appworld evaluate EXPERIMENT SPLIT`"
-
-
 @dataclass(frozen=True)
 class Experiment:
     name: str
@@ -125,7 +122,7 @@ class Experiment:
 
 
 def read_experiments(root: Path, further: Sequence[Path], notes: list[str]) -> list[Experiment]:
-    """The evaluated experiments, by name. The root may have none, but a folder that the user names must have one."""
+    """Read the evaluated experiments. The root may have none, but a folder that the user names must have one."""
     found = list(experiments_in(root / OUTPUTS))
     for folder in further:
         found += _named_by_user(folder)
@@ -145,7 +142,7 @@ def read_experiments(root: Path, further: Sequence[Path], notes: list[str]) -> l
 
 
 def experiments_in(outputs: Path) -> Iterator[Experiment]:
-    """Later AppWorld releases nest an experiment as `agent/model/split`, so look at any depth."""
+    """Find experiments at any depth, since later AppWorld releases nest them as `agent/model/split`."""
     visited = set()
     for place, folders, files in os.walk(outputs, followlinks=True):
         folder = Path(place)
@@ -171,13 +168,10 @@ def _named_by_user(folder: Path) -> list[Experiment]:
     return found
 
 
-Solutions = dict[str, list[str]]
-
-
 def find_solutions(
     world: World, experiments: Sequence[Experiment], further_runs: Sequence[Run], notes: list[str]
 ) -> Solutions:
-    """The official solution's tools where that is public, else those of the successful run that needed the fewest."""
+    """Take the official solution's tools where it is public, else those of the successful run that used the fewest."""
     reader = CallReader(world.apis)
     solutions: Solutions = {}
     official = 0

@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 from pydantic import Field
 
-from tabagent_cli.benchmarks.appworld.tasks import LEVELS
+from tabagent_cli.benchmarks.appworld import LEVELS
 from tabagent_cli.decisions import Decision
 from tabagent_cli.evaluation.metrics import Floats, top_shares
 from tabagent_cli.evaluation.statistics import bootstrap_statistics, percentages
