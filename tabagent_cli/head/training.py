@@ -25,7 +25,8 @@ from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Offers, Vectors, 
 from tabagent_cli.head.storage import Parts, TrainingRecord, hashes_of
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.card_files import read_card
-from tabagent_cli.schema.fields import as_text, context_features
+from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.guard import safe_fields
 from tabagent_cli.schema.table import state_record
 
 MAX_CANDIDATES = 100_000
@@ -99,8 +100,8 @@ def _train(training: "Training", card: Card) -> Head:
 
 
 def default_card(train: DecisionSet) -> Card:
-    """Every field of the context that varies."""
-    return Card(features=context_features(train.decisions))
+    """Make the card of every field of the context that varies and that the guard does not call a leak."""
+    return Card(features=safe_fields(train))
 
 
 def one_thread() -> AbstractContextManager:

@@ -24,10 +24,10 @@ from tabagent_cli.schema.card import (
     ValueType,
     is_text_field,
 )
-from tabagent_cli.schema.fields import as_text, attribute_features, context_features
-from tabagent_cli.schema.guard import Guard
+from tabagent_cli.schema.fields import as_text, context_features
+from tabagent_cli.schema.guard import Guard, safe_attributes, safe_fields
 from tabagent_cli.schema.operators import OPERATORS, operator_class, operator_for
-from tabagent_cli.schema.table import TrainingTable, real_decisions, state_record
+from tabagent_cli.schema.table import TrainingTable, state_record
 
 CARD = "card.yaml"
 MAX_ROWS = 200_000
@@ -168,14 +168,14 @@ REQUEST = "context.request"
 
 def paper_card(train: DecisionSet) -> Card:
     """Build the recipe's card. A policy gets the paper's routing card; the others are ours, as its logs are private."""
-    state = context_features(real_decisions(train.decisions))
+    state = safe_fields(train)
     all_text = f"[{', '.join(feature.source for feature in state if feature.type == 'text')}]"
     prior = _feature("prior", "dependency", "prior", "How often the candidate is right.")
     if train.kind is Kind.POLICY:
         rest = [
             _feature("request_words", "state", "word-count", "A long instruction is often a hard one.", REQUEST),
             _feature("arm", "schema", "text", "Parts of a name recur between arms.", "id_words", "text"),
-            *attribute_features(train.candidates),
+            *safe_attributes(train),
             prior,
             _feature("prior_rank", "dependency", "prior-rank", "The arm's place among the arms."),
             _feature("neighbours", "dependency", "neighbour-outcome", "How the arm did on similar tasks.", REQUEST),

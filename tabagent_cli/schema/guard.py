@@ -7,7 +7,7 @@ the outcome out, or be unique to a group.
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -17,7 +17,16 @@ import numpy as np
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.schema.card import READ_NO_SOURCE, Card, Feature
-from tabagent_cli.schema.fields import ITEM, FieldPath, context_features, id_words, plain_text, replaced, walk
+from tabagent_cli.schema.fields import (
+    ITEM,
+    FieldPath,
+    attribute_features,
+    context_features,
+    id_words,
+    plain_text,
+    replaced,
+    walk,
+)
 from tabagent_cli.schema.table import Catalog, best_ids, real_decisions, state_record
 
 MAX_DECISIONS = 1000
@@ -43,7 +52,16 @@ _NAMES = {
     ),
 }
 _TOP_LEVEL_NAMES = {"label": "the outcome", "labels": "the outcome", "id": "an identifier", "fold": "an identifier"}
-_CODE = re.compile(r"[!-~]+")  # ASCII without spaces.
+_CODE = re.compile(r"(?=\D*\d)[!-.0-~]+")
+"""ASCII with a digit, and with no space or slash. So a word, a path or a URL is no code, although it may be unique."""
+_CONVERSATION = {
+    "context.request",
+    "context.last_user",
+    "context.last_reply",
+    "context.last_result",
+    "context.result_keys",
+}
+"""What `extract` takes from before the decision. It may well name the choice, as a search's result does."""
 
 
 class Guard:
@@ -78,7 +96,7 @@ class Guard:
                 return _leak_read_by(feature.read, self._candidates, self._leaking_attributes)
             if why := _leak_read_by(feature.read, self._records, self.leaks):
                 return why
-            if feature.operator == "count":  # The number of items names none of them.
+            if feature.operator == "count" or feature.source in _CONVERSATION:  # A count names none of its items.
                 return None
             why = self._values.leak_in([feature.read(record) for record in self._records])
         except TabAgentError as error:
@@ -105,7 +123,7 @@ class Guard:
                     columns[keys][number].append(" ".join(value) if isinstance(value, dict) else value)
         for path, column in sorted(columns.items()):
             why = _leak_by_name(path)
-            if not why and path != ("request",) and len(column) >= FEWEST_VALUES:
+            if not why and ".".join(("context", *path)) not in _CONVERSATION and len(column) >= FEWEST_VALUES:
                 found = (column.get(number, [None]) for number in range(len(self._records)))
                 why = self._values.leak_in([values[0] if len(values) == 1 else values for values in found])
             if why:
@@ -126,15 +144,20 @@ def safe_fields(train: DecisionSet) -> tuple[Feature, ...]:
     return tuple(field for field, objection in screened_fields(train).items() if not objection)
 
 
+def safe_attributes(train: DecisionSet) -> tuple[Feature, ...]:
+    """Return the same of the candidates' attributes, which are judged by their names alone."""
+    return tuple(each for each in attribute_features(train.candidates) if not _leak_by_name((each.name,)))
+
+
 def leak_warnings(train: DecisionSet, card: Card | None) -> list[str]:
-    """For a head that reads what it is given. The guard can be wrong: only the user knows when a field is set."""
-    guard = Guard(train)
+    """Name each field that is left out as a leak or, with a card, each suspect feature that is read all the same."""
     if card:
-        found = {f"the feature {feature.name!r}:": guard.refusal(feature) for feature in card.features}
-    else:
-        found = {".".join(path): why for path, why in guard.leaks.items()}
-    advice = "Unless it is known before the decision, our head's scores are too high; `schema discover` leaves it out."
-    return [f"Possible leak: {what} {why}. {advice}" for what, why in found.items() if why]
+        guard = Guard(train)
+        advice = "Your card names it, so it is read. Unless it is known before the decision, the scores are too high."
+        found = {feature: guard.refusal(feature) for feature in card.features}
+        return [f"Possible leak: the feature {each.name!r}: {why}. {advice}" for each, why in found.items() if why]
+    advice = "If it is known before the decision, name it in a card to have it read."
+    return [f"Left out as a leak: {each.name}: {why}. {advice}" for each, why in screened_fields(train).items() if why]
 
 
 def _leak_by_name(path: FieldPath) -> str | None:
@@ -179,7 +202,7 @@ class _ValueTests:
         for words in self._spelled:
             self._lengths[words[0]].add(len(words))
         self._right = [_better_than_the_rest(each) if train.has_choice(each) else set() for each in decisions]
-        self._asked_for = [self._named_in(decision.context.get("request"), None) for decision in decisions]
+        self._asked_for = cache(lambda number: self._named_in(decisions[number].context.get("request"), None))
         self._rewards = None
         if train.kind is Kind.POLICY:
             by_arm = np.array([[each.labels.get(name, np.nan) for name in train.ids] for each in decisions])
@@ -207,17 +230,17 @@ class _ValueTests:
         return named
 
     def _names_the_choice(self, present: dict[int, Any]) -> bool:
-        # A name that the request has too was known before deciding.
-        telling = [number for number in present if not self._right[number] <= self._asked_for[number]]
-        if len(telling) < FEWEST_VALUES:
-            return False
-        named, hits = [], 0
-        for number in telling:
-            named.append(names := self._named_in(present[number]) - self._asked_for[number])
-            hits += bool(names) and names <= self._right[number]
+        named, misses = [], 0
+        for number in present:
+            # A name that the request has too was known before deciding.
+            if not (right := self._right[number]) <= (asked_for := self._asked_for(number)):
+                named.append(names := self._named_in(present[number]) - asked_for)
+                misses += not (names and names <= right)
             # Reading texts is most of the guard's work, and an innocent field shows within the first tenth.
-            if (hits + len(telling) - len(named)) / len(telling) < NEARLY_ALL:
+            if 1 - misses / len(present) < NEARLY_ALL:
                 return False
+        if len(named) < FEWEST_VALUES or 1 - misses / len(named) < NEARLY_ALL:
+            return False
         # Naming a candidate that is nearly always right gives nothing away.
         others = named[:: 1 + len(named) // 50]
         return fmean(names <= right for names in others for right in self._right if right) < NEARLY_ALL

@@ -4,7 +4,8 @@ import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, read_set
 from tabagent_cli.schema.card import Feature
-from tabagent_cli.schema.guard import Guard
+from tabagent_cli.schema.card_files import paper_card
+from tabagent_cli.schema.guard import Guard, leak_warnings, safe_fields
 from tests.set_files import CANDIDATES, travel_decisions
 
 
@@ -91,11 +92,17 @@ def test_a_reward_under_an_innocent_name_is_measured(value):
         lambda number, line: {"thought": f"use {line['chosen'][0]}" if number % 3 == 0 else "let me see"},
         lambda number, _: {"last_result": {"success": number % 2 == 0}, "next_billing_day": number % 28},
         lambda number, _: {"cents": random.Random(number).randrange(10**6), "note": f"第{number}个问题"},
+        lambda number, _: {"file": f"src/part{number}.py", "site": "".join(chr(97 + int(d)) for d in str(number))},
         lambda *_: {"tools": [each["id"] for each in CANDIDATES]},
     ],
 )
 def test_a_merely_useful_field_passes(extra):
     assert refusal(reading("@"), travel(extra)) is None
+
+
+def test_a_search_result_may_name_the_next_tool():
+    train = travel(lambda _, line: dict.fromkeys(["last_result", "verdict"], f"found {line['chosen'][0]}"))
+    assert [field.name for field in safe_fields(train)] == ["request", "last_result"]
 
 
 def test_a_hint_at_the_reward_passes():
@@ -110,9 +117,15 @@ def test_a_candidates_outcome_is_refused_and_its_id_is_not():
     assert refusal(reading("@", "dependency", "prior"), train) is None
 
 
+def test_the_recipe_leaves_out_an_arms_attribute_that_is_named_as_the_outcome():
+    arms = [Candidate(id="large", vendor="a", mean_reward=0.9), Candidate(id="small", vendor="b", mean_reward=0.4)]
+    names = {feature.name for feature in paper_card(DecisionSet.build(arms, routing(lambda _: 0).decisions)).features}
+    assert names & {"vendor", "mean_reward"} == {"vendor"}
+
+
 def test_no_reference_set_has_a_field_that_is_refused(reference_sets):
     for folder in sorted(reference_sets.iterdir()):
-        assert Guard(read_set(folder)).leaks == {}, folder.name
+        assert not leak_warnings(read_set(folder), None), folder.name
 
 
 def test_naming_the_only_candidate_on_offer_is_no_leak():

@@ -2,13 +2,15 @@ import random
 
 import pytest
 
-from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
+from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.head import card_losses as trial
 from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.schema.card import DiscoverySettings
+from tabagent_cli.schema.card import Card, DiscoverySettings
+from tabagent_cli.schema.fields import context_features
+from tabagent_cli.schema.guard import leak_warnings
 
 DESK_OF = {"north": "billing", "south": "repairs", "west": "sales"}
 DESKS = [Candidate(id=name) for name in DESK_OF.values()]
@@ -111,11 +113,19 @@ def test_a_large_set_is_sampled_to_a_bounded_table_of_real_decisions():
     DecisionSet.build(sample.candidates, sample.decisions)
 
 
-def test_the_method_does_not_fall_for_the_leak_that_a_head_with_no_card_does():
+@pytest.mark.parametrize("method", ["tabagent", "tabagent-discovered", "tabagent-paper", "bm25"])
+def test_no_method_reads_a_leak_by_default(method):
     train = planted()
-    query = train.decisions[0].query._replace(context={"request": "help", "region": "north", "note": "sent to sales"})
-    best = {
-        name: train.ids[METHODS[name].make(MethodSettings(), 0).fit(train).score([query])[0].argmax()]
-        for name in ("tabagent", "tabagent-discovered")
-    }
-    assert best == {"tabagent": "sales", "tabagent-discovered": "billing"}
+    fitted = METHODS[method].make(MethodSettings(), 0).fit(train)
+    queries = [Query({"request": "help", "region": "north", "note": f"sent to {desk}"}) for desk in train.ids]
+    first, *others = fitted.score(queries)
+    assert all(scores == pytest.approx(first) for scores in others)
+    assert train.ids[first.argmax()] == "billing"
+
+
+def test_a_leak_that_the_users_card_names_is_read():
+    train = planted(without=["region", "region_copy"])
+    card = Card(features=[each for each in context_features(train.decisions) if each.name in ("request", "note")])
+    fitted = METHODS["tabagent"].make(MethodSettings(card=card), 0).fit(train)
+    assert train.ids[fitted.score([Query({"request": "help", "note": "sent to sales"})])[0].argmax()] == "sales"
+    assert "Possible leak: the feature 'note'" in leak_warnings(train, card)[0]

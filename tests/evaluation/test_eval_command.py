@@ -156,7 +156,7 @@ def test_eval_and_train_name_a_field_that_gives_the_answer_away(tabagent, tmp_pa
     for each in decisions:
         each["context"]["note"] = f"then it called {each['chosen'][0]}"
     write_folder(tmp_path / "leaky", decisions)
-    warning = "Possible leak: context.note names the right candidate"
+    warning = "Left out as a leak: note: reads context.note, which names the right candidate"
     assert warning in tabagent("train", "leaky").stderr
     tabagent("eval", "leaky", "--out", "R", *CHEAP)
     assert warning in (tmp_path / "R" / "report.md").read_text()

@@ -12,8 +12,9 @@ from jmespath.exceptions import JMESPathError
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import DecisionSet, Query, Scores
 from tabagent_cli.evaluation.baselines.settings import LookupSettings
-from tabagent_cli.schema.fields import as_text, context_features, plain_text, tokens
-from tabagent_cli.schema.table import Catalog, TrainingTable, real_decisions, state_record
+from tabagent_cli.schema.fields import as_text, plain_text, tokens
+from tabagent_cli.schema.guard import safe_fields
+from tabagent_cli.schema.table import Catalog, TrainingTable, state_record
 
 K1, B = 1.5, 0.75
 PRIOR_WEIGHT = 1e-3
@@ -106,7 +107,7 @@ class Bm25:
         import bm25s
 
         self._catalog = Catalog(train.candidates)
-        self._fields = [field for field in context_features(real_decisions(train.decisions)) if field.type == "text"]
+        self._fields = [field for field in safe_fields(train) if field.type == "text"]
         documents = [self._terms(f"{record['id_words']} {record['description']}") for record in self._catalog.records]
         self._vocabulary = set().union(*documents)
         # Lucene's idf is the paper's: ln(1 + (N - df + 0.5) / (df + 0.5)).

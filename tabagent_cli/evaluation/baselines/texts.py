@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from tabagent_cli.decisions import Decision, DecisionSet, Query
-from tabagent_cli.schema.fields import attribute_features, context_features, plain_text
+from tabagent_cli.schema.fields import plain_text
+from tabagent_cli.schema.guard import safe_attributes, safe_fields
 from tabagent_cli.schema.table import Catalog, real_decisions, state_record
 
 _HISTORY = "used so far, latest first"
@@ -17,11 +18,11 @@ class DecisionTexts:
         self.catalog = Catalog(train.candidates)
         self.ids = train.ids
         real = real_decisions(train.decisions)
-        fields = context_features(real)
+        fields = safe_fields(train)
         records = [state_record(decision.query) for decision in real]
         # Short fields first, so that a limit on length cuts into the longest and does not drop the others whole.
         self._fields = sorted(fields, key=lambda field: sum(len(plain_text(field.read(each))) for each in records))
-        self._attributes = attribute_features(train.candidates)
+        self._attributes = safe_attributes(train)
         self.candidates = list(map(self._candidate, self.catalog.records))
 
     def context(self, query: Query) -> str:
