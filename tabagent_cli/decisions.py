@@ -83,6 +83,14 @@ class Decision(_Record):
     slice: str | None = None
     synthetic: bool = False
     """Made by synthesis: it trains, and is never scored."""
+    run: str | None = None
+    """The conversation or attempt that it was made in. Read it as `run_id`."""
+
+    @field_validator("run", mode="before")
+    @classmethod
+    def _any_run_is_a_name(cls, run: Any) -> Any:
+        # Older sets could hold anything under this key.
+        return run if isinstance(run, str) else orjson.dumps(run).decode()
 
     @field_validator("context", mode="before")
     @classmethod
@@ -109,6 +117,11 @@ class Decision(_Record):
         if self.candidates == ():
             raise ValueError("'candidates' is empty; leave it out to offer every candidate")
         return self
+
+    @property
+    def run_id(self) -> str:
+        """What the decisions of one run share: `run`, or else the part of the id before its last slash."""
+        return self.run or self.id.rpartition("/")[0] or self.id
 
     @property
     def query(self) -> Query:

@@ -17,6 +17,7 @@ MAX_NESTING = 128
 _MAX_PASSES = 32
 # Enough characters to recognise any secret from its start.
 _RECOGNISED_WITHIN = 64
+_LONGEST_SECRET = 8000  # A private key.
 
 _FOLDED = bytes.maketrans(f"{ascii_uppercase}{digits}".encode(), f"{ascii_lowercase}{'0' * 10}".encode())
 _TOKEN_CHARACTERS = bytes.maketrans(f"{ascii_letters}{digits}_-".encode(), b"x" * 64)
@@ -125,6 +126,13 @@ def mask_start(text: str, length: int) -> str:
     window = length + _RECOGNISED_WITHIN
     masked = mask(text[:window])
     return masked[: length if len(text) <= window else max(0, min(length, len(masked) - _RECOGNISED_WITHIN))]
+
+
+def mask_end(text: str, length: int) -> str:
+    """Give at most `length` characters from the end. What stands before them is read too, as it may name a secret."""
+    window = length + _LONGEST_SECRET
+    masked = mask(text[-window:])
+    return (masked if len(text) <= window else masked[_RECOGNISED_WITHIN:])[-length:]
 
 
 def mask_value(value: Any) -> Any:

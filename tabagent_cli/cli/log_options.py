@@ -20,7 +20,10 @@ if TYPE_CHECKING:
 
 LogPaths = Annotated[list[str], typer.Argument(metavar="LOGS...", help="Files, folders or globs; gzipped too.")]
 DecisionName = Annotated[
-    str, typer.Option(metavar="NAME", help="next-tool, task-tools, or a step that `tabagent scan` lists.")
+    str,
+    typer.Option(
+        metavar="NAME", help="next-tool, task-tools, argument:TOOL.FIELD, or a step that `tabagent scan` lists."
+    ),
 ]
 
 
@@ -30,7 +33,10 @@ def _of_tables(help: str, metavar: str = "COLUMN") -> typer.models.OptionInfo:
 
 def _options(
     catalog: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The tools: OpenAI's, Anthropic's, MCP's tools/list or OpenAPI.")
+        list[Path] | None,
+        typer.Option(
+            metavar="FILE", help="The tools: OpenAI's, Anthropic's, MCP's tools/list or OpenAPI. Repeat for more."
+        ),
     ] = None,
     mapping: Annotated[Path | None, typer.Option(metavar="FILE", help="YAML that describes your own format.")] = None,
     success: Annotated[

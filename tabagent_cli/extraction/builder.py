@@ -3,8 +3,8 @@
 import tempfile
 from array import array
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 from typing import Any
@@ -13,14 +13,23 @@ import orjson
 
 from tabagent_cli.base.masking import mask
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, write_set_lines
-from tabagent_cli.extraction.census import NO_OUTCOME, Census
-from tabagent_cli.extraction.choices import STEP, Choice, chooser, hidden, stored
-from tabagent_cli.extraction.grouping import Grouper
+from tabagent_cli.extraction.choices import (
+    ARGUMENT,
+    NEXT_TOOL,
+    STEP,
+    TOOL_DECISIONS,
+    allowed_values,
+    chooser,
+    hidden,
+    next_query,
+    stored,
+)
+from tabagent_cli.extraction.grouping import Grouper, as_compared
+from tabagent_cli.extraction.selection import NO_OUTCOME, DigestedRun, RunSelector
 from tabagent_cli.traces import Run, UserText
-from tabagent_cli.traces.context import TEXT_LENGTH, shortened
+from tabagent_cli.traces.context import GAP, TEXT_LENGTH, shortened
 
 IN_MEMORY_BYTES = 16 * 2**20
-GREETING_WORDS = 3
 _NAMES_SHOWN = 5
 
 
@@ -35,127 +44,220 @@ class Built:
     masked: bool
     skipped: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    decision: str | None = None
+    """As `--decision` names it. A table has none."""
 
     def write(self, folder: Path) -> None:
-        write_set_lines(self.candidates, self.lines, folder, self.masked)
+        write_set_lines(self.candidates, self.lines, folder, self.masked, decision=self.decision)
 
     def decision_set(self) -> DecisionSet:
-        return DecisionSet.build(self.candidates, [Decision.model_validate(orjson.loads(line)) for line in self.lines])
+        decisions = [Decision.model_validate(orjson.loads(line)) for line in self.lines]
+        return replace(DecisionSet.build(self.candidates, decisions), masked=self.masked, decision=self.decision)
 
 
 class SetBuilder:
-    def __init__(self, decision: str, masked: bool, catalog: Sequence[Candidate] | None) -> None:
-        self._choices_of = chooser(decision, masked)
-        self._masked = masked
-        self._is_step = decision.startswith(STEP)
-        self._given = None if self._is_step else catalog
-        self._spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (closed by `close`)
+    """`add` the runs, `correct` them if there are corrections, `build` the set, and `close`."""
+
+    def __init__(self, decision: str, selector: RunSelector) -> None:
+        self._decision, self._selector, self._masked = decision, selector, selector.options.masked
+        self._choices_of = chooser(decision, self._masked)
+        self._given = selector.catalog if decision in TOOL_DECISIONS else None
         self._grouper = Grouper()
         self._logged: dict[str, Candidate] = {}
-        self._chosen: set[str] = set()
         self._offers: dict[tuple[str, ...], int] = {(): 0}
         self._last_catalog: Sequence[Candidate] | None = None
         self._last_names: tuple[str, ...] = ()
-        self._offer_of_decision = array("I")
-        self._run_of_decision = array("I")
+        self._clashes: set[str] = set()
         self._unjudged_format: list[str | None] = []
         """For each run that gave decisions: its format, if it has no outcome."""
-        self._runs_without_choice = 0
+        self._tasks: list[str | None] = []
+        self._skipped: Counter[str] = Counter()
+        self._notes: list[str] = []
+        self._cut_requests = 0
+        self._start_spool()
 
     @property
     def decisions(self) -> int:
         return len(self._run_of_decision)
 
-    def add(self, run: Run, choices: Sequence[Choice] | None = None) -> None:
-        """`choices` are the run's, where another machine has made them."""
-        number, place = len(self._unjudged_format), ""
-        for step, (context, history, chosen, offered, usage) in enumerate(choices or self._choices_of(run)):
-            if not step:
-                place = run.id.rpartition("/")[2]
-                place = mask(place) if self._masked else place
-                task = hidden(run.task) if run.task and self._masked else run.task
-                self._grouper.add(task, _opening(run, context["request"] or shortened(run.request, self._masked)))
-                self._unjudged_format.append(run.format if run.succeeded is None else None)
-            line: dict[str, Any] = {
-                "id": f"{number:07}/{step:04}",
-                "context": context,
-                "chosen": chosen,
-                "place": place,
-            }
+    def add(self, run: Run) -> str | None:
+        """Take a run's choices, and return the `run` that its decisions have, if it gave any."""
+        made = run.choices if isinstance(run, DigestedRun) else self._choices_of(run)
+        choices = [choice for choice in made if choice.event >= run.repeated]
+        if not choices:
+            kind, is_named, _ = self._decision.partition(":")
+            self._skipped[f"runs without that {kind}" if is_named else "runs with no tool call"] += 1
+            return None
+        request = choices[0].context["request"] or shortened(run.request, self._masked)
+        self._cut_requests += len(run.request) > TEXT_LENGTH and GAP in request
+        later = [event.text for event in run.events if isinstance(event, UserText) and event.text != run.request]
+        later[:1] = [shortened(text, self._masked) for text in later[:1] if len(request) < 100]
+        task = hidden(run.task) if run.task and self._masked else run.task
+        number = self._add_run(task, [request, *later], run.format if run.succeeded is None else None)
+        place = run.id.rpartition("/")[2]
+        place = mask(place) if self._masked else place
+        name = f"{number:07}"
+        for step, (context, history, chosen, offered, usage, _) in enumerate(choices):
+            line = {"id": f"{name}/{step:04}", "run": name, "context": context, "chosen": chosen, "place": place}
             if history:
                 line["history"] = history
             if usage:
                 line["usage"] = usage
-            self._spool.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
-            self._chosen.update(chosen)
-            self._run_of_decision.append(number)
-            self._offer_of_decision.append(0 if self._given else self._offer(offered, chosen))
-        self._runs_without_choice += number == len(self._unjudged_format)
+            self._write(line, number, 0 if self._given else self._offer(offered, chosen))
+        return name
 
-    def build(self, census: Census) -> Built:
-        described = {tool.id: tool for tool in self._given} if self._given else census.logs.loose_tools | self._logged
-        described = {} if self._is_step else described
-        seen = self._chosen if described or self._is_step else census.tools
+    def known_labels(self) -> dict[str, str]:
+        """Give the names of all that was chosen or is on offer, by the form in which they are compared."""
+        given = [tool.id for tool in self._selector.catalog or ()]
+        return {as_compared(name): name for name in (*self._selector.tools, *given, *self._logged, *self._chosen)}
+
+    def correct(self, corrections: Mapping[str, tuple[Sequence[str], str]], notes: Sequence[str]) -> None:
+        """Put the right answer, and its place, in for the first choice after each of these requests.
+
+        The choices that followed a wrong one are left out. A request that is not in the logs becomes a decision.
+        """
+        by_key = {as_compared(request): request for request in corrections}
+        unmatched, changed, wrong_run = dict.fromkeys(corrections), 0, None
+        offers, lines = (
+            list(self._offers),
+            zip(self._spool, self._run_of_decision, self._offer_of_decision, strict=True),
+        )
+        with self._spool as logged:
+            logged.seek(0)
+            self._start_spool()
+            turn = None
+            for written, run, offer in lines:
+                line = orjson.loads(written)
+                said = line["context"].get("last_user") or line["context"]["request"]
+                opens_turn, turn = turn != (run, said), (run, said)
+                if opens_turn and (request := by_key.get(as_compared(said))) and not self._is_unjudged(run):
+                    unmatched.pop(request, None)
+                    answers, place = corrections[request]
+                    is_right = set(line["chosen"]) == set(answers) or (
+                        self._decision == NEXT_TOOL and line["chosen"][0] in answers
+                    )
+                    if not is_right:
+                        line["chosen"], line["corrected"], changed, wrong_run = answers, place, changed + 1, run
+                        names = tuple(sorted({*offers[offer], *answers})) if offer else ()
+                        offer = self._offers.setdefault(names, len(self._offers))
+                elif run == wrong_run:
+                    self._skipped["choices that followed a corrected one"] += 1
+                    continue
+                self._write(line, run, offer)
+        for request in unmatched:
+            number, (answers, place) = self._add_run(None, [request], None), corrections[request]
+            context = next_query(self._decision, [UserText(request)], masked=False).context
+            self._write({"id": f"{number:07}/0000", "context": context, "chosen": answers, "place": place}, number, 0)
+        self._notes.append(
+            f"Corrections: {len(corrections):,} in the table. Logged choices that they replaced: {changed:,}."
+            f" Requests that were not in the logs and were added: {len(unmatched):,}."
+        )
+        self._notes += notes
+
+    def build(self) -> Built:
+        described = self._described()
+        seen = (
+            self._chosen if described or self._decision not in TOOL_DECISIONS else self._chosen | self._selector.tools
+        )
         candidates = [
             stored(described.get(name) or Candidate(id=name), self._masked) for name in sorted(described.keys() | seen)
         ]
-        names = self._grouper.names()
-        groups = [
-            None if format in census.judged_formats else name
-            for name, format in zip(names, self._unjudged_format, strict=True)
-        ]
-        built = Built(
+        groups = [None if self._is_unjudged(run) else name for run, name in enumerate(self._grouper.names())]
+        self._skipped[NO_OUTCOME] = groups.count(None)
+        return Built(
             candidates,
             self._lines(groups, len(candidates)),
             decisions=sum(groups[run] is not None for run in self._run_of_decision),
             groups=len(set(groups) - {None}),
             masked=self._masked,
+            skipped=self._skipped,
+            notes=[*self._notes, *self._grouper.notes, *self._catalog_notes(described), *cut_notes(self._cut_requests)],
+            decision=self._decision,
         )
-        built.skipped[NO_OUTCOME] = groups.count(None)
-        built.skipped["runs without that step" if self._is_step else "runs with no tool call"] = (
-            self._runs_without_choice
-        )
-        built.notes += self._grouper.notes()
-        if not self._is_step and (bare := sorted(self._chosen - described.keys())):
-            shown = ", ".join(bare[:_NAMES_SHOWN]) + (", …" if len(bare) > _NAMES_SHOWN else "")
-            built.notes.append(
-                f"Called but not in the catalog, and so added by name alone ({len(bare)}): {shown}."
-                if described
-                else "The logs list no tools, so the names called are the catalog; --catalog adds descriptions."
-            )
-        return built
 
     def close(self) -> None:
         self._spool.close()
 
+    def _start_spool(self) -> None:
+        self._spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (closed by `close`)
+        self._offer_of_decision, self._run_of_decision = array("I"), array("I")
+        self._chosen: set[str] = set()
+
+    def _add_run(self, task: str | None, said: Sequence[str], unjudged_format: str | None) -> int:
+        self._grouper.add(task, said)
+        self._tasks.append(task)
+        self._unjudged_format.append(unjudged_format)
+        return len(self._tasks) - 1
+
+    def _write(self, line: dict[str, Any], run: int, offer: int) -> None:
+        self._spool.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
+        self._chosen.update(line["chosen"])
+        self._run_of_decision.append(run)
+        self._offer_of_decision.append(offer)
+
+    def _is_unjudged(self, run: int) -> bool:
+        """Tell whether a run has no outcome although others of its format have one."""
+        return self._unjudged_format[run] in self._selector.judged_formats
+
     def _offer(self, offered: Sequence[Candidate] | None, chosen: Sequence[str]) -> int:
-        """The number of this list of tools on offer. A tool that was called was on offer, listed or not."""
+        """Give the number of this list of tools on offer. A tool that was called was on offer, listed or not."""
         if not offered:
             return 0
         if offered is not self._last_catalog:
             self._last_catalog, self._last_names = offered, tuple(sorted(set(map(attrgetter("id"), offered))))
             if self._last_names not in self._offers:
-                self._logged.update(
-                    (tool.id, tool) for tool in offered if tool.description or tool.id not in self._logged
-                )
+                for tool in offered:
+                    if not (earlier := self._logged.get(tool.id)) or tool.description:
+                        self._logged[tool.id] = tool
+                    if earlier and earlier.description and tool.description not in ("", earlier.description):
+                        self._clashes.add(tool.id)
         names = self._last_names
         if not all(map(names.__contains__, chosen)):
             names = tuple(sorted({*names, *chosen}))
         return self._offers.setdefault(names, len(self._offers))
 
+    def _described(self) -> dict[str, Candidate]:
+        """Give the candidates that the user or the logs define."""
+        given = {tool.id: tool for tool in self._selector.catalog or ()}
+        if self._decision in TOOL_DECISIONS:
+            return given or self._selector.logs.loose_tools | self._logged
+        if self._decision.startswith(STEP):
+            return {}
+        # The catalog may define the tool whose argument this is, or the tools or skills that its values name.
+        labels = self.known_labels()
+        values = (labels.get(as_compared(value), value) for value in allowed_values(self._decision, given.values()))
+        described = self._logged | {value: Candidate(id=value) for value in values}
+        return described | given if self._chosen & given.keys() else described
+
+    def _catalog_notes(self, described: Mapping[str, Candidate]) -> Iterator[str]:
+        if self._clashes and not self._given:
+            yield f"Tools that the logs define in several ways count as one, by the last {_listed(self._clashes)}."
+        if self._decision.startswith(ARGUMENT) and self._selector.catalog and not described:
+            yield "The catalog was not used: it names none of the values that were chosen."
+        if self._decision in TOOL_DECISIONS and (bare := self._chosen - described.keys()):
+            yield (
+                f"Called but not in the catalog, and so added by name alone {_listed(bare)}."
+                if described
+                else "The logs list no tools, so the names called are the catalog; --catalog adds descriptions."
+            )
+
     def _lines(self, groups: list[str | None], catalog_size: int) -> Iterator[bytes]:
+        """Give the spooled lines, with the keys that are known only now put in before their closing brace."""
         offers = [
             b',"candidates":' + orjson.dumps(names) if 0 < len(names) < catalog_size else b"" for names in self._offers
         ]
         self._spool.seek(0)
         for line, run, offer in zip(self._spool, self._run_of_decision, self._offer_of_decision, strict=True):
             if (group := groups[run]) is not None:
-                yield b'%b,"group":%b%b}\n' % (line[:-2], orjson.dumps(group), offers[offer])
+                task = b"" if self._tasks[run] in (None, group) else b',"task":' + orjson.dumps(self._tasks[run])
+                yield b'%b,"group":%b%b%b}\n' % (line[:-2], orjson.dumps(group), task, offers[offer])
 
 
-def _opening(run: Run, request: str) -> str:
-    """The words that tell one task from another. After a bare greeting, those are in the user's next message."""
-    if len(request.split(maxsplit=GREETING_WORDS)) > GREETING_WORDS:
-        return request
-    later = (event.text for event in run.events if isinstance(event, UserText) and event.text != run.request)
-    return f"{request} {next(later, '')[:TEXT_LENGTH]}"
+def cut_notes(count: int) -> list[str]:
+    return [f"Requests longer than {TEXT_LENGTH:,} characters keep their start and their end ({count:,})."] * bool(
+        count
+    )
+
+
+def _listed(names: set[str]) -> str:
+    return f"({len(names)}): " + ", ".join(sorted(names)[:_NAMES_SHOWN]) + (", …" if len(names) > _NAMES_SHOWN else "")

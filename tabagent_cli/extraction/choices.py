@@ -1,23 +1,25 @@
 """The choices that a run shows, each with what was known before it was made."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import fields
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.masking import mask, mask_value
-from tabagent_cli.decisions import Candidate, Decision
+from tabagent_cli.decisions import Candidate, Decision, Query
 from tabagent_cli.extraction.grouping import as_compared
-from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage
-from tabagent_cli.traces.context import HISTORY_LENGTH, Known, shortened
+from tabagent_cli.traces import Event, ModelStep, Run, ToolCall, Usage
+from tabagent_cli.traces.context import HISTORY_LENGTH, RunState, next_tool_query, shortened
 from tabagent_cli.traces.messages import request_in
 from tabagent_cli.traces.tools import merged
-from tabagent_cli.traces.values import as_text, total
+from tabagent_cli.traces.values import as_text, dig, total
 
-NEXT_TOOL, TASK_TOOLS, STEP = "next-tool", "task-tools", "step:"
+NEXT_TOOL, TASK_TOOLS, STEP, ARGUMENT = "next-tool", "task-tools", "step:", "argument:"
+TOOL_DECISIONS = (NEXT_TOOL, TASK_TOOLS)
 MAX_LABEL_LENGTH, MAX_LABEL_WORDS = 64, 5
+MAX_ARGUMENT_LENGTH = 128
 MAX_FIELD_DEPTH = 2
 USAGE_FIELDS = tuple(field.name for field in fields(Usage))
 
@@ -28,22 +30,80 @@ class Choice(NamedTuple):
     chosen: Sequence[str]
     offered: Sequence[Candidate] | None
     usage: Usage | None
+    event: int
+    """The index of the last event that it is made of."""
 
 
 Chooser = Callable[[Run], Iterator[Choice]]
 
 
 def chooser(decision: str, masked: bool) -> Chooser:
-    if decision.startswith(STEP):
-        return partial(_step_answers, decision, Spellings(masked), masked)
-    if decision not in (NEXT_TOOL, TASK_TOOLS):
-        known = [NEXT_TOOL, TASK_TOOLS, f"{STEP}NAME"]
+    """Make the function that finds the choices of the decision with this name in a run."""
+    if decision.startswith(ARGUMENT) and not all(decision.removeprefix(ARGUMENT).rpartition(".")):
+        raise TabAgentError(f"--decision: expected {ARGUMENT}TOOL.FIELD, such as {ARGUMENT}route.team")
+    if decision.startswith((STEP, ARGUMENT)):
+        return partial(_answers, decision, Spellings(masked), masked)
+    if decision not in TOOL_DECISIONS:
+        known = [*TOOL_DECISIONS, f"{STEP}NAME", f"{ARGUMENT}TOOL.FIELD"]
         raise TabAgentError(f"--decision: there is no decision {decision!r}{suggestion(decision, known)}")
     return partial(_next_tools if decision == NEXT_TOOL else _task_tools, masked)
 
 
+def next_query(decision: str, events: Sequence[Event], masked: bool = True, as_sent: bool = False) -> Query:
+    """Build the context and history that `extract` would store for the next choice of this decision."""
+    query = next_tool_query(events, masked, as_sent)
+    if decision in TOOL_DECISIONS:
+        return query if decision == NEXT_TOOL else Query({"request": query.context["request"]})
+    earlier = [hidden(label) if masked else label for event in events for label in labels_in(decision, event)]
+    return Query(query.context, earlier[-HISTORY_LENGTH:])
+
+
+def labels_in(decision: str, event: Event) -> list[str]:
+    """List what an event chose for a decision: nothing, if it is no choice of that decision."""
+    if isinstance(event, ModelStep) and decision.startswith(STEP):
+        return answers_of(event).get(decision) or []
+    if not isinstance(event, ToolCall):
+        return []
+    if decision in TOOL_DECISIONS:
+        return [event.name]
+    if not decision.startswith(prefix := f"{ARGUMENT}{event.name}."):
+        return []
+    # `server+tool` joins two arguments, as clients name the tools of an MCP server.
+    given = answers_of(event)
+    parts = [given.get(prefix + name) or [] for name in decision.removeprefix(prefix).split("+")]
+    return parts[0] if len(parts) == 1 else ["__".join(part[0] for part in parts)] if all(parts) else []
+
+
+def answers_of(event: ModelStep | ToolCall) -> dict[str, list[str] | None]:
+    """Give by decision the labels in a step's answer or its fields, or in a call's arguments. None is free text."""
+    if isinstance(event, ModelStep):
+        return dict(_fields(step_decision(event.name), event.output, _answer_label, 0))
+    arguments = event.arguments if isinstance(event.arguments, dict) else {}
+    return dict(_fields(ARGUMENT + event.name, arguments, _argument_label, 0))
+
+
+@lru_cache(maxsize=1024)
+def step_decision(step: str) -> str:
+    """Name the decision of an LLM step, from `ModelStep.name` or `Transcript.step`."""
+    return STEP + ("_".join(mask(step).split()) or "reply")
+
+
+def allowed_values(decision: str, tools: Iterable[Candidate]) -> list[str]:
+    """List the values that the tool's schema allows for the argument of an `argument:` decision, if it names any."""
+    for tool in tools:
+        if decision.startswith(prefix := f"{ARGUMENT}{tool.id}."):
+            root = schema = getattr(tool, "input_schema", None)
+            for name in decision.removeprefix(prefix).split("."):
+                schema = next(filter(None, (dig(form, "properties", name) for form in _forms(schema, root))), None)
+            listed = (dig(form, "enum") or [dig(form, "const")] for form in _forms(schema, root))
+            values = [value for each in listed if isinstance(each, list) for value in each if value is not None]
+            if labels := list(filter(None, map(_argument_label, values))):
+                return labels
+    return []
+
+
 def logged_usage(decision: Decision) -> Usage | None:
-    """What the model's reply behind an extracted decision took. Of parallel calls only the first has it."""
+    """Give what the model's reply behind an extracted decision took. Of parallel calls only the first has it."""
     logged = (decision.model_extra or {}).get("usage")
     return Usage(*map(logged.get, USAGE_FIELDS)) if isinstance(logged, dict) else None
 
@@ -53,20 +113,16 @@ def summed(usages: Sequence[Usage | None]) -> Usage | None:
     return Usage(*(total(getattr(usage, name) for usage in known) for name in USAGE_FIELDS)) if known else None
 
 
-def answers_of(step: ModelStep) -> dict[str, list[str] | None]:
-    """By decision: the labels in a step's answer, or in each of its fields. None stands for free text."""
-    return dict(_fields(_decision_name(step.name), step.output, 0))
-
-
 def hidden(name: str, column: str = "") -> str:
-    """A label or a group's name with its secrets masked, also by its column's name. A hash keeps two such apart."""
+    """Mask the secrets in a label or a group's name, also by its column's name. A hash keeps two such apart."""
     (masked,) = mask_value({column: name}).values()
     return name if masked == name else f"{masked} {hashlib.blake2b(name.encode(), digest_size=3).hexdigest()}"
 
 
 def stored(tool: Candidate, masked: bool) -> Candidate:
-    """A tool's name stays as it is, since an agent has to find the tool by it."""
-    return Candidate.model_validate({**mask_value(tool.model_dump()), "id": tool.id}) if masked else tool
+    """Make a candidate as a set holds it. Its name is not masked, since an agent has to find the tool by it."""
+    fields = tool.model_dump()
+    return Candidate.model_validate({**mask_value(fields), "id": tool.id} if masked else fields)
 
 
 class Spellings:
@@ -82,65 +138,81 @@ class Spellings:
         return self._first[key]
 
 
-def _known_at_start(run: Run, masked: bool) -> Known:
+def _state_at_start(run: Run, masked: bool) -> RunState:
     """An agent may act before the user speaks, so a request that is among the events is known only from there on."""
-    return Known("" if request_in(run.events) == run.request else run.request, masked)
+    return RunState("" if request_in(run.events) == run.request else run.request, masked)
 
 
 def _next_tools(masked: bool, run: Run) -> Iterator[Choice]:
-    known = _known_at_start(run, masked)
+    state = _state_at_start(run, masked)
     context: dict[str, Any] = {}
-    for event in run.events:
+    for at, event in enumerate(run.events):
         if isinstance(event, ToolCall):
-            context = context if event.parallel and context else known.context()
-            yield Choice(context, known.history(), (event.name,), event.offered or run.catalog, event.usage)
-        known.see(event)
+            context = context if event.parallel and context else state.context()
+            yield Choice(context, state.history(), (event.name,), event.offered or run.catalog, event.usage, at)
+        state.see(event)
 
 
 def _task_tools(masked: bool, run: Run) -> Iterator[Choice]:
     if calls := [event for event in run.events if isinstance(event, ToolCall)]:
         offered = merged([run.catalog, *(call.offered for call in calls)])
         chosen, usage = sorted({call.name for call in calls}), summed([call.usage for call in calls])
-        yield Choice({"request": shortened(run.request, masked)}, (), chosen, offered, usage)
+        yield Choice({"request": shortened(run.request, masked)}, (), chosen, offered, usage, len(run.events) - 1)
 
 
-def _step_answers(decision: str, spellings: Spellings, masked: bool, run: Run) -> Iterator[Choice]:
-    known = _known_at_start(run, masked)
+def _answers(decision: str, spellings: Spellings, masked: bool, run: Run) -> Iterator[Choice]:
+    """Find the choices of a `step:` or an `argument:` decision."""
+    state = _state_at_start(run, masked)
     earlier: list[str] = []
-    for event in run.events:
-        if isinstance(event, ModelStep) and (labels := answers_of(event).get(decision)):
+    catalog, offered = None, None
+    for at, event in enumerate(run.events):
+        if isinstance(event, ModelStep | ToolCall) and (labels := labels_in(decision, event)):
+            if isinstance(event, ToolCall) and catalog is not (catalog := event.offered or run.catalog):
+                offered = [Candidate(id=spellings.of(value)) for value in allowed_values(decision, catalog or ())]
             chosen = list(map(spellings.of, labels))
-            yield Choice(known.context(), earlier[-HISTORY_LENGTH:], chosen, None, event.usage)
+            if not event.by_head:
+                yield Choice(state.context(), earlier[-HISTORY_LENGTH:], chosen, offered, event.usage, at)
             earlier += chosen
-        known.see(event)
+        state.see(event)
 
 
-@lru_cache(maxsize=1024)
-def _decision_name(step: str) -> str:
-    return STEP + ("_".join(mask(step).split()) or "reply")
+def _forms(schema: Any, root: Any) -> list[Any]:
+    """List a JSON schema with those that it refers to, offers as alternatives, or has as the items of its list."""
+    forms = [schema]
+    for form in forms:
+        if isinstance(form, dict) and len(forms) < 1000:  # References can go in a circle.
+            reference = as_text(form.get("$ref"))
+            forms += [dig(root, *reference.split("/")[1:])] if reference.startswith("#/") else []
+            for key in ("anyOf", "oneOf", "allOf", "items"):
+                forms += inner if isinstance(inner := form.get(key, []), list) else [inner]
+    return forms
 
 
-def _fields(name: str, answer: Any, depth: int) -> Iterator[tuple[str, list[str] | None]]:
+def _fields(name: str, answer: Any, label_of: Callable[[Any], str], depth: int) -> Iterator[tuple[str, Any]]:
     if not isinstance(answer, dict):
-        labels = list(map(_label, answer if isinstance(answer, list) else [] if answer is None else [answer]))
+        labels = list(map(label_of, answer if isinstance(answer, list) else [] if answer is None else [answer]))
         if labels:
             yield name, labels if all(labels) else None
     elif depth < MAX_FIELD_DEPTH:
         for key, value in answer.items():
-            if not _is_private(key, value):
-                yield from _fields(f"{name}.{key}", value, depth + 1)
+            if not _is_private(key, sum(map(str.isdigit, label_of(value))) >= 7):
+                yield from _fields(f"{name}.{key}", value, label_of, depth + 1)
 
 
-def _is_private(key: str, value: Any) -> bool:
+@lru_cache(maxsize=1024)
+def _is_private(key: str, is_long_number: bool) -> bool:
     """A field that is named as a secret is no decision, nor is a number that its name shows to be a phone or a card."""
-    probe = {key: "0000000" if sum(map(str.isdigit, _label(value))) >= 7 else "text"}
+    probe = {key: "0000000" if is_long_number else "text"}
     return mask_value(probe) != probe
 
 
-def _label(answer: Any) -> str:
-    """Empty for what is too long, or too structured, to be one of a few answers."""
-    if isinstance(answer, dict | list) or len(text := as_text(answer)) > 2 * MAX_LABEL_LENGTH:
-        return ""
-    words = text.strip().strip("\"'`*.!").split()
+def _answer_label(answer: Any) -> str:
+    """Give an answer as a label, or nothing if it is too long or too structured to be one of a few."""
+    words = _argument_label(answer).strip("\"'`*.!").split()
     label = " ".join(words)
     return label if len(words) <= MAX_LABEL_WORDS and len(label) <= MAX_LABEL_LENGTH else ""
+
+
+def _argument_label(value: Any) -> str:
+    text = "" if isinstance(value, dict | list) else as_text(value)
+    return text.strip() if len(text) <= MAX_ARGUMENT_LENGTH else ""

@@ -1,5 +1,6 @@
 """Find the repeated closed-set decisions in logs, with their counts and logged usage, and a sample of each."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack, closing
@@ -8,19 +9,32 @@ from pathlib import Path
 
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction.builder import SetBuilder
-from tabagent_cli.extraction.census import Census, Options, Summary
-from tabagent_cli.extraction.choices import NEXT_TOOL, STEP, TASK_TOOLS, USAGE_FIELDS, answers_of, summed
-from tabagent_cli.extraction.extract import TABLE, from_table
+from tabagent_cli.extraction.choices import (
+    ARGUMENT,
+    NEXT_TOOL,
+    STEP,
+    TASK_TOOLS,
+    TOOL_DECISIONS,
+    USAGE_FIELDS,
+    allowed_values,
+    answers_of,
+    summed,
+)
 from tabagent_cli.extraction.grouping import as_compared
-from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage
-from tabagent_cli.traces.catalogs import read_catalog
+from tabagent_cli.extraction.selection import Options, RunSelector, Summary
+from tabagent_cli.extraction.tables import TABLE, apply_corrections, from_table
+from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage, UserText
 from tabagent_cli.traces.logs import Progress
 
 SAMPLE_SIZE = 2000
 FEWEST_ANSWERS = 10
-MOST_LABELS = 100
+MOST_LABELS, MOST_ARGUMENT_LABELS = 100, 1000
 SHORT_SHARE = 0.8
-MAX_STEPS = 2000
+MAX_TALLIES = 2000
+MOST_ARGUMENTS = 8
+_DATA = re.compile(r"\d{3}|^[\W\d]*$|^[/~.]|[@*]|://|(?:\s\S+){5}")
+"""An id, a number, a path, an address or a sentence, as against the name of an option."""
+_NAMES_A_CHOICE = re.compile(r"(?i)skill|tool|agent|rout|team|intent|handoff|transfer|dispatch|model|categor")
 
 
 @dataclass
@@ -36,6 +50,10 @@ class Tally:
     """How many those are."""
     sample: DecisionSet | None = None
     """The first decisions that `extract` would give, in whole runs."""
+    is_declared: bool = False
+    """Whether a tool's schema lists the values of this argument."""
+    quoted: int = 0
+    """How often an argument only repeated the user's words, as a name or a city does."""
 
     def add(self, labels: Sequence[str], usage: Usage | None) -> None:
         self.count += 1
@@ -47,57 +65,72 @@ class Tally:
 
     @property
     def is_closed(self) -> bool:
-        """Whether a step's answers are short, and few enough that they recur."""
+        """Whether the answers are short, chosen rather than quoted, and few enough that they recur."""
         is_short = self.count >= max(FEWEST_ANSWERS, SHORT_SHARE * (self.count + self.free_text))
-        return is_short and 2 <= len(self.labels) <= min(MOST_LABELS, self.count / 2)
+        return is_short and 2 <= len(self.labels) <= self.count / 2 and self.quoted <= SHORT_SHARE * self.count
 
 
 def survey(
     paths: Sequence[str | Path], options: Options, progress: Progress | None = None
 ) -> tuple[Summary, dict[str, Tally]]:
-    """The tallies by the name that `extract` takes: tool choices first, then steps from the most frequent."""
-    catalog = read_catalog(options.catalog) if options.catalog else None
-    census = Census(paths, options)
+    """Tally the decisions by the name that `extract` takes: tool choices first, then others from the most frequent."""
+    selector = RunSelector(paths, options)
     tallies = {NEXT_TOOL: Tally(), TASK_TOOLS: Tally()}
     builders: dict[str, SetBuilder] = {}
     with ExitStack() as cleanup:
-        for run, is_kept in census.runs(progress):
-            for name in _count(run, tallies):
+        for run, is_kept in selector.runs(progress):
+            for name in _count(run, tallies, selector):
                 if name not in builders:
-                    builders[name] = cleanup.enter_context(closing(SetBuilder(name, options.masked, catalog)))
+                    builders[name] = cleanup.enter_context(closing(SetBuilder(name, selector)))
                 if is_kept and builders[name].decisions < SAMPLE_SIZE:
                     builders[name].add(run)
-        if census.rows:
-            summary, built = from_table(census, options, catalog)
+        if selector.is_table:
+            summary, built = from_table(selector)
+            summary.notes, summary.skipped = built.notes, dict(Counter(summary.skipped) + built.skipped)
             whole = built.decision_set() if built.decisions else None
             sample = whole and whole.with_decisions(whole.decisions[:: -(-built.decisions // SAMPLE_SIZE)])
-            return summary, {
-                TABLE: Tally(built.decisions, labels={tool.id for tool in built.candidates}, sample=sample)
-            }
-        found = {name: tallies[name] for name in builders if tallies[name].is_closed or not name.startswith(STEP)}
+            labels = {candidate.id for candidate in built.candidates}
+            return summary, {TABLE: Tally(built.decisions, labels=labels, sample=sample)}
+        closed = (name for name in builders if name in TOOL_DECISIONS or tallies[name].is_closed)
+        names = sorted(closed, key=lambda name: (name not in TOOL_DECISIONS, -tallies[name].count, name))
+        rare_arguments = [name for name in names if name.startswith(ARGUMENT)][MOST_ARGUMENTS:]
+        found = {name: tallies[name] for name in names if name not in rare_arguments}
         for name, tally in found.items():
-            built = builders[name].build(census)
+            if name in TOOL_DECISIONS:
+                apply_corrections(selector, builders[name])
+            built = builders[name].build()
             tally.sample = built.decision_set() if built.decisions else None
-    order = sorted(found, key=lambda name: (name.startswith(STEP), -found[name].count, name))
-    return census.summary(), {name: found[name] for name in order}
+    summary = selector.summary()
+    if rare_arguments:
+        summary.notes.append(f"Rarer choices in arguments, which were not measured: {', '.join(rare_arguments[:50])}.")
+    return summary, found
 
 
-def _count(run: Run, tallies: dict[str, Tally]) -> set[str]:
-    """Adds the run to the tallies, and returns the decisions that it shows and that may yet prove closed."""
+def _count(run: Run, tallies: dict[str, Tally], selector: RunSelector) -> set[str]:
+    """Add a run to the tallies, and return the decisions that it shows and that may yet prove closed."""
     shown = set()
-    if calls := [event for event in run.events if isinstance(event, ToolCall)]:
+    events = [event for event in run.events[run.repeated :] if isinstance(event, ModelStep | ToolCall)]
+    if calls := [event for event in events if isinstance(event, ToolCall)]:
         shown = {NEXT_TOOL, TASK_TOOLS}
         tallies[TASK_TOOLS].add([call.name for call in calls], summed([call.usage for call in calls]))
         for call in calls:
             tallies[NEXT_TOOL].add([call.name], call.usage)
-    for step in (event for event in run.events if isinstance(event, ModelStep)):
-        for name, labels in answers_of(step).items():
-            if name not in tallies and len(tallies) >= MAX_STEPS:
-                continue
-            tally = tallies.setdefault(name, Tally())
-            if labels is None or len(tally.labels) > MOST_LABELS:
+    said = " ".join(event.text for event in run.events if isinstance(event, UserText)).casefold() if calls else ""
+    for event in (event for event in events if not event.by_head):
+        for name, labels in answers_of(event).items():
+            if name not in tallies:
+                if len(tallies) >= MAX_TALLIES:
+                    continue
+                tools = [*(getattr(event, "offered", None) or run.catalog or ()), *(selector.catalog or ())]
+                tallies[name] = Tally(is_declared=bool(allowed_values(name, tools)))
+            tally, is_step = tallies[name], name.startswith(STEP)
+            is_open = not (is_step or tally.is_declared)
+            if labels is None or (is_open and any(map(_DATA.search, labels))):
                 tally.free_text += 1
+            elif len(tally.labels) > (MOST_LABELS if is_step else MOST_ARGUMENT_LABELS):
+                tally.free_text += tally.count  # With this many labels it can never be closed.
             else:
-                tally.add(list(map(as_compared, labels)), step.usage)
+                tally.add(list(map(as_compared, labels)), event.usage)
+                tally.quoted += is_open and not _NAMES_A_CHOICE.search(name) and labels[0].casefold() in said
                 shown.add(name)
     return shown

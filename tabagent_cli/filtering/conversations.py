@@ -17,8 +17,8 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.extraction import Options, Summary
 from tabagent_cli.extraction.builder import SetBuilder
-from tabagent_cli.extraction.census import Census
 from tabagent_cli.extraction.choices import NEXT_TOOL, TASK_TOOLS
+from tabagent_cli.extraction.selection import RunSelector
 from tabagent_cli.filtering import Tool
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, PROMPT_TOKENS, REPLY_TOKENS, text_in, tool_tokens
 from tabagent_cli.filtering.toolkits import run_of
@@ -26,7 +26,6 @@ from tabagent_cli.head.head import QUERIES_AT_ONCE, Head
 from tabagent_cli.head.requests import checked_query
 from tabagent_cli.head.space import Reader
 from tabagent_cli.head.sparse import Mask, chunks
-from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.logs import Progress
 from tabagent_cli.traces.messages import request_in, text_of
 from tabagent_cli.traces.run import Event, ModelStep, Run, ToolCall, UserText
@@ -76,10 +75,10 @@ def read_logged(
     paths: Sequence[str | Path], options: Options, decision: str, usual: Sequence[str], progress: Progress | None
 ) -> Logged:
     """`usual` are the tools taken to be on offer, beside those called, where neither logs nor options list any."""
-    catalog = read_catalog(options.catalog) if options.catalog else None
-    census = Census(paths, options)
+    census = RunSelector(paths, options)
+    catalog = census.catalog
     runs: list[tuple[Run, str, int | None]] = []
-    with closing(SetBuilder(decision, options.masked, catalog)) as builder:
+    with closing(SetBuilder(decision, census)) as builder:
         deciding = 0
         for run in islice((run for run, is_kept in census.runs(progress) if is_kept), MAX_RUNS):
             before = builder.decisions
@@ -87,7 +86,7 @@ def read_logged(
             decides = builder.decisions > before
             runs.append((run, _system_prompt(run.record), deciding if decides else None))
             deciding, run.record = deciding + decides, None
-        built = builder.build(census)
+        built = builder.build()
         if not built.decisions:
             raise TabAgentError(f"{paths[0]}: no run that was kept calls a tool; `tabagent scan` says what is there")
         decisions = built.decision_set()

@@ -12,8 +12,7 @@ from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file, file
 from tabagent_cli.benchmarks.example import MADE_UP_NOTE, MADE_UP_TASK
 from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.methods import MethodSettings
-from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, Summary, extract
-from tabagent_cli.extraction.extract import TABLE
+from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.grouping import GUESSED
 from tabagent_cli.filtering.conversations import Logged, read_logged
 from tabagent_cli.head.card_losses import discover_card

@@ -11,8 +11,7 @@ from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.base.page import render
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DecisionSet, Kind
-from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Summary
-from tabagent_cli.extraction.extract import TABLE
+from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Summary
 from tabagent_cli.onboarding.measurement import FOLDS, HEAD, POPULARITY, Measurement, quoted
 from tabagent_cli.onboarding.verdict import Assumptions, Saving, Verdict, has_several_labels
 

@@ -1,8 +1,8 @@
-"""A file that lists tools: OpenAI's or Anthropic's definitions, MCP's `tools/list`, or an OpenAPI document."""
+"""Read files that list tools: OpenAI's or Anthropic's definitions, MCP's `tools/list`, or an OpenAPI document."""
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -12,37 +12,61 @@ from tabagent_cli.base.reading import read_yaml
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.files import JSON, kind_of, read_values
 from tabagent_cli.traces.reader import reading
-from tabagent_cli.traces.tools import candidate, merged, tools_in
+from tabagent_cli.traces.tools import Definition, definitions_in
 from tabagent_cli.traces.values import as_text, dig, first, objects
 
 _METHODS = ("get", "put", "post", "delete", "patch", "options", "head")
 
 
-def read_catalog(path: Path) -> tuple[Candidate, ...]:
-    """JSON, JSON Lines or YAML. Several values in a file, such as the pages of a listing, add up."""
+def read_catalog(*paths: Path) -> tuple[Candidate, ...]:
+    """Read the tools of one or more files as candidates."""
+    return tuple(definition.candidate for definition in read_definitions(*paths))
+
+
+def read_definitions(*paths: Path) -> tuple[Definition, ...]:
+    """Read JSON, JSON Lines or YAML. Files add up, and so do several values in a file, such as a listing's pages."""
+    by_name: dict[str, tuple[Path, Definition]] = {}
+    for path in paths:
+        for tool in _read(path):
+            earlier_path, earlier = by_name.setdefault(tool.name, (path, tool))
+            if (earlier.description, earlier.schema) != (tool.description, tool.schema):
+                where = path if path == earlier_path else f"{earlier_path} and {path}"
+                raise TabAgentError(
+                    f"{where}: two different tools are named {tool.name!r}; name each as the agent calls it,"
+                    " such as with its server's name in front"
+                )
+    return tuple(tool for _, tool in by_name.values())
+
+
+def _read(path: Path) -> list[Definition]:
     is_json = kind_of(path) == JSON
     with reading(str(path), "catalog"):
-        documents = [value for _, value in read_values(path, Counter())] if is_json else [read_yaml(path)]
-        catalog = merged(_tools_of(document) for document in documents if isinstance(document, dict | list))
-    if not catalog:
+        cut_short: Counter[str] = Counter()
+        values = [value for _, value in read_values(path, cut_short)] if is_json else [read_yaml(path)]
+        documents = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+        is_bare_word = isinstance(values[0], str) if values else False
+        tools = [] if is_bare_word else [tool for document in documents for tool in _tools_of(document)]
+    if not any(tool.name for tool in tools):
         raise TabAgentError(
             f"{path}: lists no tool; expected definitions with a 'name' (OpenAI, Anthropic, MCP), alone or under"
             " 'tools', or an OpenAPI document with 'paths'"
         )
-    return catalog
+    pages = [page for document in documents if dig(page := dig(document, "result") or document, "tools") is not None]
+    if cut_short or (pages and dig(pages[-1], "nextCursor")):
+        cause = "its last line is cut short" if cut_short else "its last page has a 'nextCursor'"
+        raise TabAgentError(f"{path}: the listing is incomplete, since {cause}; add the rest of it to this file")
+    return [tool for tool in tools if tool.name]
 
 
-def _tools_of(document: Any) -> tuple[Candidate, ...] | None:
-    if isinstance(document, list):
-        return merged(map(_tools_of, document))
+def _tools_of(document: Any) -> Iterable[Definition]:
     if not isinstance(document, dict):
-        return tools_in([document])
+        return definitions_in([document])
     if "paths" in document:
-        return tuple(_operations(document))
-    return tools_in(first(document, "result", "functions") or document)
+        return _operations(document)
+    return definitions_in(first(document, "result", "functions", "toolConfig") or document)
 
 
-def _operations(document: dict[str, Any]) -> Iterator[Candidate]:
+def _operations(document: dict[str, Any]) -> Iterator[Definition]:
     uses: Counter[str] = Counter()
     for route, item in document["paths"].items():
         item = _resolved(item, document)
@@ -55,11 +79,11 @@ def _operations(document: dict[str, Any]) -> Iterator[Candidate]:
                 description = " ".join(filter(None, texts))
                 schema = _arguments(item, operation, document)
                 length = len(as_text([name, description, schema]))
-                yield candidate(str(name), description, schema, length)
+                yield Definition(str(name), description, schema, length)
 
 
 def _arguments(item: dict[str, Any], operation: dict[str, Any], document: dict[str, Any]) -> dict[str, Any]:
-    """The parameters and the body's fields as one JSON schema, the way an operation is handed to a model."""
+    """Join the parameters and the body's fields in one JSON schema, the way an operation is handed to a model."""
     declared = objects(item.get("parameters"), "parameters") + objects(operation.get("parameters"), "parameters")
     parameters = [_resolved(parameter, document) for parameter in declared]
     media = _resolved(operation.get("requestBody"), document).get("content") or {}
@@ -69,6 +93,7 @@ def _arguments(item: dict[str, Any], operation: dict[str, Any], document: dict[s
     fields = {str(name): field for part in parts for name, field in (part.get("properties") or {}).items()}
     required = [name for name, entry in named.items() if entry.get("required")]
     return {
+        "type": "object",
         "properties": {
             name: {"description": as_text(dig(field, "description"))} for name, field in (named | fields).items()
         },
@@ -77,7 +102,7 @@ def _arguments(item: dict[str, Any], operation: dict[str, Any], document: dict[s
 
 
 def _all_of(schema: Any, document: dict[str, Any]) -> list[dict[str, Any]]:
-    """A schema and those that it inherits from, each once, since they can refer to each other."""
+    """List a schema and those that it inherits from, each once, since they can refer to each other."""
     parts = [_resolved(schema, document)]
     seen = {id(parts[0])}
     for part in parts:
@@ -89,7 +114,7 @@ def _all_of(schema: Any, document: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _resolved(value: Any, document: dict[str, Any]) -> dict[str, Any]:
-    """Follows references inside the document. One to another file or a URL is never fetched."""
+    """Follow references inside the document. One to another file or a URL is never fetched."""
     followed = set()
     while isinstance(value, dict) and isinstance(target := value.get("$ref"), str) and target not in followed:
         followed.add(target)

@@ -3,14 +3,15 @@
 import codecs
 import glob
 import gzip
+import hashlib
 import io
 import json
 import os
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import IO, Any
@@ -64,6 +65,22 @@ def find_files(patterns: Sequence[str | Path]) -> dict[Path, bool]:
                 found.setdefault(file.resolve(), (file, file == path))
     ours = {file for folder in {file.parent for file in found} for file in _written_by_us(folder)}
     return {file: is_named for real, (file, is_named) in found.items() if is_named or real not in ours}
+
+
+def copies_among(paths: Iterable[Path]) -> list[Path]:
+    """List the files that have the very bytes of an earlier one. Only files of one size are read for it."""
+    by_size: dict[tuple[int, str], list[Path]] = defaultdict(list)
+    for path in filter(Path.is_file, paths):
+        # These take their task and outcome from the files around them, so equal bytes can be two runs.
+        around = str(path.parent) if path.name in (APPWORLD_CALLS.name, "trajectory.json") else ""
+        by_size[path.stat().st_size, around].append(path)
+    originals: dict[Any, Path] = {}
+    copies = []
+    for key, path in ((key, path) for key, alike in by_size.items() if key[0] and len(alike) > 1 for path in alike):
+        with suppress(OSError), path.open("rb") as file:
+            if originals.setdefault((key, hashlib.file_digest(file, "sha256").digest()), path) is not path:
+                copies.append(path)
+    return copies
 
 
 def _written_by_us(folder: Path) -> list[Path]:

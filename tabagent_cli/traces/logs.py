@@ -1,7 +1,4 @@
-"""Read any mix of files into runs and table rows, recognising each record by its content.
-
-Collect the pieces of runs that are spread over a log, on disk, so that memory does not grow with the log.
-"""
+"""Read any mix of files into runs and table rows, recognising each record by its content."""
 
 import marshal
 import struct
@@ -26,13 +23,24 @@ from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.tables import Columns, Row, read_table
 from tabagent_cli.traces.values import conversation_in, parsed
 
+Progress = Callable[[str, int, int | None], None]
+
+MAX_WRAPPING = 6
+NO_MESSAGES, UNKNOWN = "records with no messages", "records of no known format"
+UNREAD = "unread "
+"""How the reason starts for skipping what looks like a call."""
+COPIES = "files that are copies of others"
+IN_MEMORY = Path("the records")
 IN_MEMORY_BYTES = 64 * 2**20
 _ENTRY = struct.Struct("dqq")
 """A piece's order, and its offset and length in the file."""
 
 
 class Gatherer:
-    """The file has no name, so that no other process can open it, and it is gone when this one ends."""
+    """Collects on disk the pieces of runs that are spread over a log, so that memory does not grow with the log.
+
+    The file has no name, so that no other process can open it, and it is gone when this one ends.
+    """
 
     def __init__(self) -> None:
         self._file = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (closed by `close`)
@@ -50,7 +58,7 @@ class Gatherer:
                 self._joins.setdefault((piece.assemble, alias), piece.key)
 
     def groups(self) -> Iterator[tuple[Assemble, Iterator[tuple[str, str, Any]]]]:
-        """For each run, or each set of runs with one key, its pieces in order, as `add` was given them."""
+        """Give for each run, or each set of runs with one key, its pieces in order, as `add` was given them."""
         members: dict[tuple[Assemble, str], list[tuple[int, bytearray]]] = defaultdict(list)
         roots: dict[tuple[Assemble, str], tuple[str, int]] = {}
         for (assemble, key), entries in self._entries.items():
@@ -66,7 +74,7 @@ class Gatherer:
     def _root(
         self, assemble: Assemble, key: str, roots: dict[tuple[Assemble, str], tuple[str, int]]
     ) -> tuple[str, int]:
-        """The key at the end of a chain of joins, and the length of that chain. A circle ends where it closes."""
+        """Find the key at the end of a chain of joins, and the length of that chain. A circle just ends."""
         chain: dict[str, None] = {}
         while (assemble, key) in self._joins and (assemble, key) not in roots and key not in chain:
             chain[key] = None
@@ -82,12 +90,6 @@ class Gatherer:
         return marshal.loads(self._file.read(length))
 
 
-MAX_WRAPPING = 6
-NO_MESSAGES, UNKNOWN = "records with no messages", "records of no known format"
-
-Progress = Callable[[str, int, int | None], None]
-
-
 class WholeRuns(NamedTuple):
     """All that came of one file."""
 
@@ -99,12 +101,22 @@ class Logs:
     """Iterate over `read` once. The attributes then say what else was met on the way."""
 
     def __init__(
-        self, paths: Sequence[str | Path], mapping: Path | MappedReader | None = None, columns: Columns | None = None
+        self,
+        paths: Sequence[str | Path],
+        mapping: Path | MappedReader | None = None,
+        columns: Columns | None = None,
+        records: Sequence[Any] | None = None,
     ) -> None:
+        """`records` are JSON values to read in place of files."""
         self.files = files.find_files(paths)
         if paths and not self.files:
             raise TabAgentError(f"{', '.join(map(str, paths))}: there is no file here")
         self.skipped: Counter[str] = Counter()
+        for copy in files.copies_among(self.files):
+            del self.files[copy]
+            self.skipped[COPIES] += 1
+        self.notes: list[str] = []
+        self.files_with_runs: set[Path] = set()
         self.skipped_files: list[str] = []
         """The message about each file in a folder that is not a log."""
         self.loose_tools: dict[str, Candidate] = {}
@@ -116,11 +128,16 @@ class Logs:
         """Each file in order, with what other machines made of it, if anything."""
         self.read_elsewhere = 0
         self._readers: dict[str, Reader] = {"mapped record": self.mapped} if self.mapped else READERS
+        self._records = records
         self._known_records = 0
 
     def read(self, progress: Progress | None = None) -> Iterator[Run | Row]:
-        """A run's id is its place in the logs."""
+        """Give the runs and rows. A run's id is its place in the logs."""
         with closing(Gatherer()) as self._gatherer:
+            if self._records is not None:
+                yield from self._read_value(self._records, Source(IN_MEMORY, str(IN_MEMORY)))
+                if not self._known_records:
+                    raise TabAgentError(f"{IN_MEMORY}: this list {_not_recognised(self._records, self._columns)}")
             for done, (path, ready) in enumerate(self.reading_ahead):
                 if progress:
                     progress(f"Reading {path.name}", done, len(self.files) if len(self.files) > 1 else None)
@@ -138,12 +155,12 @@ class Logs:
                     self.skipped[UNKNOWN] = unknown_before
                     self.skipped_files.append(str(error))
             yield from self._assembled()
-        if len(self.skipped_files) == len(self.files):
+        if self.files and len(self.skipped_files) == len(self.files):
             others = f"; nor is any of the {len(self.files) - 1} other files a log" if len(self.files) > 1 else ""
             raise TabAgentError(self.skipped_files[0] + others)
 
     def read_alone(self, sent: files.Sent, convert: Callable[[Run], Run]) -> WholeRuns | None:
-        """None unless the file is sound, and holds only runs that need no other line or file."""
+        """Read one file, or give None unless it is sound and holds only runs that need no other line or file."""
         runs = []
         with closing(Gatherer()) as self._gatherer:
             try:
@@ -170,7 +187,7 @@ class Logs:
             example = value if example is None else example
             yield from self._read_value(parsed(value), Source(path, f"{path}, {unit} {number}"))
         if self._known_records == known_before:
-            raise TabAgentError(f"{path}: {_not_recognised(example)}")
+            raise TabAgentError(f"{path}: {_not_recognised(example, self._columns)}")
 
     def _read_value(self, value: Any, source: Source) -> Iterator[Run | Row]:
         if isinstance(value, list) and not self._is_conversation(value):
@@ -197,7 +214,7 @@ class Logs:
                         return
                 if not depth and self._columns.fit(value):
                     self._known_records += 1
-                    yield Row(source.place, value)
+                    yield Row(source.path, source.place, value)
                     return
             elif self._is_conversation(value):
                 self._known_records += 1
@@ -224,16 +241,19 @@ class Logs:
         return is_list and is_message(value[0]) and not conversation_in(value[0])
 
     def _take(self, found: Found, source: Source, what: str) -> Run | None:
+        self.files_with_runs.add(source.path)
         if isinstance(found, Piece):
             self._gatherer.add(found, source.place, what)
         elif isinstance(found, Tools):
-            self.loose_tools.update((tool.id, tool) for tool in found.catalog)
+            for tool in found.catalog:
+                if self.loose_tools.setdefault(tool.id, tool).description != tool.description:
+                    self.notes.append(f"{source.place} lists another tool named {tool.id!r}; the first one is kept.")
             self.loose_format = found.format
         elif found.events or found.format == MCP:  # A connection is a run even if nothing was called.
             found.id = source.place
             return found
         else:
-            self.skipped[NO_MESSAGES] += 1
+            self.skipped.update([UNREAD + what for what in found.unread] or [NO_MESSAGES])
         return None
 
     def _assembled(self) -> Iterator[Run]:
@@ -252,10 +272,12 @@ def _is_deep(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], list)
 
 
-def _not_recognised(example: Any) -> str:
+def _not_recognised(example: Any, columns: Columns) -> str:
     example = example[0] if isinstance(example, list) and example else example
     if not example:
         return "holds no records"
+    if isinstance(example, dict) and (columns.request or columns.choice or columns.reward):
+        return f"does not fit the options: {columns.fault(example)}"
     keys = ", ".join(mask_start(key, 40) for key in list(example)[:12]) if isinstance(example, dict) else ""
     return (
         "is in no format that tabagent knows"

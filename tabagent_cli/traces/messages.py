@@ -1,23 +1,25 @@
 """Messages as events. One reader serves every provider and framework, because traces embed them all, mixed.
 
 It knows OpenAI's Chat messages and Responses items, Anthropic's blocks, LangChain's three serial forms, Gemini's
-parts, the parts of OpenTelemetry and OpenInference, and the tags that Hermes models write.
-
-Find the messages in what a trace logged as a model's input or output.
+and Bedrock's parts, those of the Vercel AI SDK, OpenTelemetry and OpenInference, and the tags that Hermes models write.
+The functions at the end find the messages in what a trace logged as a model's input or output.
 """
 
 import re
 import zlib
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
+from tabagent_cli.traces.injected import typed
 from tabagent_cli.traces.reader import Malformed
-from tabagent_cli.traces.run import Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
-from tabagent_cli.traces.tools import tools_in
-from tabagent_cli.traces.values import as_text, dig, first, listed, objects, outcome_in, parsed, usage_of
+from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
+from tabagent_cli.traces.tools import qualified, tools_in
+from tabagent_cli.traces.values import as_text, conversation_in, dig, first, judged, listed, objects, parsed, usage_of
 
 CHAT, RESPONSES, ANTHROPIC, LANGCHAIN, GEMINI = "openai-chat", "openai-responses", "anthropic", "langchain", "adk"
+BEDROCK, VERCEL = "bedrock", "vercel-ai"
 USER, ASSISTANT, TOOL, SYSTEM = "user", "assistant", "tool", "system"
 ROLES = {
     **dict.fromkeys([USER, "human"], USER),
@@ -28,13 +30,18 @@ ROLES = {
 _CALL_PARTS = {"tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "function_call"}
 _RESULT_PARTS = ("tool_result", "tool_call_response", "tool-result")
 _TEXT_PARTS = {None, "text", "input_text", "output_text"}
-_ITEMS = ("_call", "_call_output", "reasoning", "item_reference", "compaction", "mcp_list_tools")
+_TOOL_LISTS = ("additional_tools", "tool_search_output", "mcp_list_tools")
+_ITEMS = ("_call", "_call_output", "reasoning", "item_reference", "compaction", *_TOOL_LISTS)
 _APPROVALS = ("mcp_approval_request", "mcp_approval_response")
 _USAGES = ("usage", "usage_metadata", "usageMetadata")
+_QUESTION_KEYS = ("input", "query", "question", "request", "prompt", "task", "message", "user_input", "text")
+_DIALECTS = {BEDROCK: BEDROCK, GEMINI: GEMINI, "tool-call": VERCEL, "tool-result": VERCEL}
+_KNOWN_KEYS = {"role", "content", "tools"}
+_LIKE_A_CALL = re.compile(r"(?i)(?:tool|function|action)s?[-_ ]?(?:calls?|uses?|invocations?|requests?)?")
 
 
 def events_of(messages: Any) -> list[Event]:
-    """From a list of messages, as plain JSON or as an SDK's own objects, or from a bare text."""
+    """Read a list of messages, as plain JSON or as an SDK's own objects, or a bare text."""
     return Transcript([messages] if isinstance(messages, str) else messages).events
 
 
@@ -52,14 +59,14 @@ def is_message(value: Any) -> bool:
 
 
 def text_of(content: Any) -> str:
-    """The text of a content that is a text or a list of parts. Any other value is given as JSON."""
-    if not (isinstance(content, list) and all(isinstance(part, dict) and "type" in part for part in content)):
+    """Give the text of a content that is a text or a list of parts. Any other value is given as JSON."""
+    if not (isinstance(content, list) and all(map(_is_part, content))):
         return as_text(content)
     return "\n".join(part["text"] for part in content if isinstance(part.get("text"), str)) or as_text(content)
 
 
 def between(tag: str, text: str) -> list[str]:
-    """What each pair of tags holds. The last closing tag may be missing, as when it is a stop word."""
+    """List what each pair of tags holds. The last closing tag may be missing, as when it is a stop word."""
     return [rest.partition(f"</{tag}>")[0] for rest in text.split(f"<{tag}>")[1:]]
 
 
@@ -73,31 +80,44 @@ def request_in(events: Iterable[Event]) -> str:
 class Transcript:
     """Takes messages in order, and collects their events."""
 
-    __slots__ = ("_calls", "_step_name", "dialect", "events")
+    __slots__ = ("_calls", "added_tools", "dialect", "events", "step", "system", "unread")
 
     def __init__(self, messages: Iterable[Any] = ()) -> None:
         self.events: list[Event] = []
+        self.system = ""
+        """The system messages that open the conversation. Later ones are left out, so that it never grows."""
+        self.added_tools: list[Any] = []
+        """The definitions that came among the messages, such as those of an `additional_tools` item."""
+        self.unread: list[str] = []
+        """As `Run.unread`."""
         self.dialect = CHAT
-        self._step_name = ""
+        self.step = ""
+        """The name of the steps that the model's answers are: a hash of the start of its system prompt."""
         self._calls: dict[str | None, str] = {}
         for message in messages:
             self.add(message)
 
     def run(self, record: Any, tools: Any = None, format: str = "") -> Run:
-        """The run that these messages are, with the outcome and the task that its record names."""
-        task, succeeded = None, None
+        """Make the run that these messages are, with the outcome and the task that its record names."""
+        catalog = tools_in([tools, self.added_tools] if self.added_tools else tools)
+        request, format = request_in(self.events), format or self.dialect
+        run = Run("", None, request, self.events, None, catalog, record, format, self.system, self.unread)
         if isinstance(record, dict):
-            task, succeeded = as_text(record.get("task_id")) or None, outcome_in(record)
-        request = request_in(self.events)
-        return Run("", task, request, self.events, succeeded, tools_in(tools), record, format or self.dialect)
+            run.task, run.conversation = as_text(record.get("task_id")) or None, conversation_in(record)
+            judged(run, record)
+        return run
 
     def instruct(self, system: Any) -> None:
-        """A model's jobs are told apart by the start of their system prompts, which as a rule does not vary."""
-        if system and not self._step_name:
-            self._step_name = _fingerprint(text_of(system)[:80])
+        """Take a system message. A model's jobs are told apart by the start of the first, which seldom varies."""
+        if not system:
+            return
+        text = text_of(system)
+        self.step = self.step or _fingerprint(text[:80])
+        if not self.events:
+            self.system = f"{self.system}\n{text}" if self.system else text
 
     def add_reply(self, messages: Iterable[Any], usage: Usage | None) -> None:
-        """Messages that a model gave in one go, and what that took."""
+        """Take the messages that a model gave in one go, and what that took."""
         start = len(self.events)
         for message in messages:
             self.add(message, ASSISTANT)
@@ -111,7 +131,9 @@ class Transcript:
             return self._add_roleless(message, default_role)
         role = ROLES.get(role) or ROLES.get(role.strip().lower())
         content = message.get("content")
-        if role == TOOL and "parts" not in message:
+        if role == TOOL and isinstance(content, list) and content and dig(content[0], "type") == "tool-result":
+            self._read_parts(content)
+        elif role == TOOL and "parts" not in message:
             failed = message.get("status") == "error" or message.get("is_error") is True
             self.result(message.get("tool_call_id"), message.get("name"), content, failed)
         elif role == ASSISTANT and len(message) == 2 and isinstance(content, str):
@@ -119,6 +141,7 @@ class Transcript:
         elif role == ASSISTANT:
             self._add_answer(message, content)
         elif role == SYSTEM:
+            self.added_tools += _tools_added_by(message)
             self.instruct(content or " ".join(self._read_parts(first(message, "parts", "contents") or [])))
         elif role is None:
             raise Malformed("a message's 'role' is none of user, assistant, tool and system")
@@ -132,22 +155,24 @@ class Transcript:
 
     def say(self, text: str) -> None:
         if text and not text.isspace():
-            self.events.append(UserText(text))
+            own = typed(text)
+            self.events.append(UserText(text) if own is text else UserText(own, text) if own else ClientText(text))
 
     def answer(self, text: str) -> None:
-        """A reply that is only text, although a Hermes model's calls stand in its text."""
+        """Take a reply that is only text, although a Hermes model's calls stand in its text."""
         tagged = map(parsed, between("tool_call", text)) if "<tool_call>" in text else None
         if tagged and (calls := [call for call in tagged if dig(call, "name")]):
             for number, call in enumerate(calls):
                 self.call(call, number > 0)
         elif text:
-            self.events.append(ModelStep(self._step_name, _answer(text) if text[0] in "{[` \n" else text))
+            self.events.append(ModelStep(self.step, _answer(text) if text[0] in "{[` \n" else text))
 
     def call(self, call: dict[str, Any], parallel: bool) -> None:
         function = parsed(call.get("function") or call.get("custom") or call)
         name = function.get("name") or first(call, "function_name", "toolName", "name")
         if not name or not isinstance(name, str):
             raise Malformed("a tool call has no name")
+        name = qualified(call["namespace"], name) if "namespace" in call else name
         arguments = parsed(first(function, "arguments", "args", "input", "parameters"))
         call_id = first(call, "call_id", "id", "tool_call_id", "toolCallId", "toolUseId") or None
         self._calls[call_id] = self._calls[None] = name
@@ -162,18 +187,40 @@ class Transcript:
     def _add_answer(self, message: dict[str, Any], content: Any) -> None:
         start = len(self.events)
         calls = _calls_beside_content(message)
+        if isinstance(parts := message.get("parts") or message.get("toolInvocations"), list) and any(
+            map(_ui_call, parts)
+        ):
+            return self._add_ui_steps(parts)
         if not isinstance(content, str):
             parts = first(message, "content", "parts", "contents")
             content = "\n".join(self._read_parts(parts, with_calls=not calls)) if parts else ""
         for number, call in enumerate(calls):
             self.call(call.get("tool_call") or call, number > 0)
         if len(self.events) == start:
+            self.unread += _unread_keys(message)
             self.answer(content)
+        elif content and isinstance(opening := self.events[start], ToolCall):
+            opening.said = content
         if counts := first(message, *_USAGES):
             self._charge(start, usage_of(counts))
+        return None
+
+    def _add_ui_steps(self, parts: list[Any]) -> None:
+        """Take an AI SDK UI message. It holds several replies, and each call in it carries its own result."""
+        self.dialect = VERCEL
+        for _, grouped in groupby(parts, lambda part: dig(part, "type") == "step-start"):
+            step = list(grouped)
+            calls = list(filter(None, map(_ui_call, step)))
+            for number, call in enumerate(calls):
+                self.call(call, number > 0)
+            for call in calls:
+                if (result := first(call, "output", "result", "errorText")) is not None:
+                    self.result(call["toolCallId"], None, result, call.get("state") == "output-error")
+            if not calls:
+                self.answer("\n".join(self._read_parts(step)))
 
     def _charge(self, start: int, usage: Usage | None) -> None:
-        """The usage goes to the last reply since `start`: to its first call, or else to its text."""
+        """Put the usage on the last reply since `start`: on its first call, or else on its text."""
         payer: ToolCall | ModelStep | None = None
         for event in self.events[start:]:
             if isinstance(event, ModelStep) or (isinstance(event, ToolCall) and not event.parallel):
@@ -202,11 +249,15 @@ class Transcript:
             self.add({"role": default_role, "content": message["text"]})
         elif kind is None and message:
             raise Malformed("a message has neither a 'role' nor a 'type'")
+        elif isinstance(kind, str) and _LIKE_A_CALL.fullmatch(kind):
+            self.unread.append(f"messages of the type {kind!r}")
         return None
 
     def _add_item(self, item: dict[str, Any], kind: str) -> None:
-        """An item of the Responses API. A built-in tool, such as `web_search_call`, is named by its type."""
+        """Take an item of the Responses API. A built-in tool, such as `web_search_call`, is named by its type."""
         self.dialect = self.dialect if self.dialect == LANGCHAIN else RESPONSES
+        if kind in _TOOL_LISTS:
+            self.added_tools += listed(item.get("tools"), "tools")
         if kind.endswith("_call"):
             name = item.get("name") or (kind != "function_call" and kind.removesuffix("_call"))
             self.call({**item, "name": name}, bool(self.events) and isinstance(self.events[-1], ToolCall))
@@ -214,7 +265,7 @@ class Transcript:
             self.result(first(item, "call_id", "id"), None, item.get("output"), bool(item.get("error")))
 
     def _read_parts(self, parts: Any, with_calls: bool = True) -> list[str]:
-        """Takes in the calls and results among the parts, and returns the texts."""
+        """Take the calls and results among the parts, and return the texts."""
         texts, start = [], len(self.events)
         for part in parts if isinstance(parts, list) else () if parts is None else [parts]:
             if isinstance(part, str | int | float):
@@ -224,27 +275,60 @@ class Transcript:
             kind = part.get("type")
             call = part if kind in _CALL_PARTS else first(part, "function_call", "functionCall", "toolUse")
             if call:
-                self._note_dialect(kind)
+                self._note_dialect(part)
                 if with_calls:
                     self.call(call, len(self.events) > start and isinstance(self.events[-1], ToolCall))
             elif result := first(part, "function_response", "functionResponse", "toolResult"):
-                self.result(result.get("id"), result.get("name"), first(result, "response", "content"))
+                content, failed = first(result, "response", "content"), result.get("status") == "error"
+                self.result(first(result, "id", "toolUseId"), result.get("name"), content, failed)
             elif kind and kind.endswith(_RESULT_PARTS):
-                self._note_dialect(kind)
-                content = first(part, "content", "response", "result", "output")
-                self.result(first(part, "tool_use_id", "id", "toolCallId"), None, content, part.get("is_error") is True)
+                self._note_dialect(part)
+                self.result(first(part, "tool_use_id", "id", "toolCallId"), None, *_content_and_failure(part))
             elif kind in _TEXT_PARTS and not part.get("thought") and (text := first(part, "text", "content")):
                 texts.append(as_text(text))
+            elif kind is None:
+                self.unread += _unread_keys(part)
+            elif _LIKE_A_CALL.fullmatch(kind) or kind.endswith(("_call", "_use", "-call", "Call")):
+                self.unread.append(f"parts of the type {kind[:40]!r}")
         return texts
 
-    def _note_dialect(self, kind: str | None) -> None:
+    def _note_dialect(self, part: dict[str, Any]) -> None:
         if self.dialect == CHAT:
-            self.dialect = GEMINI if kind is None else ANTHROPIC if kind.endswith(("_use", "_result")) else CHAT
+            kind = part.get("type") or (BEDROCK if "toolUse" in part else GEMINI)
+            self.dialect = _DIALECTS.get(kind, ANTHROPIC if kind.endswith(("_use", "_result")) else CHAT)
+
+
+def _ui_call(part: Any) -> dict[str, Any] | None:
+    """Give the call that a part of an AI SDK UI message is, in the form of any of its versions."""
+    call = part.get("toolInvocation", part) if isinstance(part, dict) else None
+    if not (isinstance(call, dict) and "toolCallId" in call and ("state" in call or "toolName" not in call)):
+        return None
+    return {"toolName": as_text(call.get("type")).removeprefix("tool-"), **call}
+
+
+def _content_and_failure(result: dict[str, Any]) -> tuple[Any, bool]:
+    content = first(result, "content", "response", "result", "output")
+    if result["type"] == "tool-result" and isinstance(content, dict) and content.keys() == {"type", "value"}:
+        return content["value"], as_text(content["type"]).startswith("error")  # The AI SDK's typed output.
+    return content, first(result, "is_error", "isError") is True
+
+
+def _tools_added_by(message: dict[str, Any]) -> list[Any]:
+    """List the definitions in OpenAI's `additional_tools` item or in Anthropic's `tool_addition` blocks."""
+    if message.get("type") == "additional_tools":
+        return listed(message.get("tools"), "tools")
+    blocks = content if isinstance(content := message.get("content"), list) else ()
+    return [found for block in blocks if (found := dig(block, "tool", "definition"))]
+
+
+def _unread_keys(holder: dict[str, Any]) -> list[str]:
+    suspects = (key for key, value in holder.items() if value and key not in _KNOWN_KEYS)
+    return [f"values of the key {key!r}" for key in suspects if _LIKE_A_CALL.fullmatch(key)]
 
 
 def _calls_beside_content(message: dict[str, Any]) -> list[dict[str, Any]]:
-    """LangChain repeats a call in up to three places, so only the first place that has any counts."""
-    calls = objects(message["tool_calls"], "tool_calls") if message.get("tool_calls") else []
+    """List a message's calls. LangChain repeats them in up to three places, so only the first with any counts."""
+    calls = objects(logged, "tool_calls") if (logged := message.get("tool_calls") or message.get("toolCalls")) else []
     if message.get("invalid_tool_calls"):
         calls += [call for call in listed(message["invalid_tool_calls"], "invalid_tool_calls") if dig(call, "name")]
     if calls:
@@ -255,6 +339,11 @@ def _calls_beside_content(message: dict[str, Any]) -> list[dict[str, Any]]:
         return [{"name": message["function_call_name"], "arguments": message.get("function_call_arguments_json")}]
     extra = message.get("additional_kwargs")
     return _calls_beside_content(extra) if isinstance(extra, dict) else []
+
+
+def _is_part(part: Any) -> bool:
+    """Tell a part from plain data. Bedrock's parts have no type."""
+    return isinstance(part, dict) and ("type" in part or part.keys() == {"text"})
 
 
 def _as_object(message: Any, default_role: str) -> dict[str, Any]:
@@ -273,7 +362,7 @@ def _role_of_class(name: str) -> str:
 
 
 def _answer(text: str) -> Any:
-    """Models often put a fence around the JSON that they were asked for."""
+    """Parse an answer. Models often put a fence around the JSON that they were asked for."""
     bare = text.strip("`\n ").removeprefix("json") if text.startswith("```") else text
     return value if not isinstance(value := parsed(bare), str) else text
 
@@ -283,11 +372,8 @@ def _fingerprint(start: str) -> str:
     return f"{zlib.crc32(re.sub(r'[0-9]+', '', start[:60]).encode()):08x}"[:6]
 
 
-_QUESTION_KEYS = ("input", "query", "question", "request", "prompt", "task", "message", "user_input", "text")
-
-
 def reply_in(output: Any) -> list[Any]:
-    """Of several choices only the first counts, because the agent went on with one."""
+    """Find a model's reply. Of several choices only the first counts, because the agent went on with one."""
     output = parsed(output)
     if isinstance(output, list):
         if any(map(_is_or_wraps_message, output)):
@@ -307,12 +393,12 @@ def reply_in(output: Any) -> list[Any]:
 
 
 def answer_in(output: Any) -> list[Any]:
-    """The reply, where the output can also be a bare text or the parsed JSON that was asked for."""
+    """Find the reply, where the output can also be a bare text or the parsed JSON that was asked for."""
     return reply_in(output) or ([{"role": "assistant", "content": as_text(parsed(output))}] if output else [])
 
 
 def messages_in(prompt: Any) -> list[Any]:
-    """A bare question counts as a user's message. A function's other arguments do not."""
+    """Find a prompt's messages. A bare question counts as a user's message. A function's other arguments do not."""
     prompt = parsed(prompt)
     if isinstance(prompt, str):
         return [{"role": "user", "content": prompt}]

@@ -25,6 +25,16 @@ class Usage:
 @dataclass(slots=True)
 class UserText:
     text: str
+    """What the user wrote."""
+    sent: str = field(default="", compare=False)
+    """The whole message, where the client added text of its own to it."""
+
+
+@dataclass(slots=True)
+class ClientText:
+    """A message in the user's name that the client wrote alone, such as a reminder. It is no turn of the user's."""
+
+    sent: str
 
 
 @dataclass(slots=True)
@@ -42,6 +52,8 @@ class ModelStep:
     output: Any
     """Its answer: parsed where it is JSON, otherwise the text."""
     usage: Usage | None = None
+    by_head: bool = field(default=False, compare=False)
+    """A head may have given it in the model's place, so it is history and never a label."""
 
 
 @dataclass(slots=True)
@@ -55,6 +67,10 @@ class ToolCall:
     id: str | None = field(default=None, compare=False)
     offered: Sequence[Candidate] | None = field(default=None, compare=False)
     """The tools on offer at this call, where they change within the run."""
+    said: str = field(default="", compare=False)
+    """What the model wrote in the same reply. Only the reply's first call has it."""
+    by_head: bool = field(default=False, compare=False)
+    """As for `ModelStep`."""
 
     def __post_init__(self) -> None:
         if not self.name:
@@ -69,7 +85,7 @@ class ToolResult:
     is_error: bool = False
 
 
-Event = UserText | UserAction | ModelStep | ToolCall | ToolResult
+Event = UserText | ClientText | UserAction | ModelStep | ToolCall | ToolResult
 
 
 @dataclass(slots=True)
@@ -87,6 +103,16 @@ class Run:
     record: Any = field(default=None, compare=False, repr=False)
     """The log's own record of the run, for `--success` to look at. It is never stored."""
     format: str = field(default="", compare=False)
+    system: str = field(default="", compare=False, repr=False)
+    """The system prompt, where it was logged."""
+    unread: Sequence[str] = field(default=(), compare=False)
+    """What kind of thing it was, for each thing in the record that looks like a call or a message and was not read."""
+    outcome: tuple[str, Any] | None = field(default=None, compare=False)
+    """The name and the value in the log that `succeeded` comes from."""
+    conversation: str = field(default="", compare=False)
+    """The id of the session or thread, where a list of messages was logged with one."""
+    repeated: int = field(default=0, compare=False)
+    """How many of the first events an earlier run has shown already. They are history, and no choices."""
 
     @property
     def tools_called(self) -> list[str]:

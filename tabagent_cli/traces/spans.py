@@ -6,7 +6,7 @@ from typing import Any
 
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.messages import Transcript, is_message, request_in
-from tabagent_cli.traces.run import Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
+from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import as_text, parsed
 
@@ -44,17 +44,20 @@ class Trace:
     parent_of: dict[Any, Any] = field(default_factory=dict)
     models: list[ModelSpan] = field(default_factory=list)
     tools: list[ToolSpan] = field(default_factory=list)
+    unread: list[str] = field(default_factory=list)
 
     def span(self, id: Any, parent: Any, name: Any, start: float | None, end: float | None) -> Span:
         """Register every span, of whatever kind, so that layers can be told from neighbours."""
         self.parent_of[id] = parent
         return Span(id, parent, as_text(name), start or 0, end)
 
-    def run(self, request: str, record: Any, format: str, succeeded: bool | None = None) -> Run:
+    def run(self, request: str, record: Any, format: str) -> Run:
         """Without a `request`, the first that a model was given stands in."""
-        events = _Timeline(self).events()
+        timeline = _Timeline(self)
+        events = timeline.events()
         catalog = merged(model.catalog for model in self.models)
-        return Run("", None, request or request_in(events), events, succeeded, catalog, record, format)
+        request, unread = request or request_in(events), self.unread + timeline.unread
+        return Run("", None, request, events, None, catalog, record, format, timeline.system, unread)
 
 
 def seconds_of(span: Span) -> float | None:
@@ -65,6 +68,8 @@ class _Timeline:
     """Replies and tools' starts in order of time. A result appears when its tool ends, never sooner."""
 
     def __init__(self, trace: Trace) -> None:
+        self.system = ""
+        self.unread: list[str] = []
         self._trace = trace
         self._events: list[Event] = []
         self._running: list[ToolSpan] = []
@@ -88,10 +93,12 @@ class _Timeline:
 
     def _add_model(self, model: ModelSpan) -> None:
         transcript = Transcript(model.prompt)
-        asked = len(transcript.events)
+        asked, unread_before = len(transcript.events), len(transcript.unread)
         transcript.add_reply(model.reply, model.usage)
-        reply = [event for event in transcript.events[asked:] if not isinstance(event, UserText)]
-        self._catch_up(transcript.events[:asked])
+        self.system = self.system or transcript.system
+        self.unread += transcript.unread[unread_before:]
+        reply = [event for event in transcript.events[asked:] if not isinstance(event, UserText | ClientText)]
+        self._catch_up([event for event in transcript.events[:asked] if not isinstance(event, ClientText)])
         if not reply or self._is_another_layer(model, reply):
             return
         self._taken[model.span.id] = model

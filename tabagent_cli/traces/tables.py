@@ -1,4 +1,4 @@
-"""Rows of a CSV file or a workbook, wherever their header stands, and which of their columns play which part."""
+"""Read the rows of a CSV file or a workbook, wherever their header stands, and find which columns play which part."""
 
 import csv
 import io
@@ -27,17 +27,19 @@ USUAL_NAMES = {
     "cost": ("cost",),
     "id": ("id", "decision_id", "request_id"),
 }
+_OPTIONS = {"request": "--request", "choice": "--choice", "reward": "--reward"}
 
 
 @dataclass(slots=True)
 class Row:
+    path: Path
     place: str
     cells: dict[str, Any]
 
 
-@dataclass(frozen=True)
-class Layout:
-    """A table's own headers by their part."""
+@dataclass(frozen=True, eq=False)
+class Roles:
+    """A table's own headers by the part that they play."""
 
     request: str
     choices: tuple[str, ...]
@@ -47,6 +49,15 @@ class Layout:
     group: str | None
     id: str | None
     context: tuple[str, ...]
+    doubt: str
+    """Why these cannot be used, if two columns could play one part."""
+
+    def by_part(self) -> dict[str, list[str]]:
+        one = {"group": self.group, "id": self.id}
+        parts = {"request": [self.request], "choice": self.choices, "reward": self.rewards.values()}
+        parts |= {"cost": self.costs.values(), "context": self.context}
+        parts |= {part: [header] for part, header in one.items() if header}
+        return {part: list(headers) for part, headers in parts.items() if headers}
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,16 +69,27 @@ class Columns:
     reward: Sequence[str] = ()
     cost: Sequence[str] = ()
     group: str | None = None
+    """An empty name says that no column names the tasks."""
     context: Sequence[str] = ()
     encoding: str | None = None
 
-    def fit(self, headers: Iterable[str]) -> bool:
-        return isinstance(_layout(self, tuple(headers)), Layout)
+    def __post_init__(self) -> None:
+        for part in ("choice", "reward", "cost", "context"):
+            if isinstance(name := getattr(self, part), str):
+                object.__setattr__(self, part, [name])
 
-    def layout(self, headers: Iterable[str], place: str) -> Layout:
-        if isinstance(layout := _layout(self, tuple(headers)), str):
-            raise TabAgentError(f"{place}: {layout}")
-        return layout
+    def fit(self, headers: Iterable[str]) -> bool:
+        return isinstance(_roles(self, tuple(headers)), Roles)
+
+    def fault(self, headers: Iterable[str]) -> str:
+        """Say why a table with these headers cannot be read, if it cannot."""
+        return roles if isinstance(roles := _roles(self, tuple(headers)), str) else roles.doubt
+
+    def roles(self, row: Row) -> Roles:
+        roles = _roles(self, tuple(row.cells))
+        if isinstance(roles, str) or roles.doubt:
+            raise TabAgentError(f"{row.path}: {self.fault(row.cells)}")
+        return roles
 
 
 def folded(header: str) -> str:
@@ -75,8 +97,8 @@ def folded(header: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _layout(columns: Columns, headers: tuple[str, ...]) -> Layout | str:
-    """The layout, or what is missing for one."""
+def _roles(columns: Columns, headers: tuple[str, ...]) -> Roles | str:
+    """Find the roles, or say what is missing for them."""
     by_name = {folded(header): header for header in headers if header}
     shown = [mask_start(header, 40) for header in by_name.values()]
     named = (columns.request, columns.group, *columns.choice, *columns.reward, *columns.cost, *columns.context)
@@ -84,10 +106,19 @@ def _layout(columns: Columns, headers: tuple[str, ...]) -> Layout | str:
         if folded(name) not in by_name:
             return f"there is no column {name!r}{suggestion(name, shown)}"
     free = by_name.keys() - {folded(name) for name in named if name}
+    doubts: dict[str, str] = {}
 
     def find(part: str, *given: str | None) -> tuple[str, ...]:
-        usual = [name for name in USUAL_NAMES[part] if name in free][:1]
-        return tuple(by_name[folded(name)] for name in list(filter(None, given)) or usual)
+        if any(given):
+            return tuple(by_name[folded(name)] for name in given if name)
+        usual = [name for name in USUAL_NAMES[part] if name in free]
+        # Beside a label, `model` only says who answered, unless there is a reward to compare models by.
+        if part == "choice" and len(usual) > 1 and not columns.reward and free.isdisjoint(USUAL_NAMES["reward"]):
+            usual = [name for name in usual if name != "model"]
+        if part in _OPTIONS and len(usual) > 1 and part not in usual:
+            either = " and ".join(repr(by_name[name]) for name in usual)
+            doubts[part] = f"the columns {either} could each be the {part}; name one with {_OPTIONS[part]}"
+        return tuple(by_name[name] for name in usual[:1])
 
     def by_arm(part: str, given: Sequence[str], is_wide: bool) -> dict[str, str]:
         if not is_wide:
@@ -103,9 +134,12 @@ def _layout(columns: Columns, headers: tuple[str, ...]) -> Layout | str:
         return f"no column is named 'request'; name one with --request ({listing})"
     if is_wide and len(rewards) < 2:
         return f"no column is named 'choice'; name one with --choice, or each arm's with --reward ({listing})"
-    group, id = next(iter(find("group", columns.group)), None), next(iter(find("id")), None)
+    group = None if columns.group == "" else next(iter(find("group", columns.group)), None)
     context = tuple(by_name[folded(name)] for name in columns.context)
-    return Layout(request[0], () if is_wide else choices, rewards, costs, group, id, context)
+    doubt = next((doubt for part, doubt in doubts.items() if not (is_wide and part == "choice")), "")
+    return Roles(
+        request[0], () if is_wide else choices, rewards, costs, group, next(iter(find("id")), None), context, doubt
+    )
 
 
 def _arm(part: str, header: str) -> str:
@@ -114,7 +148,7 @@ def _arm(part: str, header: str) -> str:
 
 
 def read_table(path: Path, kind: str, columns: Columns) -> list[Row]:
-    """The rows of every sheet that has the columns."""
+    """Read the rows of every sheet that has the columns."""
     content = files.whole(path, MAX_TABLE_BYTES, "save the table as JSON Lines or Parquet, or split it")
     if not content.strip():
         raise TabAgentError(f"{path}: is empty")
@@ -126,7 +160,7 @@ def read_table(path: Path, kind: str, columns: Columns) -> list[Row]:
             headers = [cell_text(cell) for cell in cells]
             if columns.fit(headers):
                 header_place = f"{prefix} {number}"
-                rows += _rows(grid, headers, prefix, number)
+                rows += _rows(grid, headers, path, prefix, number)
                 break
             if _likeness(headers) > _likeness(widest[1]):
                 widest = f"{prefix} {number}", headers
@@ -138,24 +172,26 @@ def read_table(path: Path, kind: str, columns: Columns) -> list[Row]:
         raise TabAgentError(f"{header_place}: there is no row below this header")
     if _likeness(widest[1]) < 2:
         raise TabAgentError(f"{path}: is not a table with a header, nor JSON, which has no comment or text before it")
-    raise TabAgentError(f"{widest[0]}: {_layout(columns, tuple(widest[1]))}")
+    raise TabAgentError(f"{widest[0]}: {columns.fault(widest[1])}")
 
 
 def cell_text(cell: Any) -> str:
-    """A spreadsheet holds the label 7 as 7.0."""
+    """Give a cell as text. A spreadsheet holds the label 7 as 7.0."""
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else str(cell)
     return "" if cell is None else str(cell).strip()
 
 
 def _likeness(headers: list[str]) -> int:
-    """How much a row looks like a header, to choose the one that a message describes."""
+    """Score how much a row looks like a header, to choose the one that a message describes."""
     if any('":' in header for header in headers):
         return 0
     return sum(0 < len(header) <= 40 and header.isprintable() for header in headers)
 
 
-def _rows(grid: Iterator[tuple[int, list[Any]]], headers: list[str], prefix: str, header_row: int) -> Iterator[Row]:
+def _rows(
+    grid: Iterator[tuple[int, list[Any]]], headers: list[str], path: Path, prefix: str, header_row: int
+) -> Iterator[Row]:
     names = [folded(header) for header in headers if header]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise TabAgentError(f"{prefix} {header_row}: two columns are named {mask(twice)!r}")
@@ -165,15 +201,14 @@ def _rows(grid: Iterator[tuple[int, list[Any]]], headers: list[str], prefix: str
             raise TabAgentError(f"{prefix} {number}: more cells than the header; quote texts that hold the separator")
         if any(texts) and texts != headers:
             padded = [*cells, *[None] * len(headers)]
-            yield Row(
-                f"{prefix} {number}", {header: cell for header, cell in zip(headers, padded, strict=False) if header}
-            )
+            by_header = {header: cell for header, cell in zip(headers, padded, strict=False) if header}
+            yield Row(path, f"{prefix} {number}", by_header)
 
 
 def _separated(
     content: bytes, path: Path, encoding: str | None
 ) -> Iterator[tuple[str, Iterator[tuple[int, list[Any]]]]]:
-    """The text read with each separator in turn. The right one is that which shows the header."""
+    """Read the text with each separator in turn. The right one is that which shows the header."""
     try:
         text = content.decode(encoding or json.detect_encoding(content))
     except UnicodeDecodeError as error:

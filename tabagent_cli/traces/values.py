@@ -2,27 +2,39 @@
 
 import ast
 import math
+import re
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any
 
 import orjson
 
 from tabagent_cli.traces.reader import Malformed
-from tabagent_cli.traces.run import Usage
+from tabagent_cli.traces.run import Run, Usage
 
 MAX_REPR_LENGTH = 100_000
-_TRUTHS = dict.fromkeys(["true", "yes", "y", "success", "succeeded", "pass", "passed", "ok"], True) | dict.fromkeys(
-    ["false", "no", "n", "failure", "fail", "failed", "error"], False
-)
+_TRUTHS = dict.fromkeys(
+    ["true", "yes", "y", "success", "succeeded", "pass", "passed", "ok", "correct"], True
+) | dict.fromkeys(["false", "no", "n", "failure", "fail", "failed", "error", "incorrect"], False)
 # Other scores, such as toxicity, do not say whether the task was done.
-_OUTCOME_NAMES = ("success", "succeeded", "task_success", "reward", "passed", "resolved", "correct", "correctness")
-_CONVERSATION_KEYS = ("conversation_id", "session_id", "sessionId", "thread_id", "run_id")
+_OUTCOME_NAMES = ("success", "successful", "succeeded", "tasksuccess", "reward", "passed", "resolved", "correct")
+_OUTCOME_NAMES += ("correctness", "solved")
+_CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "threadId", "run_id")
+_PROMPT_COUNTS = ("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
+_PROMPT_COUNTS += ("promptTokens", "prompt", "input")
+_REPLY_COUNTS = ("completion_tokens", "output_tokens", "candidates_token_count", "candidatesTokenCount", "outputTokens")
+_REPLY_COUNTS += ("completionTokens", "completion", "output")
+# Anthropic, Bedrock and Langfuse leave these out of their count of the input. The others' counts include them.
+_READ_APART = ("cache_read_input_tokens", "cacheReadInputTokens", "input_cached_tokens", "input_cache_read")
+_COUNTED_APART = (*_READ_APART, "cache_creation_input_tokens", "cacheWriteInputTokens", "input_cache_creation")
+_CACHED_COUNTS = (*_READ_APART, "cached_tokens", "cache_read", "cached_input_tokens", "cachedInputTokens")
+_CACHED_COUNTS += ("cached_content_token_count", "cachedContentTokenCount")
 
 
 def parsed(value: Any) -> Any:
-    """What a text holds, if that is JSON, once or twice encoded, or a Python repr. Anything else is unchanged."""
+    """Parse a text that is JSON, once or twice encoded, or a Python repr. Anything else is unchanged."""
     while isinstance(value, str) and (text := value.lstrip())[:1] in ("{", "[", '"'):
         try:
             value = orjson.loads(text)
@@ -40,7 +52,7 @@ def _from_repr(text: str) -> Any:
 
 
 def dig(value: Any, *keys: str) -> Any:
-    """The value at a path of keys, through JSON inside texts, or None."""
+    """Give the value at a path of keys, through JSON inside texts, or None."""
     for key in keys:
         if not isinstance(value := parsed(value), dict):
             return None
@@ -49,7 +61,7 @@ def dig(value: Any, *keys: str) -> Any:
 
 
 def first(record: dict[str, Any], *keys: str) -> Any:
-    """The value of the first key that has one."""
+    """Give the value of the first key that has one."""
     for key in keys:
         if (value := record.get(key)) is not None:
             return value
@@ -57,7 +69,7 @@ def first(record: dict[str, Any], *keys: str) -> Any:
 
 
 def listed(value: Any, name: str) -> list[Any]:
-    """A field that has to be a list, or absent."""
+    """Read a field that has to be a list, or absent."""
     if isinstance(value := parsed(value), list):
         return value
     if value:
@@ -66,7 +78,7 @@ def listed(value: Any, name: str) -> list[Any]:
 
 
 def objects(value: Any, name: str) -> list[dict[str, Any]]:
-    """A field that has to be a list of objects, or absent."""
+    """Read a field that has to be a list of objects, or absent."""
     entries = []
     for entry in listed(value, name):
         if isinstance(entry, dict) or isinstance(entry := parsed(entry), dict):
@@ -91,7 +103,7 @@ def number(value: Any) -> float | None:
 
 
 def moment(value: Any) -> float | None:
-    """Seconds since 1970, from an ISO date or from a count of seconds, milli-, micro- or nanoseconds."""
+    """Give the seconds since 1970, from an ISO date or from a count of seconds, milli-, micro- or nanoseconds."""
     if isinstance(value, list) and len(value) == 2:
         return value[0] + value[1] / 1e9
     if (count := number(value)) is not None:
@@ -106,17 +118,34 @@ def moment(value: Any) -> float | None:
 
 
 def truth(value: Any) -> bool | None:
-    """Whether an outcome is a success: true, a word for it, or a full reward."""
+    """Tell whether an outcome is a success: true, a word for it, or a full reward."""
     if (amount := number(value)) is not None:
         return amount >= 1 - 1e-6
     return _TRUTHS.get(value.strip().lower()) if isinstance(value, str) else None
 
 
-def outcome_in(scores: dict[str, Any]) -> bool | None:
-    for name in _OUTCOME_NAMES:
-        if name in scores and (outcome := truth(scores[name])) is not None:
-            return outcome
-    return None
+def is_off_scale(value: Any) -> bool:
+    """Tell whether it would be a guess to call this outcome a success or a failure, as for 4, 95 or "partial"."""
+    amount = number(value)
+    return truth(value) is None if amount is None else amount > 1 + 1e-6
+
+
+def judged(run: Run, scores: dict[Any, Any]) -> Run:
+    """Give the run the outcome that one of these fields or scores holds."""
+    found = [
+        (name, scores[name]) for name in _outcome_keys(tuple(scores)) if isinstance(scores[name], str | int | float)
+    ]
+    if found := [(name, value) for name, value in found if value != ""]:
+        run.outcome = next((pair for pair in found if not is_off_scale(pair[1])), found[0])
+        run.succeeded = truth(run.outcome[1])
+    return run
+
+
+@lru_cache(maxsize=256)
+def _outcome_keys(keys: tuple[Any, ...]) -> list[str]:
+    """`Success`, `is_success` and `isSuccess` are all `success`."""
+    by_name = {re.sub(r"[\s_-]", "", str(key).lower()).removeprefix("is"): key for key in keys}
+    return [by_name[name] for name in _OUTCOME_NAMES if name in by_name]
 
 
 def conversation_in(record: dict[str, Any]) -> str:
@@ -124,32 +153,19 @@ def conversation_in(record: dict[str, Any]) -> str:
 
 
 def usage_of(counts: Any, seconds: Any = None, cost: Any = None) -> Usage | None:
-    """From the token counts of any provider or framework."""
+    """Read the token counts of any provider or framework."""
     if not isinstance(counts, dict):
         return None if seconds is None and cost is None else Usage(number(seconds), number(cost))
-    prompt = first(counts, "prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "prompt", "input")
-    reply = first(
-        counts,
-        "completion_tokens",
-        "output_tokens",
-        "candidates_token_count",
-        "candidatesTokenCount",
-        "completion",
-        "output",
-    )
+    prompt, reply = first(counts, *_PROMPT_COUNTS), first(counts, *_REPLY_COUNTS)
     details = first(counts, "prompt_tokens_details", "input_tokens_details", "input_token_details", "prompt_details")
-    cached = first(
-        details if isinstance(details, dict) else counts,
-        *("cached_tokens", "cache_read", "cache_read_input_tokens", "input_cache_read"),
-        *("cached_content_token_count", "cachedContentTokenCount"),
-    )
-    if "cache_creation_input_tokens" in counts and "prompt_tokens" not in counts:
-        prompt = total(map(number, [prompt, cached, counts["cache_creation_input_tokens"]]))  # Anthropic's are apart.
+    cached = first(details if isinstance(details, dict) else counts, *_CACHED_COUNTS)
+    if "prompt_tokens" not in counts and not counts.keys().isdisjoint(_COUNTED_APART):
+        prompt = total(map(number, [prompt, *map(counts.get, _COUNTED_APART)]))
     cost = first(counts, "cost", "cost_usd") if cost is None else cost
     return Usage(number(seconds), number(cost), number(prompt), number(cached), number(reply))
 
 
 def total(amounts: Iterable[float | None]) -> float | None:
-    """The sum of what is known, or None if nothing is."""
+    """Add up what is known, or give None if nothing is."""
     known = [amount for amount in amounts if amount is not None]
     return sum(known) if known else None

@@ -126,7 +126,7 @@ def test_every_option_of_extract_survives_the_journey(tmp_path, monkeypatch, dec
             yield tag, result
 
     read = Counter()
-    monkeypatch.setattr("tabagent_cli.extraction.extract.PARCEL_BYTES", 5000)
+    monkeypatch.setattr("tabagent_cli.extraction.PARCEL_BYTES", 5000)
     write_logs(tmp_path / "logs")
     if "mapping" in options:
         (tmp_path / "mapping.yaml").write_text(options["mapping"])

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tabagent_cli.traces.context import RESULTS_WITH_KEYS, Known, next_tool_query
+from tabagent_cli.traces.context import RESULTS_WITH_KEYS, RunState, next_tool_query
 from tabagent_cli.traces.run import ModelStep, ToolCall, ToolResult, UserText
 
 
@@ -46,7 +46,7 @@ def test_the_models_words_show_only_once_the_user_has_answered_them():
 
 
 def test_following_a_long_run_gives_the_context_that_reading_it_at_once_does():
-    events, known = [UserText("Go")], Known()
+    events, known = [UserText("Go")], RunState()
     for number in range(RESULTS_WITH_KEYS + 4):
         events += called({"k" + "x" * (number + 1): number})
     for event in events:

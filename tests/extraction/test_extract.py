@@ -30,12 +30,13 @@ def test_the_command_writes_a_set_and_reports(tabagent, tmp_path):
     (tmp_path / "logs/README.md").write_text("# Logs")
     report = tabagent("extract", "logs", "--out", "set").stdout
     for part in (
-        "4 runs, 6 tool calls, 2 tools",
+        "2 runs, 3 tool calls, 2 tools",
+        "logged again: 2",
         "no messages: 1",
         "no known format: 1",
         "README.md",
         "no outcome",
-        "6 decisions in 2 groups",
+        "3 decisions in 2 groups",
     ):
         assert part in report
     summary = json.loads(
@@ -185,7 +186,9 @@ def test_near_duplicates_share_a_group_and_other_tasks_do_not(extracted, tmp_pat
 
 def test_named_tasks_and_greetings(extracted, tmp_path):
     named = [chat_run(text, "track", task_id=task) for text, task in zip(sentences(3), (0, 0, 1), strict=True)]
-    greeted = [{"messages": chat_run("Hi!")["messages"] + chat_run(text, "track")["messages"]} for text in sentences(2)]
+    greeted = [
+        {"messages": chat_run("Hi!")["messages"] + chat_run(text, "track")["messages"]} for text in sentences(5)[3:]
+    ]
     groups = groups_of(extracted, tmp_path, named + greeted)
     assert groups[:3] == ["0", "0", "1"]
     assert groups[3] != groups[4]

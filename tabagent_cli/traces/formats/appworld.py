@@ -18,7 +18,7 @@ from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.files import APPWORLD_CALLS
 from tabagent_cli.traces.reader import Piece, Source
 from tabagent_cli.traces.run import Event, Run, ToolCall
-from tabagent_cli.traces.tools import candidate
+from tabagent_cli.traces.tools import Definition
 
 SCENARIO_LENGTH = 7
 """A task id starts with its scenario, whose variants share a template."""
@@ -140,7 +140,7 @@ def _apis(root: Path) -> tuple[CallReader, tuple[Candidate, ...]]:
     catalog = []
     for api in apis:
         schema = {"properties": dict.fromkeys(parameter.name for parameter in api.parameters)}
-        catalog.append(candidate(api.id, api.description, schema, len(api.model_dump_json())))
+        catalog.append(Definition(api.id, api.description, schema, len(api.model_dump_json())).candidate)
     return CallReader(apis), tuple(catalog)
 
 

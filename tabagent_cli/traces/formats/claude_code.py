@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tabagent_cli.traces.messages import ANTHROPIC, Transcript, between
+from tabagent_cli.traces.messages import ANTHROPIC, Transcript
 from tabagent_cli.traces.reader import Piece, Source
 from tabagent_cli.traces.run import Run, UserText
 from tabagent_cli.traces.values import as_text, first, moment
 
 _BOOKKEEPING = ("summary", "file-history-snapshot")
-_NOT_TYPED_BY_THE_USER = ("<system-reminder>", "<local-command-", "<ide_", "<bash-std", "[Request interrupted")
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -62,15 +61,8 @@ def _whole_messages(lines: Iterator[Any]) -> list[dict[str, Any]]:
         message = line["message"]
         content = message.get("content") or []
         blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
-        message["content"] = list(map(_as_typed, blocks)) if line["type"] == "user" else blocks
+        message["content"] = blocks
         earlier = turns.setdefault(message.get("id") or number, line)["message"]
         if earlier is not message:
             earlier.update(message, content=earlier["content"] + blocks)
     return list(turns.values())
-
-
-def _as_typed(block: dict[str, Any]) -> dict[str, Any]:
-    text = block.get("text", "")
-    if "<command-name>" in text:
-        return {"text": "".join(between("command-args", text))}
-    return {} if text.startswith(_NOT_TYPED_BY_THE_USER) else block

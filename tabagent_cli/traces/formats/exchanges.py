@@ -8,12 +8,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
-from tabagent_cli.traces.formats.message_list import tools_of, transcript_of
+from tabagent_cli.traces.formats.message_list import transcript_of
 from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, Transcript, answer_in, reply_in, request_in
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
-from tabagent_cli.traces.run import Event, Run, ToolCall, UserText
-from tabagent_cli.traces.tools import merged
-from tabagent_cli.traces.values import conversation_in, dig, first, number, parsed, usage_of
+from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, UserText
+from tabagent_cli.traces.tools import merged, tools_of
+from tabagent_cli.traces.values import as_text, conversation_in, dig, first, number, parsed, usage_of
 
 RECORDING, RECORDING_VERSION = "tabagent_recording", 1
 ROLLOUT = "responses_create_params"
@@ -49,7 +49,7 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Found]:
     if RECORDING in record:
         if record[RECORDING] != RECORDING_VERSION:
             raise Malformed("a newer tabagent recorded it; upgrade to read it")
-        aliases = [response["id"]] if record["api"] == RESPONSES and response["id"] else ()
+        aliases = [response["id"]] if record["api"] in (RESPONSES, ANTHROPIC) and response["id"] else ()
         yield Piece(_assemble_recording, record["opening"], record, float(record["time"]), aliases)
         return
     key = _previous(request, response)
@@ -57,14 +57,15 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Found]:
     if not key:
         events = transcript_of(request).events
         key, order = f"{conversation_in(record)}/{hash(request_in(events))}", len(events)
-    is_chainable = "output" in response and isinstance(response.get("id"), str)
+    is_chainable = ("output" in response or "thread" in request) and isinstance(response.get("id"), str)
     yield Piece(_assemble, key, record, order, [response["id"]] if is_chainable else ())
 
 
 def follows(body: dict[str, Any]) -> str | None:
-    """The id of the response or of the conversation that holds a request's history."""
+    """Give the id of the response or of the conversation that holds a request's history."""
     conversation = body.get("conversation")
-    name = body.get("previous_response_id") or dig(conversation, "id") or conversation
+    name = body.get("previous_response_id") or dig(body.get("thread"), "previous_message_id")
+    name = name or dig(conversation, "id") or conversation
     return name if name and isinstance(name, str) else None
 
 
@@ -132,17 +133,26 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
     runs: list[Run] = []
     ending_in: dict[int, list[Run]] = defaultdict(list)
     after_response: dict[str | None, Run] = {}
+    replies_seen: set[tuple[Any, int]] = set()
     for record in records:
         request, response = _sides(record)
-        transcript = transcript_of(request)
+        previous, known = _previous(request, response), 0
+        run = after_response.get(previous) if previous else None
+        # A request that names the response before it may leave out the system prompt and the tools.
+        transcript = transcript_of(request, run.system if run else "")
         asked = len(transcript.events)
+        if RECORDING in record and record["tabagent"].get("answers"):
+            for event in transcript.events:
+                if isinstance(event, ModelStep | ToolCall):
+                    event.by_head = True
         step = _with_reply(record, transcript)
         for event in step.events:
             if isinstance(event, ToolCall):
-                event.offered = step.catalog
+                event.offered = step.catalog or (run and run.catalog)
         states = _states(step.events)
-        previous, known = _previous(request, response), 0
-        if not previous or (run := after_response.get(previous)) is None:
+        if (response.get("id"), states[-1]) in replies_seen:  # The same line again, in an overlapping export.
+            continue
+        if run is None:
             known = next((length for length in range(asked, 0, -1) if ending_in.get(states[length])), 0)
             run = ending_in[states[known]].pop(0) if known else None
         if run is None:
@@ -151,9 +161,12 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
             run.events += step.events[known:]
             run.catalog, run.record = merged([run.catalog, step.catalog]), record
             run.task = run.task or step.task
-            run.succeeded = run.succeeded if step.succeeded is None else step.succeeded
+            if step.outcome:
+                run.succeeded, run.outcome = step.succeeded, step.outcome
         ending_in[states[-1]].append(run)
         after_response[response.get("id")] = run
+        if len(as_text(response.get("id"))) >= 16:
+            replies_seen.add((response["id"], states[-1]))
         if request.get("conversation") or response.get("conversation"):
             after_response[previous] = run
     return runs
@@ -166,5 +179,5 @@ def _states(events: list[Event]) -> list[int]:
         said = (
             event.text if isinstance(event, UserText) else (event.name, event.id) if isinstance(event, ToolCall) else ""
         )
-        states.append(hash((states[-1], type(event), said)))
+        states.append(states[-1] if isinstance(event, ClientText) else hash((states[-1], type(event), said)))
     return states

@@ -8,7 +8,7 @@ from tabagent_cli.traces.reader import Found, Piece, Source
 from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.spans import ModelSpan, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in
-from tabagent_cli.traces.values import as_text, dig, first, listed, moment, outcome_in, parsed, usage_of
+from tabagent_cli.traces.values import as_text, dig, first, judged, listed, moment, parsed, usage_of
 
 _KINDS = {"GENERATION", "SPAN", "EVENT", "TOOL", "AGENT", "CHAIN", "RETRIEVER", "EVALUATOR", "EMBEDDING", "GUARDRAIL"}
 
@@ -41,7 +41,7 @@ def _run_of(record: dict[str, Any], observations: list[dict[str, Any]]) -> Run:
     for observation in observations:
         _add(observation, trace)
     scores = {dig(score, "name"): dig(score, "value") for score in listed(record.get("scores"), "scores")}
-    return trace.run(first_request([messages_in(record.get("input"))]), record, "langfuse", outcome_in(scores))
+    return judged(trace.run(first_request([messages_in(record.get("input"))]), record, "langfuse"), scores)
 
 
 def _add(observation: dict[str, Any], trace: Trace) -> None:
@@ -67,6 +67,8 @@ def _add(observation: dict[str, Any], trace: Trace) -> None:
         usage = usage_of(
             parsed(first(observation, "usageDetails", "usage_details", "usage")), seconds_of(span), cost or None
         )
+        if not given and not output:
+            trace.unread.append("model calls whose 'input' and 'output' are empty")
         prompt = [message for message in messages if not _is_definition(message)]
         trace.models.append(ModelSpan(span, prompt, answer_in(output), tools_in(tools), usage))
 

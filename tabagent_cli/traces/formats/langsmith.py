@@ -8,7 +8,7 @@ from tabagent_cli.traces.reader import Piece, Source
 from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.spans import ModelSpan, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in
-from tabagent_cli.traces.values import as_text, dig, first, moment, objects, outcome_in, usage_of
+from tabagent_cli.traces.values import as_text, dig, first, judged, moment, objects, usage_of
 
 
 def recognises(record: dict[str, Any]) -> bool:
@@ -41,7 +41,7 @@ def _assemble(lines: Iterator[Any]) -> Iterator[Run]:
         for name, stats in (root.get("feedback_stats") or {}).items()
     }
     request = "" if root.get("run_type") == "tool" else first_request([messages_in(root.get("inputs"))])
-    yield trace.run(request, root, "langsmith", outcome_in(scores))
+    yield judged(trace.run(request, root, "langsmith"), scores)
 
 
 def _add(record: dict[str, Any], trace: Trace) -> None:

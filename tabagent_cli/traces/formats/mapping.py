@@ -10,7 +10,7 @@ from tabagent_cli.base.reading import Settings, read_yaml, validate
 from tabagent_cli.traces.messages import Transcript, text_of
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source, compiled
 from tabagent_cli.traces.run import ModelStep, Run, ToolCall, ToolResult
-from tabagent_cli.traces.values import as_text, listed, parsed, truth, usage_of
+from tabagent_cli.traces.values import as_text, is_off_scale, listed, parsed, truth, usage_of
 
 
 class Mapping(Settings):
@@ -81,9 +81,12 @@ class MappedReader:
             for step in self._list("steps", record):
                 self._add(step, transcript)
         run = transcript.run(records[-1], found("catalog")[0], "mapping")
-        run.task, run.succeeded = as_text(found("task")[0]) or None, truth(found("success")[-1])
-        if run.succeeded is None and found("success")[-1] is not None:
-            raise Malformed("the mapping's 'success' gives neither true, false nor a number; compare it with a value")
+        run.task, success = as_text(found("task")[0]) or None, found("success")[-1]
+        run.succeeded, run.outcome = truth(success), None
+        if success is not None and is_off_scale(success):
+            raise Malformed(
+                "the mapping's 'success' gives neither true, false nor a number up to 1; compare it with a value"
+            )
         yield run
 
     def _add(self, step: Any, transcript: Transcript) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, GEMINI, RESPONSES, Transcript, is_message
 from tabagent_cli.traces.reader import Found, Piece, Source
 from tabagent_cli.traces.run import Run
+from tabagent_cli.traces.tools import tools_of
 from tabagent_cli.traces.values import conversation_in, dig, first, listed, parsed
 
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
@@ -27,10 +28,10 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Found]:
         yield transcript_of(record).run(source.wrapper or record, tools_of(record))
 
 
-def transcript_of(body: dict[str, Any]) -> Transcript:
-    """From the body of a request to any of the providers."""
+def transcript_of(body: dict[str, Any], earlier_system: str = "") -> Transcript:
+    """Read the body of a request to any of the providers."""
     transcript = Transcript()
-    if system := first(body, *_SYSTEM_KEYS):
+    if system := first(body, *_SYSTEM_KEYS) or earlier_system:
         transcript.instruct(dig(system, "parts") or system)
     key = "messages" if "messages" in body else "contents" if "contents" in body else "input"
     messages = body.get(key)
@@ -42,10 +43,6 @@ def transcript_of(body: dict[str, Any]) -> Transcript:
             ANTHROPIC if "system" in body else CHAT
         )
     return transcript
-
-
-def tools_of(body: dict[str, Any]) -> Any:
-    return body.get("tools") or body.get("functions") or dig(body.get("config"), "tools")
 
 
 def _holds_messages(value: Any) -> bool:

@@ -1,0 +1,130 @@
+"""Count once the history that is logged again: in snapshots of a growing conversation, copies and resumed sessions.
+
+Two runs that only say the same are both kept, since users do repeat themselves. It takes a sign that they are one
+conversation: a call id that a provider made up, a conversation's id, a copied record, or one growing out of the other.
+"""
+
+import re
+import zlib
+from array import array
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import orjson
+
+from tabagent_cli.traces.run import ModelStep, Run, ToolCall, UserText
+from tabagent_cli.traces.values import as_text
+
+LOGGED_AGAIN = "runs that were logged again"
+EVENTS_HELD_BACK = 2000
+_RANDOM_ID = re.compile(r"(?=.*[0-9A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-|\A(?=.*[A-Z])(?=.*\d)[A-Za-z0-9]{9}\Z")
+
+
+class Trail(NamedTuple):
+    """What runs are compared by."""
+
+    states: "array[int]"
+    """For each event, a checksum of it and all before it."""
+    first_call: int
+    """The index of the first call, or else of the last event."""
+    has_random_id: bool
+    """Whether that call has an id that no other conversation would have."""
+    record: int
+    """A checksum of the whole record, or 0."""
+
+
+def trail_of(run: Run, with_record: bool) -> Trail:
+    states, state, first_call = array("I"), zlib.crc32(as_text(run.task).encode()), None
+    for event in run.events:
+        if isinstance(event, ToolCall):
+            first_call = len(states) if first_call is None else first_call
+            shown = f"{event.name} {event.id}" if event.id else f"{event.name} {event.arguments}"
+        else:  # Clients trim old results, so those count only as being there.
+            shown = event.text if isinstance(event, UserText) else event.output if isinstance(event, ModelStep) else "-"
+        states.append(state := zlib.crc32(as_text(shown).encode(), state))
+    call = None if first_call is None else run.events[first_call]
+    has_random_id = isinstance(call, ToolCall) and bool(_RANDOM_ID.search(as_text(call.id)))
+    record = zlib.crc32(orjson.dumps(run.record)) if with_record and run.record else 0
+    return Trail(states, len(states) - 1 if first_call is None else first_call, has_random_id, record)
+
+
+@dataclass(slots=True, eq=False)
+class _Seen:
+    trail: Trail
+    conversation: str
+    file: str
+    run: Run | None
+    """While it is held back."""
+    has_snapshots: bool = False
+
+
+def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) -> Iterator[Run]:
+    """Give each conversation once, in its longest form.
+
+    The latest runs are held back, so that a longer snapshot can take their place. A run that goes on from one that
+    was already given, or branches off it, says in `repeated` how many of its events are old.
+    """
+    # Both go by the request and a state: the one at the first call, and the one at the end.
+    by_start: dict[int, _Seen] = {}
+    by_end: dict[int, _Seen] = {}
+    held: dict[_Seen, None] = {}
+    held_events, previous = 0, None
+    for run, trail in runs:
+        states = trail.states
+        if not states or not run.request:
+            yield run
+            continue
+        new = _Seen(trail, run.conversation, run.id.partition(", ")[0], run)
+        keys = [hash((run.request, state)) for state in states]
+        ends = (by_end[key] for key in reversed(keys) if key in by_end)
+        for old in filter(None, [previous, next(ends, None), by_start.get(keys[trail.first_call])]):
+            if shared := _shared_events(old, new, old is previous):
+                break
+        else:
+            old, shared = new, 0
+        if shared == len(states):
+            skipped[LOGGED_AGAIN] += 1
+            old.has_snapshots |= shared < len(old.trail.states)
+            if old.run and old.run.succeeded is None and shared == len(old.trail.states):
+                old.run.succeeded, old.run.outcome = run.succeeded, run.outcome
+            continue
+        if shared == len(old.trail.states) and old.run:
+            skipped[LOGGED_AGAIN] += 1
+            new.has_snapshots, run.repeated, old.run = True, old.run.repeated, None
+            del held[old]
+            held_events -= shared
+        else:
+            run.repeated = shared
+        previous = by_start[keys[trail.first_call]] = by_end[keys[-1]] = new
+        held[new] = None
+        held_events += len(states)
+        while held_events > EVENTS_HELD_BACK and len(held) > 1:
+            del held[oldest := next(iter(held))]
+            held_events -= len(oldest.trail.states)
+            assert oldest.run
+            given, oldest.run = oldest.run, None
+            yield given
+    yield from (seen.run for seen in held if seen.run)
+
+
+def _shared_events(old: _Seen, new: _Seen, are_neighbours: bool) -> int:
+    """Count the events that two runs open with, if they are one conversation."""
+    ours, theirs = new.trail.states, old.trail.states
+    if ours[0] != theirs[0]:
+        return 0
+    shared = sum(one == other for one, other in zip(ours, theirs, strict=False))
+    if new.trail.has_random_id and shared > new.trail.first_call:
+        return shared
+    if shared < min(len(ours), len(theirs)) or old.conversation != new.conversation:
+        return 0
+    assert new.run
+    is_copy = new.trail.record and new.trail.record == old.trail.record and new.file != old.file
+    if new.conversation or is_copy:
+        return shared
+    if not (are_neighbours and old.run) or {old.run.succeeded, new.run.succeeded} == {True, False}:
+        return 0
+    is_same_record = new.run.record is not None and new.run.record is old.run.record
+    is_same_place = new.run.id == old.run.id and old.has_snapshots
+    return shared if len(ours) != len(theirs) or is_same_record or is_same_place else 0
