@@ -83,6 +83,10 @@ def coder_step(*tools):
     return step("APIPlannerAgent", {"action_input_shortlisting_agent": None, "action_input_coder_agent": handed})
 
 
+def code_step(code):
+    return {"name": "Assistant_code", "data": f"```python\n{code}\n```"}
+
+
 def call_steps(tool):
     return [step("api_call", {"function_name": tool, "args": {"volume": 3}}), step("api_response", {"ok": "ANSWER"})]
 

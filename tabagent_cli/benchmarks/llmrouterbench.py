@@ -8,6 +8,7 @@ import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path, PurePosixPath
+from statistics import mode
 from typing import Any, NamedTuple
 
 from tabagent_cli.base.errors import TabAgentError
@@ -69,26 +70,35 @@ class Outcome(NamedTuple):
 
 
 def joined(by_model: Mapping[str, tuple[Path, Iterable[Outcome]]]) -> list[Decision]:
-    """By id and text, never by position. Every model must have answered every query, and once."""
-    tables: dict[str, dict[tuple[str, str], Outcome]] = {}
-    for model, (path, outcomes) in sorted(by_model.items()):
-        tables[model] = {}
+    """Join the models' outcomes by the query's id, never by position. Each model must answer each query, and once.
+
+    Models may have logged a query in different words, or not at all. Its text is then the one that most of them have.
+    """
+    tables: dict[str, dict[str, Outcome]] = {model: {} for model in sorted(by_model)}
+    for model, (path, outcomes) in by_model.items():
         for outcome in outcomes:
-            if tables[model].setdefault(outcome[:2], outcome) is not outcome:
+            if tables[model].setdefault(outcome.query_id, outcome) is not outcome:
                 raise TabAgentError(f"{path}: query {outcome.query_id} is there twice")
-    keys = sorted(set().union(*tables.values()))
+    texts: dict[str, str] = {}
+    for query_id in sorted(set().union(*tables.values())):
+        if absent := [model for model, table in tables.items() if query_id not in table]:
+            raise TabAgentError(f"{by_model[absent[0]][0]}: query {query_id} is missing, and another model has it")
+        texts[query_id] = mode([text for table in tables.values() if (text := table[query_id].query)] or [""])
+    id_of = {text: query_id for query_id, text in texts.items() if text}
     for model, table in tables.items():
-        if absent := [query_id for query_id, query in keys if (query_id, query) not in table]:
-            raise TabAgentError(f"{by_model[model][0]}: query {absent[0]} is missing, or differs from another model's")
+        for query_id, text, *_ in table.values():
+            if text != texts[query_id] and text in id_of:
+                cause = f"has the text of the other models' query {id_of[text]}, so its numbering is not theirs"
+                raise TabAgentError(f"{by_model[model][0]}: query {query_id} {cause}")
     return [
         Decision(
-            id=key[0],
-            group=query_group(key[1]),
-            context={"request": key[1]},
-            rewards={model: table[key].score for model, table in tables.items()},
-            costs={model: table[key].cost for model, table in tables.items()},
+            id=query_id,
+            group=query_group(text),
+            context={"request": text},
+            rewards={model: table[query_id].score for model, table in tables.items()},
+            costs={model: table[query_id].cost for model, table in tables.items()},
         )
-        for key in keys
+        for query_id, text in texts.items()
     ]
 
 

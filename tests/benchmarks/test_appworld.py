@@ -10,8 +10,10 @@ from tabagent_cli.decisions import Kind, read_set
 from tests.appworld_files import (
     SPLITS,
     call_steps,
+    code_step,
     coder_step,
     shortlist_steps,
+    step,
     write,
     write_experiment,
     write_root,
@@ -194,9 +196,54 @@ def test_cuga_gives_a_decision_per_shortlister_call(root, tmp_path, calls_apart)
     assert labels(benchmark, "app-selection")["2222222_1"] == ("phone", "spotify")
 
 
-def test_cuga_without_calls_says_what_is_missing(root, tmp_path):
-    write_trajectory(tmp_path / "cuga" / "2222222_1.json", shortlist_steps("phone", "find it"))
-    assert "tool registry" in load(root, cuga=str(tmp_path / "cuga")).missing["tool-shortlisting"]
+@pytest.mark.parametrize("native", [False, True])
+def test_current_cuga_gives_a_decision_per_call_of_find_tools(root, tmp_path, native):
+    def turn(name, **arguments):
+        if native:
+            return step("Assistant_tool_calls", [{"name": name, "args": arguments, "id": "call"}])
+        return code_step(f"print(await {name}({', '.join(f'{key}={value!r}' for key, value in arguments.items())}))")
+
+    steps = [
+        {"name": "Assistant_reasoning", "data": "Rings first."},
+        turn("find_tools", query="find it", app_name="phone"),
+        {"name": "User_output", "data": "ANSWER"},
+        turn(SHOW_RING, ring_id=7),
+        turn("find_tools", query="hum it", app_name="spotify"),
+        turn(HUM),
+    ]
+    write_trajectory(tmp_path / "cuga" / "2222222_1.json", steps)
+    decisions = decision_set(load(root, cuga=str(tmp_path / "cuga")), "tool-shortlisting").decisions
+    assert [(each.context["subtask"], each.history, each.chosen) for each in decisions] == [
+        ("find it", (), ("phone.show_ring",)),
+        ("hum it", ("phone.show_ring",), ("spotify.hum",)),
+    ]
+    assert decisions[0].context["thoughts"] == "Rings first."
+    assert "ANSWER" not in repr(decisions)
+
+
+@pytest.mark.parametrize(
+    ("steps", "score", "cause"),
+    [
+        (shortlist_steps("phone", "find it"), 1, "tool registry"),
+        (shortlist_steps("phone", "find it"), 0, "has the score 1"),
+        ([code_step(f"await {HUM}()")], 1, "shortlisting_tool_threshold"),
+    ],
+)
+def test_cuga_without_the_decision_says_what_is_missing(root, tmp_path, steps, score, cause):
+    write_trajectory(tmp_path / "cuga" / "2222222_1.json", steps, score)
+    assert cause in load(root, cuga=str(tmp_path / "cuga")).missing["tool-shortlisting"]
+
+
+def test_labels_can_come_from_one_system_of_a_clone(root, outputs, tmp_path):
+    write_experiment(
+        outputs / "brief_test_normal", "test_normal", {"2222222_1": True}, {"2222222_1": ["POST /venmo/coins"]}
+    )
+    logs = {"2222222_1": ["POST /spotify/hums", "GET /phone/rings/7"]}
+    write_experiment(tmp_path / "clone/experiments/outputs/cuga_test_normal", "test_normal", {"2222222_1": True}, logs)
+    benchmark = load(root, outputs=str(tmp_path / "clone"), labels="cuga")
+    assert labels(benchmark, "app-selection") == {"2222222_1": ("phone", "spotify")}
+    with pytest.raises(TabAgentError, match="unknown system 'breif'; did you mean 'brief'"):
+        load(root, labels="breif")
 
 
 def test_bom_crlf_blank_lines_and_tags_change_nothing(root, outputs):

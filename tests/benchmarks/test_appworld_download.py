@@ -1,19 +1,21 @@
 """The downloader, on a stand-in `appworld` wheel and a local server. Nothing here leaves this computer."""
 
 import json
+import shutil
 import signal
 import socket
 import subprocess
 import sys
 import time
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
 from threading import Thread
 
 import pytest
 
 from tabagent_cli.base import downloads
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.benchmarks import load_benchmark
+from tabagent_cli.benchmarks import Pin, load_benchmark
 from tabagent_cli.benchmarks.appworld import download
 from tests.appworld_files import write, write_experiment, write_root
 
@@ -22,8 +24,8 @@ STAND_IN = """
 import argparse, json, os, pathlib, shutil, time
 
 parser = argparse.ArgumentParser()
-parser.add_argument("command", choices=["install", "download"])
-parser.add_argument("entity", nargs="?", choices=["data", "experiment-outputs"])
+parser.add_argument("command", choices=["install", "download", "unpack"])
+parser.add_argument("entity", nargs="?")
 parser.add_argument("--root", default=".")
 given = parser.parse_args()
 host = pathlib.Path(os.environ["STAND_IN_HOST"])
@@ -33,6 +35,10 @@ with (host / "calls.jsonl").open("a") as log:
 installed = pathlib.Path(__file__).with_name("installed")
 if given.command == "install":
     installed.touch()
+elif given.command == "unpack":
+    assert installed.exists()
+    outputs = pathlib.Path(given.root, "experiments", "outputs")
+    shutil.unpack_archive(outputs / given.entity / "leaderboard.bundle", outputs, "zip")
 else:
     assert installed.exists()
     part = "data" if given.entity == "data" else "experiments"
@@ -164,7 +170,7 @@ def test_a_download_that_fails_quietly_is_not_kept(host, cache):
 @pytest.mark.parametrize("fault", ["refused", "no answer", "Not Found"])
 def test_offline_fails_before_installing_and_says_what_to_run(cache, server, monkeypatch, fault):
     monkeypatch.setattr(downloads, "PROBE_SECONDS", 0.2 if fault == "no answer" else 5)
-    monkeypatch.setattr(download, "_fill", lambda *arguments: pytest.fail("began to install"))
+    monkeypatch.setattr(download, "_run_appworld", lambda *arguments: pytest.fail("began to install"))
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         if fault == "no answer":
@@ -202,3 +208,31 @@ def test_appworld_root_is_used_and_never_downloaded_into(start, host, cache, tmp
     monkeypatch.setenv("APPWORLD_ROOT", str(host))
     assert json.loads(start().communicate(timeout=60)[0])["root"] == str(host)
     assert not cache.exists()
+
+
+def test_one_option_takes_the_labels_from_cugas_leaderboard_runs(site, host, tmp_path, monkeypatch):
+    runs = {
+        "test_normal": ({"2222222_1": True, "2222222_2": False}, "POST /spotify/hums"),
+        "test_challenge": ({"3333333_1": True}, "DELETE /phone/rings/4"),
+    }
+    for split, (outcomes, call) in runs.items():
+        name = f"cuga_{split}"
+        write_experiment(tmp_path / "packed" / name, split, outcomes, {task: [call] for task in outcomes})
+        bundle = Path(shutil.make_archive(tmp_path / name, "zip", tmp_path / "packed", name))
+        site.publish(f"board/runs/{name}/leaderboard.bundle", bundle.read_bytes())
+    monkeypatch.setattr(download, "LEADERBOARD_PINS", [Pin(**row) for row in site.rows.values()])
+    for _ in range(2):
+        tools, _, routing, _ = load_benchmark("appworld", {"root": str(host), "labels": "cuga"}, "config").tasks
+        chosen = {decision.id: decision.chosen for decision in tools.decisions.decisions}
+        assert chosen == {"2222222_1:spotify": ("spotify.hum",), "3333333_1:phone": ("phone.delete_ring",)}
+        assert "the runs of cuga" in tools.differs_from_paper
+        assert list(routing.decisions.ids) == ["a", "b"]
+    assert [call["step"] for call in stand_in_calls(host)] == ["install", "cuga_test_normal", "cuga_test_challenge"]
+
+
+def test_offline_the_leaderboard_says_how_to_bring_a_clone(site, host, monkeypatch):
+    site.publish("board/runs/cuga_test_normal/leaderboard.bundle", "")
+    site.go_offline()
+    monkeypatch.setattr(download, "LEADERBOARD_PINS", [Pin(**row) for row in site.rows.values()])
+    with pytest.raises(TabAgentError, match=r"(?s)cannot be reached.*appworld unpack.*data.outputs=CLONE"):
+        load_benchmark("appworld", {"root": str(host), "labels": "cuga"}, "config")

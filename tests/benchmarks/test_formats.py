@@ -222,6 +222,22 @@ def test_llmrouterbench_refuses_a_table_that_is_not_dense(site, indices, message
         site.load("llmrouterbench")
 
 
+def test_llmrouterbench_takes_the_text_that_most_models_logged_and_refuses_another_numbering(site, tmp_path):
+    def load_with(text_of):
+        files = {model: router_file(model) for model in "abc"}
+        for record in files["a"]["records"]:
+            record |= {"origin_query": text_of(record["index"]), "prompt": None}
+        for model, content in files.items():
+            write(tmp_path / "test" / model / "x.json", content)
+        return by_id(site.load("llmrouterbench", results=str(tmp_path / "test")).tasks[0].decisions)
+
+    publish_router_archive(site)
+    texts = {record["index"]: record["origin_query"] or record["prompt"] for record in router_file("b")["records"]}
+    assert load_with(lambda index: f"Reworded {index}" if index % 2 else None) == load_with(texts.get)
+    with pytest.raises(TabAgentError, match=r"a/x\.json: query \d has the text of the other models' query"):
+        load_with(lambda index: texts[(index + 1) % 10])
+
+
 def test_llmrouterbench_reads_the_latest_files_of_an_unpacked_folder(site, tmp_path):
     publish_router_archive(site)
     for name, content in {

@@ -3,7 +3,7 @@ import pytest
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.traces import ModelStep, ToolCall, ToolResult
 from tabagent_cli.traces.formats.cuga import read_runs, tool_name
-from tests.appworld_files import call_steps, coder_step, step, write, write_trajectory
+from tests.appworld_files import call_steps, code_step, coder_step, step, write, write_trajectory
 
 
 def test_tool_name():
@@ -20,6 +20,35 @@ def test_steps_become_events(tmp_path):
         ModelStep("Empty", None),
         ToolCall("ring", {"volume": 3}),
         ToolResult("ring", {"ok": "ANSWER"}),
+    ]
+
+
+def test_a_current_release_s_code_and_tool_calls_become_calls(tmp_path):
+    code = """
+from json import dumps as as_text
+async def louder(pick):
+    return pick(await ring(volume=3, name=str(x)))
+found = await find_tools("rings", "phone")
+print(as_text(await hum(tune=await tune_of())))
+"""
+    steps = [
+        code_step(code),
+        {"name": "User_output", "data": "la"},
+        *call_steps("hum"),
+        code_step("await louder(max)"),
+        code_step("await broken("),
+        step("Assistant_tool_calls", [{"name": "ring", "args": {"volume": 1}, "id": "a"}]),
+        step("Tool_results", [{"tool_call_id": "a", "name": "ring", "status": "error", "content": "busy"}]),
+    ]
+    [run] = read_runs([write_trajectory(tmp_path / "a.json", steps)])
+    assert run.events == [
+        ToolCall("ring", {"volume": 3}),
+        ModelStep("find_tools", {"query": "rings", "app_name": "phone"}),
+        ToolCall("tune_of", {}, parallel=True),
+        ToolCall("hum", {}, parallel=True),
+        ToolResult("hum", "la"),
+        ToolCall("ring", {"volume": 1}),
+        ToolResult("ring", "busy", is_error=True),
     ]
 
 

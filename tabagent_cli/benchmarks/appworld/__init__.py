@@ -7,8 +7,17 @@ from pathlib import Path
 from statistics import fmean
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.progress import Report
 from tabagent_cli.benchmarks import Benchmark, Files, Task
-from tabagent_cli.benchmarks.appworld.download import KNOWN_INVALID_OUTCOMES, Options, find_root, get, is_here
+from tabagent_cli.benchmarks.appworld.download import (
+    CUGA,
+    KNOWN_INVALID_OUTCOMES,
+    Options,
+    find_root,
+    get,
+    is_here,
+    leaderboard_runs,
+)
 from tabagent_cli.benchmarks.appworld.world import (
     SPLITS,
     TEST_SPLITS,
@@ -16,6 +25,7 @@ from tabagent_cli.benchmarks.appworld.world import (
     Solutions,
     World,
     WorldTask,
+    evaluated_in,
     find_solutions,
     read_experiments,
     read_world,
@@ -23,7 +33,7 @@ from tabagent_cli.benchmarks.appworld.world import (
 from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.traces import ModelStep, Run, ToolCall
-from tabagent_cli.traces.formats.cuga import SHORTLISTER, Plan, plan_of, read_runs, tool_name
+from tabagent_cli.traces.formats.cuga import read_runs, shortlists, tool_name
 
 __all__ = ["Options", "get", "is_here", "load"]
 
@@ -31,6 +41,7 @@ EDITION = "official"
 LEVELS = {1: "easy", 2: "medium", 3: "hard"}
 
 OTHER_LABELS = "not the paper's runs: labels come from official solutions and other agents' runs"
+LABELS_OF_ONE_AGENT = "not the paper's runs: labels come from the runs of {}, with no sub-tasks or thoughts"
 OTHER_CUGA_RUNS = "not the paper's runs: its CUGA trajectories are not public"
 OTHER_SYSTEMS = "not the paper's runs: rewards come from the experiments at hand"
 OTHER_COMPLEXITY = "the paper names this decision and gives no figure for it"
@@ -39,9 +50,14 @@ NO_SOLUTIONS = (
     "no task has an official solution or a successful run with logs/api_calls.jsonl that uses these apps;"
     " add runs with `--set data.outputs=FOLDER`"
 )
-NO_SHORTLISTS = (
-    "no successful trajectory in data.cuga has a shortlister call followed by an `api_call` step in one of data.apps;"
-    " add the folder in which CUGA's tool registry logs its calls, or leave data.cuga out"
+NO_SUCCESS = "no trajectory in data.cuga is of a known task and has the score 1"
+NO_SHORTLISTER = (
+    "no successful trajectory in data.cuga calls the shortlister: none has a ShortlisterAgent step or a call of"
+    " find_tools, which CUGA offers only above advanced_features.shortlisting_tool_threshold tools"
+)
+NO_CALLS = (
+    "in data.cuga, no call of the shortlister is followed by a call of a documented API in one of data.apps; early"
+    " releases of CUGA log those calls through the tool registry, whose folder must be in data.cuga too"
 )
 NO_RATINGS = "no task has a `difficulty` in its ground_truth/metadata.json or in an experiment's evaluation"
 NO_SYSTEMS = (
@@ -49,7 +65,6 @@ NO_SYSTEMS = (
     " in the AppWorld root, or add runs with `--set data.outputs=FOLDER`"
 )
 
-_SPLIT_OR_REPEAT = re.compile(rf"_({'|'.join(SPLITS)}|run\d+)(?=_|$)")
 _VENDORS = {
     "claude": "anthropic",
     "deepseek": "deepseek",
@@ -72,7 +87,9 @@ def load(options: Options, files: Files) -> Benchmark:
     benchmark = Benchmark(EDITION, [])
     experiments = read_experiments(root, options.outputs, benchmark.notes)
     cuga_runs = read_successful_runs(options.cuga, world, benchmark.notes)
-    solutions = find_solutions(world, experiments, cuga_runs, benchmark.notes)
+    labelling = _runs_of(options.labels, experiments, files.report) if options.labels else experiments
+    solutions = find_solutions(world, labelling, cuga_runs, benchmark.notes, official_too=not options.labels)
+    other_labels = LABELS_OF_ONE_AGENT.format(options.labels) if options.labels else OTHER_LABELS
     if difficulties := read_difficulties(world, experiments):
         complexity = Task("task-complexity", complexity_set(world, difficulties), differs_from_paper=OTHER_COMPLEXITY)
         benchmark.for_studies[complexity.name] = complexity
@@ -80,20 +97,21 @@ def load(options: Options, files: Files) -> Benchmark:
         benchmark.missing_for_studies["task-complexity"] = NO_RATINGS
 
     if options.cuga:
-        shortlists = shortlister_decisions(cuga_runs, world, options.apps)
-        differs, lacking = OTHER_CUGA_RUNS, NO_SHORTLISTS
+        decisions = shortlister_decisions(cuga_runs, world, options.apps)
+        shortlisted = any(any(shortlists(run)) for run in cuga_runs)
+        differs, lacking = OTHER_CUGA_RUNS, NO_CALLS if shortlisted else NO_SHORTLISTER if cuga_runs else NO_SUCCESS
     else:
-        shortlists = tool_decisions(world, solutions, options.apps, difficulties)
-        differs, lacking = OTHER_LABELS, NO_SOLUTIONS
-    if shortlists:
-        tools = DecisionSet.build(tool_candidates(world, options.apps), shortlists, Kind.RANKING)
+        decisions = tool_decisions(world, solutions, options.apps, difficulties)
+        differs, lacking = other_labels, NO_SOLUTIONS
+    if decisions:
+        tools = DecisionSet.build(tool_candidates(world, options.apps), decisions, Kind.RANKING)
         benchmark.tasks.append(Task("tool-shortlisting", tools, differs_from_paper=differs))
     else:
         benchmark.missing["tool-shortlisting"] = lacking
 
     if solutions:
         apps = DecisionSet.build(app_candidates(world), app_decisions(world, solutions), Kind.MULTI_LABEL)
-        benchmark.tasks.append(Task("app-selection", apps, differs_from_paper=OTHER_LABELS))
+        benchmark.tasks.append(Task("app-selection", apps, differs_from_paper=other_labels))
     else:
         benchmark.missing["app-selection"] = NO_SOLUTIONS
 
@@ -106,6 +124,14 @@ def load(options: Options, files: Files) -> Benchmark:
     else:
         benchmark.missing["subagent-routing"] = NO_SYSTEMS
     return benchmark
+
+
+def _runs_of(system: str, experiments: Sequence[Experiment], report: Report) -> list[Experiment]:
+    """Find a system's experiments among those at hand. CUGA's come from the leaderboard if they are not there."""
+    if found := [experiment for experiment in experiments if system in (experiment.system, experiment.name)]:
+        return found
+    _check_names("data.labels", "system", [system], sorted({CUGA, *(each.system for each in experiments)}))
+    return evaluated_in(leaderboard_runs(report))
 
 
 def _with_valid_outcomes(experiments: Sequence[Experiment], options: Options, notes: list[str]) -> list[Experiment]:
@@ -212,16 +238,15 @@ def _read_folders(folders: Sequence[Path]) -> list[Run]:
 
 def _decisions_of(run: Run, name: str, task: WorldTask, world: World, apps: Sequence[str]) -> Iterator[Decision]:
     """Label each shortlist with what the run called in that app before the app's next shortlist."""
-    shortlists = list(_shortlists(run))
+    asked = list(shortlists(run))
     calls = [
         (position, world.tools[event.name])
         for position, event in enumerate(run.events)
         if isinstance(event, ToolCall) and event.name in world.tools and world.tools[event.name].app_name in apps
     ]
-    for start, app, subtask, plan in shortlists:
-        end = next((at for at, other, *_ in shortlists if at > start and other == app), len(run.events))
+    for start, app, subtask, thoughts in asked:
+        end = next((at for at, other, *_ in asked if at > start and other == app), len(run.events))
         if chosen := [api.id for at, api in calls if start < at < end and api.app_name == app]:
-            thoughts = " ".join(plan.thoughts) if isinstance(plan.thoughts, list) else plan.thoughts or ""
             step = sum(isinstance(event, ModelStep) for event in run.events[:start])
             yield task.decision(
                 id=f"{name}:step{step}",
@@ -239,24 +264,13 @@ def _decisions_of(run: Run, name: str, task: WorldTask, world: World, apps: Sequ
             )
 
 
-def _shortlists(run: Run) -> Iterator[tuple[int, str, str, Plan]]:
-    """Yield each shortlister call with the plan that asked for it. The shortlister's own answer is never read."""
-    plan = Plan()
-    for position, event in enumerate(run.events):
-        plan = plan_of(event) or plan
-        asked = plan.action_input_shortlisting_agent
-        if isinstance(event, ModelStep) and event.name == SHORTLISTER and asked and asked.app_name:
-            yield position, asked.app_name, asked.task_description, plan
-
-
 def routing_decisions(world: World, experiments: Sequence[Experiment]) -> list[Decision]:
     """Make a decision for each test task that several systems tried. A reward is the share of runs that won."""
     outcomes: dict[str, dict[str, list[bool]]] = defaultdict(lambda: defaultdict(list))
     for experiment in experiments:
-        system = _SPLIT_OR_REPEAT.sub("", experiment.name) or experiment.name
         for task, succeeded in experiment.outcomes.items():
             if task in world.tasks and world.tasks[task].split in TEST_SPLITS:
-                outcomes[task][system].append(succeeded)
+                outcomes[task][experiment.system].append(succeeded)
     contested = {task: by_system for task, by_system in outcomes.items() if len(by_system) > 1}
     systems = {system for by_system in contested.values() for system in by_system}
     return [

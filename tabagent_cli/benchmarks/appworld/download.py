@@ -6,19 +6,21 @@ environment and a root of its own in a staging folder, and the root moves into p
 
 import os
 import shutil
-import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
-from filelock import FileLock, Timeout
+from filelock import FileLock
 from pydantic import BeforeValidator, Field
 
-from tabagent_cli.base.downloads import why_unreachable
+from tabagent_cli.base.downloads import NotFetched, fetch, why_unreachable
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.base.progress import Report
 from tabagent_cli.base.reading import Settings
-from tabagent_cli.benchmarks.appworld.world import OUTPUTS, experiments_in, holds_data, read_world
+from tabagent_cli.benchmarks import shipped_pins
+from tabagent_cli.benchmarks.appworld.world import BUNDLE, OUTPUTS, experiments_in, holds_data, read_world
 from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
 
 PAPER_APPS = ("amazon", "gmail", "phone", "simple_note", "spotify")
@@ -31,6 +33,8 @@ DATA_URL = "https://s3.us-west-2.amazonaws.com/appworld.dev/data-0.1.0.bundle"
 # It pins uvloop 0.21, which has no wheels for later Pythons.
 PYTHONS = ("3.11", "3.12", "3.13")
 STAGING_PREFIX = ".appworld-staging-"
+CUGA = "cuga"
+LEADERBOARD_PINS = shipped_pins("appworld")
 
 ADVICE = f"""\
 With a network, run `tabagent data get appworld`. Or run this in an empty folder on any machine that has one:
@@ -38,6 +42,9 @@ With a network, run `tabagent data get appworld`. Or run this in an empty folder
   env/bin/appworld download data && env/bin/appworld download experiment-outputs
 and set APPWORLD_ROOT to that folder, or to a copy of it.
 With no data, `tabagent report results/appworld` shows our stored tables."""
+LEADERBOARD_ADVICE = """\
+On a machine with a network, clone StonyBrookNLP/appworld-leaderboard with Git LFS, run `appworld unpack` in it for
+cuga_test_normal and cuga_test_challenge, and add `--set data.outputs=CLONE`."""
 
 
 def _as_list(given: Any) -> Any:
@@ -64,6 +71,8 @@ class Options(Settings):
     """The folder that holds `data`. By default $APPWORLD_ROOT, else our cache."""
     outputs: Annotated[tuple[Folder, ...], OneOrMany] = ()
     """Experiments to read besides those of the root."""
+    labels: str | None = None
+    """A system whose successful runs alone give the labels. `cuga` is fetched from the leaderboard if need be."""
     cuga: Annotated[tuple[Folder, ...], OneOrMany] = ()
     """CUGA's trajectories. With these, tool shortlisting has one decision per shortlister call."""
     apps: Annotated[tuple[str, ...], OneOrMany, Field(min_length=1)] = PAPER_APPS
@@ -78,13 +87,14 @@ def find_root(given: Path | None, report: Report) -> Path:
         return _checked(given, "data.root")
     if variable := os.environ.get("APPWORLD_ROOT"):
         return _checked(Path(variable), "APPWORLD_ROOT")
-    if not holds_data(_cached()):
-        download(_cached(), report)
+    download(_cached(), report)
     return _cached()
 
 
 def get(options: Options, report: Report) -> dict[str, Any]:
     root = find_root(options.root, report)
+    if options.labels == CUGA and not options.outputs:
+        leaderboard_runs(report)
     return {"root": str(root), "tasks": len(read_world(root).tasks)}
 
 
@@ -106,57 +116,81 @@ def _checked(root: Path, named_by: str) -> Path:
     raise TabAgentError(f"{root}: {cause} (named by {named_by}); {remedy}")
 
 
+def leaderboard_runs(report: Report) -> Path:
+    """Return a folder with CUGA's two experiments from the leaderboard, which AppWorld's package decrypts once."""
+    target = cache_folder().absolute() / "appworld-leaderboard-cuga"
+    try:
+        _make_once(target, lambda folder: (folder / OUTPUTS).is_dir(), _unpack_leaderboard, report)
+    except (StepFailed, NotFetched) as error:
+        raise TabAgentError(f"CUGA's leaderboard runs could not be had: {error}.\n{LEADERBOARD_ADVICE}") from None
+    return target
+
+
 def download(target: Path, report: Report) -> None:
     """Make `target` an AppWorld root with the tasks and the baseline agents' runs."""
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(target.with_suffix(".lock"))
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            report("Waiting for another tabagent that is downloading AppWorld", 0, None)
-            lock.acquire()
-        try:
-            if not holds_data(target):
-                _stage_and_move(target, report)
-        finally:
-            lock.release()
+        _make_once(target, holds_data, _download_root, report)
     except StepFailed as error:
-        raise _failure(str(error)) from None
+        raise TabAgentError(f"AppWorld's data is not here, and could not be downloaded: {error}.\n{ADVICE}") from None
+
+
+def _make_once(
+    target: Path, is_whole: Callable[[Path], bool], fill: Callable[[Path, Report], None], report: Report
+) -> None:
+    """Fill a root in a staging folder and move it to `target`, unless another tabagent has done so meanwhile."""
+    if is_whole(target):
+        return
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        report("Waiting for any other tabagent that is downloading AppWorld", 0, None)
+        with FileLock(target.with_name("appworld.lock")):
+            if is_whole(target):
+                return
+            if os.path.lexists(target):
+                raise TabAgentError(
+                    f"{target}: is in the way of the download and has no AppWorld data; move or remove it"
+                )
+            for left_by_a_killed_run in target.parent.glob(f"{STAGING_PREFIX}*"):
+                shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
+            with TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent, ignore_cleanup_errors=True) as staging:
+                (root := Path(staging, "root")).mkdir()
+                fill(root, report)
+                root.rename(target)
     except OSError as error:
-        raise _failure(f"{error.filename or target}: {error.strerror}") from None
+        raise StepFailed(f"{error.filename or target}: {error.strerror}") from None
 
 
-def _stage_and_move(target: Path, report: Report) -> None:
-    if os.path.lexists(target):
-        raise TabAgentError(f"{target}: is in the way of the download and has no AppWorld data; move or remove it")
+def _download_root(root: Path, report: Report) -> None:
     python = supported_python(PYTHONS)
     if reason := why_unreachable(DATA_URL):
-        raise _failure(f"cannot reach {DATA_URL} ({reason})")
-    for left_by_a_killed_run in target.parent.glob(f"{STAGING_PREFIX}*"):
-        shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent, ignore_cleanup_errors=True) as staging:
-        _fill(Path(staging), python, report).rename(target)
-
-
-def _fill(stage: Path, python: str, report: Report) -> Path:
-    root = stage / "root"
-    root.mkdir()
-    appworld = ["-m", "appworld.cli"]
-    fetch_tasks, fetch_runs = (
-        [*appworld, "download", part, "--root", str(root)] for part in ("data", "experiment-outputs")
-    )
+        raise StepFailed(f"cannot reach {DATA_URL} ({reason})")
     # The downloader exits with 0 after an HTTP error, so its steps are judged by what they leave.
     steps = [
-        Step("Unpacking AppWorld's code", [*appworld, "install"]),
-        Step("Downloading AppWorld's tasks", fetch_tasks, lambda: holds_data(root) and read_world(root)),
-        Step("Downloading the baseline runs", fetch_runs, lambda: any(experiments_in(root / OUTPUTS))),
+        Step("Downloading AppWorld's tasks", ["download", "data"], lambda: holds_data(root) and read_world(root)),
+        Step(
+            "Downloading the baseline runs",
+            ["download", "experiment-outputs"],
+            lambda: any(experiments_in(root / OUTPUTS)),
+        ),
     ]
+    _run_appworld(python, steps, root, report)
+
+
+def _unpack_leaderboard(root: Path, report: Report) -> None:
+    python, steps = supported_python(PYTHONS), []
+    for name, bundle in fetch(LEADERBOARD_PINS, report).items():
+        folder = root / OUTPUTS / name.split("/")[-2]
+        folder.mkdir(parents=True)
+        shutil.copyfile(bundle, folder / BUNDLE)
+        steps.append(Step(f"Unpacking {folder.name}", ["unpack", folder.name], (folder / "tasks").is_dir))
+    _run_appworld(python, steps, root, report)
+
+
+def _run_appworld(python: str, commands: list[Step], root: Path, report: Report) -> None:
+    """Run commands of AppWorld's program on `root`, from an environment beside it."""
+    program, stage = ["-m", "appworld.cli"], root.parent
+    steps = [Step("Unpacking AppWorld's code", [*program, "install"])]
+    steps += [each._replace(arguments=[*program, *each.arguments, "--root", str(root)]) for each in commands]
     # Set, not merely withheld: AppWorld fills in absent variables from any `.env` file in a folder above it.
     variables = {"APPWORLD_ROOT": str(root), "APPWORLD_CACHE": str(stage / "cache")}
     run_package(python, REQUIREMENT, steps, stage / "venv", root, report, variables, withheld=("APPWORLD_",))
-    return root
-
-
-def _failure(cause: str) -> TabAgentError:
-    return TabAgentError(f"AppWorld's data is not here, and could not be downloaded: {cause}.\n{ADVICE}")

@@ -1,6 +1,7 @@
 """Read an AppWorld root: its tasks and APIs, the outcomes of its experiments, and which tools solve each task."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -114,6 +115,11 @@ class Experiment:
     """Empty until the experiment is unpacked and evaluated."""
 
     @property
+    def system(self) -> str:
+        """The name without the split and the number of the run."""
+        return re.sub(rf"_({'|'.join(SPLITS)}|run\d+)(?=_|$)", "", self.name) or self.name
+
+    @property
     def is_packed(self) -> bool:
         return (self.folder / BUNDLE).exists() and not (self.folder / "tasks").exists()
 
@@ -125,7 +131,7 @@ def read_experiments(root: Path, further: Sequence[Path], notes: list[str]) -> l
     """Read the evaluated experiments. The root may have none, but a folder that the user names must have one."""
     found = list(experiments_in(root / OUTPUTS))
     for folder in further:
-        found += _named_by_user(folder)
+        found += evaluated_in(folder)
     evaluated: dict[str, Experiment] = {}
     for experiment in found:
         # The leaderboard repeats the baseline agents' runs, which must not count twice.
@@ -155,7 +161,8 @@ def experiments_in(outputs: Path) -> Iterator[Experiment]:
             yield Experiment("_".join(folder.relative_to(outputs).parts) or folder.resolve().name, folder, outcomes)
 
 
-def _named_by_user(folder: Path) -> list[Experiment]:
+def evaluated_in(folder: Path) -> list[Experiment]:
+    """Find the experiments of a folder in which at least one must be evaluated."""
     if not folder.is_dir():
         raise TabAgentError(f"{folder}: no such folder (named by data.outputs)")
     found = list(experiments_in(folder / OUTPUTS if (folder / OUTPUTS).is_dir() else folder))
@@ -169,7 +176,7 @@ def _named_by_user(folder: Path) -> list[Experiment]:
 
 
 def find_solutions(
-    world: World, experiments: Sequence[Experiment], further_runs: Sequence[Run], notes: list[str]
+    world: World, experiments: Sequence[Experiment], further_runs: Sequence[Run], notes: list[str], official_too: bool
 ) -> Solutions:
     """Take the official solution's tools where it is public, else those of the successful run that used the fewest."""
     reader = CallReader(world.apis)
@@ -177,7 +184,7 @@ def find_solutions(
     official = 0
     for task in world.tasks.values():
         published = task.folder / "ground_truth" / "api_calls.json"
-        if is_published := published.exists():
+        if is_published := official_too and published.exists():
             runs = [reader.read_solution(published, task=task.id, request=task.instruction)]
         else:
             logs = [experiment.log_of(task.id) for experiment in experiments if experiment.outcomes.get(task.id)]
