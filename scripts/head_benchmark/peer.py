@@ -8,9 +8,10 @@ import tempfile
 from pathlib import Path
 from statistics import fmean, geometric_mean
 
+from tabagent_cli.base.progress import no_report
+from tabagent_cli.benchmarks import Source
 from tabagent_cli.decisions import read_set, write_set
-from tabagent_cli.evaluation.config import FoldSettings
-from tabagent_cli.evaluation.plan import benchmark_jobs
+from tabagent_cli.evaluation.config import FoldSettings, read_experiment, shipped_configs
 from tabagent_cli.evaluation.runner import fold_of_groups
 
 REGROUPED = ("tau2-airline", "tau2-retail", "tau2-all")
@@ -39,8 +40,9 @@ def beside_the_peer_regrouped(options):
 
 
 def write_regrouped(reference, parent):
-    (job,) = benchmark_jobs("tau2", edition="compact")
-    tasks = (task for task in job.benchmark.tasks if (task.name, task.protocol) == ("tool-shortlisting", "strict"))
+    config = shipped_configs()["tau2"]
+    benchmark = Source("tau2", read_experiment(config).data, config).load("compact", no_report)
+    tasks = (task for task in benchmark.tasks if (task.name, task.protocol) == ("tool-shortlisting", "strict"))
     group_of = {decision.id: decision.group for decision in next(tasks).decisions.decisions}
     given = read_set(reference)
     regrouped = [each.model_copy(update={"group": group_of[each.id.split("/")[0]]}) for each in given.decisions]

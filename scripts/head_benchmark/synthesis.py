@@ -21,15 +21,17 @@ from tabagent_cli.decisions import Kind, read_set
 from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named, top_shares
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
 from tabagent_cli.evaluation.statistics import bootstrap
-from tabagent_cli.evaluation.synthesis import PAPER_KINDS, HeadWithSynthesis, RecipeWithSynthesis
+from tabagent_cli.evaluation.synthesis import PAPER_KINDS, recipe_with_synthesis
 
 RESULTS = Path(__file__).parents[2] / "results" / "synthesis"
 COLUMNS = ("set", "case", "metric", "kind", "value", "gain", "ci_low", "ci_high", "decisions", "groups", "note")
 KINDS = ("none", "rules", "swap", "allocation", "cold-start", "auto")
 RARE_GROUPS = 2
 RECIPE_SETS = ("bpo", "oak", "tau2-airline")
+head_with_synthesis = METHODS["tabagent-synth"].make
 NO_LLM = "not run: it needs a capable LLM, and none was at hand"
 
 
@@ -42,7 +44,7 @@ def kinds(validation, name):
     measures, notes = {}, {"llm": NO_LLM}
     for kind in KINDS:
         try:
-            measures[kind], picked = run(validation, partial(HeadWithSynthesis, settings(kind), 0))
+            measures[kind], picked = run(validation, partial(head_with_synthesis, settings(kind), 0))
         except NotAvailable as error:
             notes[kind] = f"not run: {error}"
     notes["auto"] = "picked " + ", ".join(f"{kind} in {folds} folds" for kind, folds in sorted(picked.items()))
@@ -60,7 +62,7 @@ def new_candidates(validation, name):
         held_out, found[kind] = [], {}
         for fold, (train, test) in enumerate(validation.splits()):
             is_new = np.arange(len(ids)) % len(validation.folds) == fold
-            fitted = HeadWithSynthesis(settings(kind), 0).fit(without(train, set(np.array(ids)[is_new])))
+            fitted = head_with_synthesis(settings(kind), 0).fit(without(train, set(np.array(ids)[is_new])))
             for each in validation.score(fitted, train, test):
                 held_out.append(each._replace(method=None))
                 scores, labels, columns, _ = each.scored
@@ -77,7 +79,10 @@ def recipe(validation, name):
     """The paper's head with the paper's five options and four variants. The larger sets would take hours."""
     if name in RECIPE_SETS:
         measures = {
-            kind: validation.run([partial(RecipeWithSynthesis, settings(kind, 4), 0, STATIC)]) for kind in PAPER_KINDS
+            kind: validation.run(
+                [partial(recipe_with_synthesis, None, settings(kind, 4).synth, MethodSettings().llm, 0, STATIC)]
+            )
+            for kind in PAPER_KINDS
         }
         yield from compared(validation, "all", measures, validation.scored)
 
@@ -86,7 +91,7 @@ def run(validation, make):
     measures, picked = {}, Counter()
     for train, test in validation.splits():
         fitted = make().fit(train)
-        picked[fitted.kind] += 1
+        picked[fitted.transform.kind] += 1
         measures |= validation.measures(validation.score(fitted, train, test))
     return measures, picked
 

@@ -7,21 +7,19 @@ Ask for a reply in the form of a pydantic model, and read it.
 The one client for OpenAI-compatible endpoints.
 """
 
-import hashlib
 import os
-import tempfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from threading import Condition, Event
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
 
 import orjson
 from pydantic import BaseModel, Field, ValidationError
 
+from tabagent_cli.base.cache import FileCache, fingerprint
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, printable
 from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.base.masking import mask_value
@@ -129,31 +127,6 @@ class Reply(BaseModel):
         )
 
 
-def fingerprint(question: Any) -> str:
-    return hashlib.sha256(orjson.dumps(question, option=orjson.OPT_SORT_KEYS)).hexdigest()
-
-
-class ReplyCache:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def get(self, name: str) -> Reply | None:
-        """A damaged file counts as missing, and is replaced by the next reply."""
-        try:
-            return Reply.model_validate_json((self._folder / f"{name}.json").read_bytes())
-        except (OSError, ValidationError):
-            return None
-
-    def put(self, name: str, reply: Reply) -> None:
-        try:
-            self._folder.mkdir(parents=True, exist_ok=True)
-            with tempfile.NamedTemporaryFile(dir=self._folder, prefix=".staged-", delete=False) as staged:
-                staged.write(reply.model_dump_json().encode())
-            Path(staged.name).replace(self._folder / f"{name}.json")
-        except OSError as error:
-            raise TabAgentError(f"{self._folder}: cannot cache the LLM's replies: {error.strerror}") from None
-
-
 Conversation = list[dict[str, str]]
 
 _MAX_CAUSE = 200
@@ -246,7 +219,7 @@ class LlmClient:
             )
         self.model, self._settings = settings.model, settings
         self._budget = budget
-        self._cache = ReplyCache(cache_folder() / "llm")
+        self._cache = FileCache(cache_folder() / "llm", "the LLM's replies")
 
     def ask(self, conversations: Sequence[Conversation], **parameters: Any) -> list[Reply]:
         """A reply to each conversation. `parameters` are further ones of the API, such as `response_format`."""
@@ -283,7 +256,7 @@ class LlmClient:
         """What `structured` would send first."""
         request = self._structured_request(form, conversation, tokens)
         dollars = self._price(len(orjson.dumps(request)) // BYTES_PER_TOKEN, request[self._settings.limit_parameter])
-        return Quote(request, self._cache.get(self._name(request)) is not None, dollars)
+        return Quote(request, self._cached(self._name(request)) is not None, dollars)
 
     def _structured_request(self, form: type[Model], conversation: Conversation, tokens: int) -> Request:
         settings = self._settings
@@ -292,11 +265,18 @@ class LlmClient:
         return self._request(messages, {settings.limit_parameter: room, "response_format": response_format})
 
     def _name(self, request: Request) -> str:
-        return fingerprint([self._settings.base_url, request])
+        return fingerprint(self._settings.base_url, request)
+
+    def _cached(self, name: str) -> Reply | None:
+        """A damaged file counts as missing, and is replaced by the next reply."""
+        try:
+            return Reply.model_validate_json(self._cache.get(f"{name}.json") or b"")
+        except ValidationError:
+            return None
 
     def _replies(self, requests: list[Request]) -> list[Reply]:
         names = list(map(self._name, requests))
-        replies = {name: reply for name in names if (reply := self._cache.get(name))}
+        replies = {name: reply for name in names if (reply := self._cached(name))}
         if missing := {name: request for name, request in zip(names, requests, strict=True) if name not in replies}:
             replies |= self._fetch_all(missing)
         return [replies[name] for name in names]
@@ -320,7 +300,7 @@ class LlmClient:
             try:
                 if not stop.is_set():
                     replies[name] = self._fetch(api, requests[name])
-                    self._cache.put(name, replies[name])
+                    self._cache.put(f"{name}.json", replies[name].model_dump_json().encode())
             except Exception:
                 stop.set()
                 raise

@@ -1,4 +1,3 @@
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from tabagent_cli.cli.results import measure_and_publish, reference
 EXAMPLES = examples(
     "eval my-set",
     "eval my-set --kind single-class --method tabagent --method popularity",
+    "eval my-set --method mine.py:Overlap --set Overlap.power=2 --method bm25",
     "eval my-set --metric recall_at_5 --set head.learner=lightgbm",
 )
 
@@ -31,6 +31,7 @@ def evaluate(
     ] = None,
     overrides: Overrides = None,
     as_json: AsJson = False,
+    trec: batch.Trec = None,
     jobs: batch.Jobs = 1,
     cluster: batch.Cluster = None,
     shard: batch.ShardName = None,
@@ -42,19 +43,22 @@ def evaluate(
     """Cross-validate methods on your own decision set."""
     from tabagent_cli.base.reading import validate
     from tabagent_cli.decisions import kind_named
-    from tabagent_cli.evaluation.config import DecisionSettings, Experiment
-    from tabagent_cli.evaluation.methods import refuse_unused
-    from tabagent_cli.evaluation.plan import Work, own_set_job, work_of
-    from tabagent_cli.schema.guard import leak_warnings
+    from tabagent_cli.evaluation.config import DecisionSettings
+    from tabagent_cli.evaluation.plan import Request, plan_evaluation
 
-    def lay_out(_: object) -> Work:
-        job = own_set_job(folder, settings, overrides or (), methods or (), card)
-        notes = [*job.benchmark.notes, *leak_warnings(job.benchmark.tasks[0].decisions, job.experiment.card)]
-        return work_of([replace(job, benchmark=replace(job.benchmark, notes=notes))])
-
-    refuse_unused(overrides or (), [key for key in Experiment.model_fields if key not in ("data", "edition")])
     given = {"kind": kind_named(kind), "metrics": metrics or (), "cost_weight": cost_weight}
     settings, name = validate(DecisionSettings, given, "option"), folder.resolve().name
     out = out or DEFAULT_OUT / f"{name}-results"
     stored = reference(name, out, check, against, tolerance)
-    measure_and_publish(lay_out, out, as_json, stored, jobs=jobs, cluster=cluster, shard=shard, cache=cache)
+    request = Request(overrides or (), methods or ())
+    measure_and_publish(
+        lambda _: plan_evaluation(folder, settings, request, card),
+        out,
+        as_json,
+        stored,
+        jobs,
+        cluster,
+        shard,
+        cache,
+        trec,
+    )

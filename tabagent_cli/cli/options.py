@@ -18,7 +18,8 @@ Methods = Annotated[
     typer.Option(
         "--method",
         "-m",
-        help=f"Run only this method; repeat for more. {', '.join(METHOD_NAMES[:-1])} or {METHOD_NAMES[-1]}.",
+        help=f"Run only this method; repeat for more. {', '.join(METHOD_NAMES)};"
+        " your own, as FILE.py:Class or module:Class; or a TREC run file.",
         autocompletion=lambda: METHOD_NAMES,
     ),
 ]
@@ -55,6 +56,9 @@ Cluster = Annotated[
 ShardName = Annotated[
     str | None,
     typer.Option(metavar="I/N", help="Run one of N shares; `tabagent report` merges them.", rich_help_panel=_BATCH),
+]
+Trec = Annotated[
+    Path | None, typer.Option(metavar="FOLDER", help="Also write the held-out rankings there, as TREC runs and qrels.")
 ]
 UseCache = Annotated[bool, typer.Option(help="Keep each fit's scores, and reuse them.", rich_help_panel=_BATCH)]
 DoCheck = Annotated[

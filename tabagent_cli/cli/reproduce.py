@@ -16,6 +16,7 @@ EXAMPLES = examples(
     "reproduce all --edition compact --quick",
     "reproduce tau2 --edition paper --decision tool-shortlisting --neural",
     "reproduce transfer",
+    "reproduce appworld oak my-benchmark.yaml --method mine.py:Overlap --out mine",
     "reproduce all --edition compact --jobs 0 --check",
     "reproduce appworld --method tabagent --out runs/appworld",
     "reproduce appworld --set folds.seed=1 --set 'seeds=[1]'",
@@ -27,11 +28,12 @@ def _names() -> list[str]:
 
 
 def reproduce(
-    name: Annotated[
-        str,
+    names: Annotated[
+        list[str],
         typer.Argument(
+            metavar="NAME...",
             help="A benchmark from `tabagent data list`, example (made-up data), a study such as transfer or cost,"
-            " all, or the path of a config.",
+            " all, or the path of a config. Several make one results folder.",
             autocompletion=_names,
         ),
     ],
@@ -47,6 +49,7 @@ def reproduce(
     neural: Annotated[bool, typer.Option("--neural", help="Also the neural baselines: hours on a CPU.")] = False,
     overrides: Overrides = None,
     as_json: AsJson = False,
+    trec: batch.Trec = None,
     jobs: batch.Jobs = 1,
     cluster: batch.Cluster = None,
     shard: batch.ShardName = None,
@@ -55,12 +58,14 @@ def reproduce(
     against: batch.Against = None,
     tolerance: batch.Tolerance = None,
 ) -> None:
-    """Cross-validate a benchmark or run a study, and show our cells beside the paper's."""
-    from tabagent_cli.evaluation.reproduction import Request, work_of_request
+    """Cross-validate benchmarks or run studies, and show our cells beside the paper's."""
+    from tabagent_cli.evaluation.plan import Request, plan_reproduction
 
     if quick and neural:
         fail("--quick leaves out the neural baselines, and --neural asks for them; give one of the two")
-    request = Request(name, overrides or (), methods or (), decisions or (), edition, quick, neural)
-    out, lay_out = out or DEFAULT_OUT / Path(name).stem, partial(work_of_request, request)
-    stored = reference(Path(name).stem, out, check, against, tolerance)
-    measure_and_publish(lay_out, out, as_json, stored, jobs=jobs, cluster=cluster, shard=shard, cache=cache)
+    request = Request(overrides or (), methods or (), decisions or (), edition, quick, neural)
+    name = "+".join(dict.fromkeys(Path(name).stem for name in names))
+    out = out or DEFAULT_OUT / name
+    stored = reference(name, out, check, against, tolerance)
+    make_plan = partial(plan_reproduction, names, request)
+    measure_and_publish(make_plan, out, as_json, stored, jobs, cluster, shard, cache, trec)

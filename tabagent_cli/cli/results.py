@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from tabagent_cli.base.places import COMMITTED_RESULTS, cache_folder
-from tabagent_cli.base.progress import progress_bar
+from tabagent_cli.base.progress import Report, progress_bar
 from tabagent_cli.cli.options import DEFAULT_TOLERANCE
 from tabagent_cli.cli.output import fail, print_json, say, warn
 
 if TYPE_CHECKING:
-    from tabagent_cli.benchmarks import Report
-    from tabagent_cli.evaluation.plan import Work
+    from tabagent_cli.evaluation.plan import Plan
     from tabagent_cli.evaluation.results import Results
 
 
@@ -41,37 +40,44 @@ def reference(name: str, out: Path, check: bool, against: Path | None, tolerance
 
 
 def measure_and_publish(
-    lay_out: Callable[["Report"], "Work"],
+    make_plan: Callable[[Report], "Plan"],
     out: Path,
     as_json: bool,
     stored: Reference | None,
-    *,
     jobs: int,
     cluster: str | None,
     shard: str | None,
     cache: bool,
+    trec: Path | None,
 ) -> None:
-    from tabagent_cli.evaluation.batch import Batch, UnitCache
     from tabagent_cli.evaluation.results import RESULTS_FORMAT
-    from tabagent_cli.evaluation.shards import SHARD_FORMAT, joined, shard_folder, shard_named
+    from tabagent_cli.evaluation.run import UnitCache, run
+    from tabagent_cli.evaluation.shards import SHARD_FORMAT, collect, shard_folder, shard_named
+    from tabagent_cli.evaluation.trec import TREC_FORMAT
 
     if cluster is not None and jobs != 1:
         fail("--jobs uses this machine, and --cluster uses others; give one of the two")
     if shard is not None and stored:
         fail("a shard has no cells to check; give --check to the `tabagent report` that merges the shards")
+    if trec and shard is not None:
+        fail("a shard has only some of the rankings; give --trec to a whole run, which can use the shards' cache")
+    if trec and trec.resolve().is_relative_to(out.resolve()):
+        fail(f"--trec {trec}: the qrels are labels, which a results folder never holds; name a folder outside {out}")
+    if trec:
+        TREC_FORMAT.check_writable(trec)
     share = (1, 1) if shard is None else shard_named(shard)
-    batch = Batch(UnitCache(cache_folder() / "units") if cache else None, jobs, cluster, share)
+    units = UnitCache(cache_folder() / "units") if cache else None
     folder, written = (out, RESULTS_FORMAT) if shard is None else (shard_folder(out, *share), SHARD_FORMAT)
     written.check_writable(folder)
     with progress_bar() as progress:
         progress("Loading the data", 0, None)
-        done = batch.run(lay_out, progress)
-    if batch.cache and batch.cache.problem:
-        warn(batch.cache.problem)
+        done = run(make_plan, progress, cache=units, jobs=jobs, cluster=cluster, shard=share, trec_folder=trec)
+    if units and units.problem:
+        warn(units.problem)
     if done.units.cached and not as_json:
         say(f"{done.units.cached} of {done.units.total} units came from the cache; --no-cache computes them again.")
     if shard is None:
-        results = joined([done])
+        results = collect([done])
         finish(results.failures, publish(results, out, as_json, stored=stored))
         return
     done.write(folder)

@@ -9,13 +9,14 @@ from typing import Any, cast
 
 import numpy as np
 
+from tabagent_cli.base.progress import Report, no_report
 from tabagent_cli.decisions import Decision, DecisionSet, Method
-from tabagent_cli.evaluation.config import BootstrapSettings, FoldSettings, known_methods
+from tabagent_cli.evaluation.config import known_methods
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.registry import METHODS, ORACLE
-from tabagent_cli.evaluation.runner import CrossValidation, HeldOut, Measures, fold_of_groups
-from tabagent_cli.evaluation.statistics import Estimate, Interval, bootstrap
+from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, HeldOut, Measures, fold_of_groups
+from tabagent_cli.evaluation.statistics import BootstrapSettings, Estimate, Interval, bootstrap
 from tabagent_cli.evaluation.wrappers import WithTrainingData
 
 Maker = Callable[[int], Method]
@@ -98,7 +99,7 @@ def cross_validate(
     seeds: Sequence[int] = (0,),
     bootstrap: BootstrapSettings | None = None,
     cost_weight: float = 0.0,
-    progress: Callable[[str, int, int | None], None] = lambda *_: None,
+    progress: Report = no_report,
 ) -> Comparison:
     """Fit each method on all folds but one, and score it on that one, with whole groups in each fold.
 

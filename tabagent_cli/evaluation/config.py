@@ -4,18 +4,19 @@ import fnmatch
 from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self, TypeVar
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.places import shipped
-from tabagent_cli.base.reading import Settings, override_keys, read_yaml, validate, with_overrides
+from tabagent_cli.base.reading import override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Edition, Protocol
-from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.methods import MethodSettings, spelled_out
+from tabagent_cli.decisions import Kind, Name
+from tabagent_cli.evaluation.methods import MethodSettings, View, spelled_out
 from tabagent_cli.evaluation.registry import METHOD_NAMES
-from tabagent_cli.evaluation.views import View
+from tabagent_cli.evaluation.runner import FoldSettings
+from tabagent_cli.evaluation.statistics import BootstrapSettings
 from tabagent_cli.head.settings import Seed
 
 ALL = "all"
@@ -26,26 +27,14 @@ Value = TypeVar("Value")
 
 def known_methods(names: Sequence[str]) -> tuple[str, ...]:
     for name in names:
+        if ":" in name:
+            raise TabAgentError(f"{name!r}: a method of your own is code, so only --method can name it")
         if name not in METHOD_NAMES:
             raise TabAgentError(f"unknown method {name!r}{suggestion(name, METHOD_NAMES)}")
     return tuple(dict.fromkeys(names))
 
 
 Methods = Annotated[tuple[str, ...], AfterValidator(known_methods)]
-
-
-class FoldSettings(Settings):
-    count: int = Field(default=5, ge=2)
-    stratify: bool = False
-    seed: Seed = 0
-    pinned: bool = True
-    """Whether to honour the folds that a set pins."""
-
-
-class BootstrapSettings(Settings):
-    resamples: int = Field(default=2000, ge=100, le=100_000)
-    interval: Literal["percentile", "bca"] = "percentile"
-    seed: Seed = 0
 
 
 class Choices(MethodSettings):
@@ -97,6 +86,8 @@ class Experiment(Choices):
     benchmark: str
     edition: Edition | None = None
     data: dict[str, Any] = Field(default_factory=dict)
+    sets: dict[Name, Name] = Field(default_factory=dict)
+    """For a benchmark that has no loader: each decision's folder, relative to the config."""
     decisions: dict[str, DecisionSettings] = Field(default_factory=dict)
     """Empty runs every decision that the benchmark has."""
     folds: FoldSettings = FoldSettings()
@@ -109,15 +100,18 @@ class Experiment(Choices):
     """Only the cheap methods, with one seed."""
 
     def choices(self, decision: str, edition: str = "", protocol: str = "") -> Choices:
-        """The top level, then the decision, its edition and its protocol: the later wins."""
+        """Merge the top level, then the decision, its edition and its protocol. The later wins."""
         settings = self.decisions.get(decision, DecisionSettings())
         layers = [
             settings,
             *(layer for name, layer in settings.editions.items() if name == edition),
             *(layer for name, layer in settings.protocols.items() if name == protocol),
         ]
-        top_level = self.model_dump(include=set(Choices.model_fields))
-        return validate(Choices, reduce(_merged, (layer.given for layer in layers), top_level), f"decisions.{decision}")
+        top_level = self.model_dump(include=set(Choices.model_fields) - {"methods"})
+        given = reduce(_merged, (layer.given for layer in layers), top_level)
+        # The top level's methods are checked already, and may be the user's own.
+        inherited = {} if "methods" in given else {"methods": self.methods}
+        return validate(Choices, given, f"decisions.{decision}").model_copy(update=inherited)
 
     def everywhere(self, *keys: str) -> Self:
         """Let the top level's value under the path `keys` hold for every decision."""
@@ -127,11 +121,11 @@ class Experiment(Choices):
                 reduce(lambda block, key: block.get(key) or {}, keys[:-1], layer).pop(keys[-1], None)
         return self.model_copy(update={"decisions": {name: DecisionSettings(**of) for name, of in decisions.items()}})
 
-    def with_methods(self, names: Sequence[str]) -> "Experiment":
+    def with_methods(self, names: Sequence[str]) -> Self:
         """Run just these methods on every decision, whatever they cost. No names change nothing."""
         if not names:
             return self
-        return self.model_copy(update={"methods": known_methods(names), "neural": True}).everywhere("methods")
+        return self.model_copy(update={"methods": tuple(names), "neural": True}).everywhere("methods")
 
     def overridden(self, overrides: Sequence[str]) -> Self:
         """Apply `--set` options. Each wins over what the config chooses for a single decision."""
@@ -145,7 +139,7 @@ class Experiment(Choices):
 
 
 def for_method(by_pattern: Mapping[str, Value], method: str) -> Value | None:
-    """The entry under the method's own name, else under the first pattern that fits."""
+    """Return the entry under the method's own name, else under the first pattern that fits."""
     fitting = (value for pattern, value in by_pattern.items() if fnmatch.fnmatchcase(method, pattern))
     return by_pattern.get(method, next(fitting, None))
 
@@ -155,7 +149,7 @@ def shipped_configs(*folders: str) -> dict[str, Path]:
 
 
 def config_paths(name: str, also_known: Iterable[str] = ()) -> list[Path]:
-    """The configs that a name, a path or `all` stands for. `all` leaves the made-up example out."""
+    """Return the configs that a name, a path or `all` stands for. `all` leaves the made-up example out."""
     configs = shipped_configs()
     if name == ALL:
         return [path for stem, path in configs.items() if stem != MADE_UP]
@@ -167,7 +161,10 @@ def config_paths(name: str, also_known: Iterable[str] = ()) -> list[Path]:
 
 
 def read_experiment(path: Path, overrides: Sequence[str] = ()) -> Experiment:
-    return validate(Experiment, read_yaml(path), path).overridden(overrides)
+    experiment = validate(Experiment, read_yaml(path), path).overridden(overrides)
+    if experiment.sets and (experiment.data or experiment.edition):
+        raise TabAgentError(f"{path}: `sets` names the data itself, so there can be no `data` and no `edition`")
+    return experiment
 
 
 def _merged(base: Any, change: Any) -> Any:

@@ -1,12 +1,13 @@
-"""The one tree of settings that `--set` and configs change, and the methods that run by default."""
+"""The one tree of settings that `--set` and configs change."""
 
 from collections.abc import Sequence
 from typing import Self
 
+from pydantic import Field
+
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.base.reading import Settings, override_keys, with_overrides
-from tabagent_cli.decisions import Kind
 from tabagent_cli.evaluation.baselines.settings import (
     CrossEncoderSettings,
     DsrSettings,
@@ -14,7 +15,6 @@ from tabagent_cli.evaluation.baselines.settings import (
     LookupSettings,
     SlmSettings,
 )
-from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.card import Card, DiscoverySettings
 from tabagent_cli.synth.settings import SynthSettings
@@ -58,7 +58,18 @@ def refuse_unused(overrides: Sequence[str], used: Sequence[str]) -> None:
             raise TabAgentError(f"--set {override.partition('=')[0]}: {cause}")
 
 
-def default_methods(kind: Kind) -> tuple[str, ...]:
-    if kind is Kind.POLICY:
-        return "tabagent", "best-fixed", "chance", ORACLE
-    return "tabagent", "bm25", "popularity", "chance"
+class View(Settings):
+    """The request and one text per candidate, each perhaps cut; no other field, attribute or history."""
+
+    request_chars: int | None = Field(default=None, ge=1)
+    candidate: str | None = "description"
+    """The candidate's field that serves as its description. None leaves only its name."""
+    candidate_chars: int | None = Field(default=None, ge=1)
+
+    def __str__(self) -> str:
+        text = _cut(self.candidate, self.candidate_chars) if self.candidate else "names only"
+        return f"{_cut('request', self.request_chars)}, {text}"
+
+
+def _cut(name: str, chars: int | None) -> str:
+    return f"{name} cut at {chars}" if chars else name

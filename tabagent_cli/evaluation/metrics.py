@@ -90,7 +90,9 @@ def _class_counts(scored: Scored) -> Value:
     """By class number: its hits, and its mentions as the answer or as the truth."""
     answer = top_shares(scored.scores, 1)
     counts = {"hits": answer * scored.labels, "mentions": answer + scored.labels}
-    return {f"{name}:{scored.columns[at]}": count[at] for name, count in counts.items() for at in count.nonzero()[0]}
+    return {
+        f"{name}:{scored.columns[at]}": float(count[at]) for name, count in counts.items() for at in count.nonzero()[0]
+    }
 
 
 def _macro_f1(totals: Floats, counts: Floats, parts: Sequence[str]) -> Floats:

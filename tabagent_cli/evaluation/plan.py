@@ -1,47 +1,43 @@
-"""One task with its folds, metrics and methods settled.
+"""Turn what a command asks for into a plan: load the data, draft the results, and list the units to compute.
 
-An experiment together with its data.
-Lay jobs out as units, and record what cannot be run.
+All of it is settled before anything is fitted, so that a mistake shows at once.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
-from functools import partial
-from itertools import product
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ConfigDict
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
-from tabagent_cli.benchmarks import Benchmark, Report, Source, Task
-from tabagent_cli.decisions import DECISIONS, DecisionSet, Kind, Method, read_set, set_checksum
+from tabagent_cli.base.progress import Report, no_report
+from tabagent_cli.base.reading import override_keys, with_overrides
+from tabagent_cli.benchmarks import Benchmark, Edition, Source, Task
+from tabagent_cli.decisions import DECISIONS, read_set
 from tabagent_cli.evaluation.config import (
     ALL,
-    Choices,
     DecisionSettings,
     Experiment,
     config_paths,
-    for_method,
+    known_methods,
     read_experiment,
+    shipped_configs,
 )
-from tabagent_cli.evaluation.draft import Draft, Fit, TaskDraft
-from tabagent_cli.evaluation.methods import MethodSettings, default_methods
-from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
-from tabagent_cli.evaluation.registry import METHODS, ORACLE
-from tabagent_cli.evaluation.results import DecisionResult, MethodRun, TaskResult
-from tabagent_cli.evaluation.runner import CrossValidation, Measures, fold_of_groups
-from tabagent_cli.evaluation.units import (
-    Outcome,
-    Unit,
-    asks_an_llm,
-    code_version,
-    fingerprint,
-    local_models,
-    names_users_code,
-)
-from tabagent_cli.evaluation.views import Limited
+from tabagent_cli.evaluation.methods import MethodSettings, spelled_out
+from tabagent_cli.evaluation.own_methods import OwnMethod, load_own_method
+from tabagent_cli.evaluation.registry import METHOD_NAMES
+from tabagent_cli.evaluation.results import MethodRun, TaskResult
+from tabagent_cli.evaluation.shards import Draft, Outcome, StudyDraft, TaskDraft
+from tabagent_cli.evaluation.studies.study import SetChoice, SetStudy, Study, outcome_of, read_study
+from tabagent_cli.evaluation.trec import TREC_FORMAT, RunFile
+from tabagent_cli.evaluation.units import Fit, TaskPlan, Unit, as_failure, listed_methods
 from tabagent_cli.schema.card_files import read_card
+from tabagent_cli.schema.guard import leak_warnings
 
+OWN_EDITION, OWN_DATA = "own", "your own data"
 GIVEN_CARD = (
     "tabagent read the given card in every fold. If that card was discovered on this set, the score is optimistic;"
     " --method tabagent-discovered discovers one inside each fold."
@@ -49,77 +45,269 @@ GIVEN_CARD = (
 
 
 @dataclass(frozen=True)
-class Job:
+class Request:
+    """The options of `reproduce` or `eval`."""
+
+    overrides: Sequence[str] = ()
+    methods: Sequence[str] = ()
+    decisions: Sequence[str] = ()
+    edition: Edition | None = None
+    quick: bool = False
+    neural: bool = False
+
+
+class Loaded(NamedTuple):
+    """A config with its data."""
+
     experiment: Experiment
     benchmark: Benchmark
     place: Path
     """The file to name in an error."""
-    one_of_many: bool = False
-    """Whether a failure is recorded, so that the other jobs go on, and not raised."""
     failure: str = ""
     """Why the data could not be loaded."""
 
-    def as_failure(self, error: Exception) -> str:
-        if not self.one_of_many:
-            raise error
-        return describe_failure(error)
+
+def plan_evaluation(folder: Path, settings: DecisionSettings, request: Request, card: Path | None = None) -> "Plan":
+    """Plan `eval`: the methods on one decision set."""
+    plan = Plan(request, no_report)
+    _refuse_keys(plan.overrides, ("data", "edition", "sets"), "eval reads the set that it is given")
+    plan.add_benchmark(plan.load_folder(folder, settings, card))
+    plan.refuse_unread_settings()
+    return plan
 
 
-def describe_failure(error: Exception) -> str:
-    return str(error) if isinstance(error, TabAgentError) else f"{type(error).__name__}: {error}"
+def plan_reproduction(names: Sequence[str], request: Request, report: Report = no_report) -> "Plan":
+    """Plan `reproduce`: the benchmarks that the names or paths stand for, and then the studies."""
+    plan, shipped = Plan(request, report, keeps_going=ALL in names), shipped_configs("studies")
+    paths = [path for name in names for path in ([shipped[name]] if name in shipped else config_paths(name, shipped))]
+    studies = {path: read_study(path) for path in paths}
+    named = {path: study for path, study in studies.items() if study}
+    benchmarks = [path for path in studies if path not in named]
+    if named and (request.quick or request.decisions):
+        name = next(iter(named.values())).study
+        raise TabAgentError(f"{name} is a study, which takes no --quick or --decision; use --set to change it")
+    named = plan.take_study_overrides(named, with_benchmarks=bool(benchmarks))
+    for path, experiment in _with_only(request.decisions, {path: plan.read(path) for path in benchmarks}).items():
+        plan.add_benchmark(plan.load(experiment.with_methods(plan.methods), path))
+    if ALL in names and not (request.quick or request.methods or request.decisions):
+        named = {path: study for path in shipped.values() if (study := read_study(path))} | named
+    for path, study in named.items():
+        plan.add_study(study, path)
+    plan.refuse_unread_settings()
+    return plan
 
 
-def benchmark_jobs(
-    name: str,
-    overrides: Sequence[str] = (),
-    methods: Sequence[str] = (),
-    decisions: Sequence[str] = (),
-    report: Report = lambda *_: None,
-    **switches: Any,
-) -> list[Job]:
-    """`switches` are top-level keys of the configs, such as `edition`. One that is off leaves the config's own."""
-    chosen = {key: value for key, value in switches.items() if value}
-    experiments = {
-        path: read_experiment(path, overrides).with_methods(methods).model_copy(update=chosen)
-        for path in config_paths(name)
-    }
-    if decisions:
-        experiments = _with_only(decisions, experiments)
-    return [_loaded(experiment, path, name == ALL, report) for path, experiment in experiments.items()]
+class Plan:
+    def __init__(self, request: Request, report: Report, keeps_going: bool = False) -> None:
+        """If it `keeps_going`, as `reproduce all` does, a benchmark's failure is recorded and the others still run."""
+        self.draft, self.units = Draft(), list[Unit]()
+        self._request, self._report, self._keeps_going = request, report, keeps_going
+        self.methods, self._brought, self.overrides = _chosen_methods(request.methods, request.overrides)
+        self._loaded: dict[Path, Loaded] = {}
+        self._read_keys: set[str] = set()
+        _refuse_keys(self.overrides, ("benchmark",), "a benchmark's name comes from its config or its folder")
+        if self.methods:
+            _refuse_keys(self.overrides, ("methods",), "--method names the methods already")
+
+    def read(self, path: Path) -> Experiment:
+        return self._with_switches(read_experiment(path, self.overrides))
+
+    def load(self, experiment: Experiment, path: Path) -> Loaded:
+        try:
+            self._report(f"Loading {experiment.benchmark}", 0, None)
+            if experiment.sets:
+                benchmark = _own_sets(experiment, path.parent)
+            else:
+                benchmark = Source(experiment.benchmark, experiment.data, path).load(experiment.edition, self._report)
+            _check_decisions(experiment, benchmark, path)
+        except Exception as error:
+            failure = as_failure(error, self._keeps_going)
+            return self._noted(Loaded(experiment, Benchmark(experiment.edition or "no", []), path, failure))
+        return self._noted(Loaded(experiment, benchmark, path))
+
+    def load_folder(self, folder: Path, settings: DecisionSettings, card: Path | None = None) -> Loaded:
+        experiment = Experiment(benchmark=folder.resolve().name, **settings.given).overridden(self.overrides)
+        decision_set = read_set(folder, experiment.kind)
+        if card:
+            experiment = experiment.model_copy(update={"card": read_card(card, decision_set)})
+        task = Task(decision_set.kind.value, decision_set, differs_from_paper=OWN_DATA)
+        notes = [*([GIVEN_CARD] if card else []), *leak_warnings(decision_set, experiment.card)]
+        benchmark = Benchmark(OWN_EDITION, [task], notes=notes)
+        _check_decisions(experiment, benchmark, folder)
+        experiment = self._with_switches(experiment).with_methods(self.methods)
+        return self._noted(Loaded(experiment, benchmark, folder / DECISIONS))
+
+    def add_benchmark(self, loaded: Loaded) -> None:
+        experiment, benchmark, place, failure = loaded
+        wanted, tasks = experiment.decisions, self.draft.tasks
+        if experiment.benchmark in self.draft.benchmarks:
+            raise TabAgentError(f"{place}: another config is named {experiment.benchmark!r} too; run them apart")
+        self.draft.benchmarks.append(experiment.benchmark)
+        if failure:
+            tasks += [_not_run(loaded, name, "strict", failure=failure) for name in wanted or [""]]
+        for name, reason in benchmark.missing.items():
+            if name in wanted or not wanted:
+                tasks.append(_not_run(loaded, name, "strict", reason))
+        for task in (task for task in benchmark.tasks if task.name in wanted or not wanted):
+            try:
+                draft, units = self._task_plan(loaded, task).draft()
+            except Exception as error:
+                draft, units = _not_run(loaded, task.name, task.protocol, "", as_failure(error, self._keeps_going)), []
+            tasks.append(draft)
+            self.units += units
+
+    def take_study_overrides(self, studies: dict[Path, Study], with_benchmarks: bool) -> dict[Path, Study]:
+        """Apply the options that are meant for the studies themselves, and keep the others for their sources."""
+        left = []
+        for override in self.overrides:
+            key = override_keys(override)[0]
+            takers = [path for path, study in studies.items() if key in type(study).model_fields]
+            is_of_source = override_keys(spelled_out(override))[0] in Experiment.model_fields
+            has_source = with_benchmarks or any(isinstance(study, SetStudy) for study in studies.values())
+            if not takers and not (is_of_source and has_source):
+                takers = list(studies)[:1]  # Which will refuse the key, and suggest one of its own.
+            studies = studies | {path: studies[path].overridden(override) for path in takers}
+            if not takers or (with_benchmarks and is_of_source):
+                left.append(override)
+        if not with_benchmarks and all(getattr(study, "metrics", ()) for study in studies.values()):
+            _refuse_keys(left, ("metrics",), "this study has metrics of its own")
+        self.overrides = left
+        return {path: study.with_methods(self.methods) if self.methods else study for path, study in studies.items()}
+
+    def add_study(self, study: Study, path: Path) -> None:
+        self.draft.configs.append(study.model_dump(mode="json"))
+        draft = StudyDraft(study=study.study, parts=[outcome_of(study.standalone())], needs_a_result=False)
+        if isinstance(study, SetStudy):
+            draft.parts += [self._study_part(study, choice, path) for choice in study.sets]
+            draft.needs_a_result = not self._keeps_going
+            self._read_keys.update(study.reads)
+        self.draft.studies.append(draft)
+
+    def refuse_unread_settings(self) -> None:
+        """Refuse a `--set` option that none of the planned methods reads. `head.seed` counts, as the seed of all."""
+        if not self.units or any(loaded.failure for loaded in self._loaded.values()):
+            return  # The run will say what is missing, which matters more.
+        overrides = [each for each in self.overrides if override_keys(spelled_out(each)) != ["head", "seed"]]
+        unread = MethodSettings.model_fields.keys() - self._read_keys
+        _refuse_keys(overrides, tuple(unread), "no method that runs here reads it")
+
+    def write_trec(self, outcomes: Mapping[str, Outcome], folder: Path) -> None:
+        fitted: dict[TaskPlan, list[tuple[Fit, Outcome]]] = defaultdict(list)
+        for unit in self.units:
+            if unit.fit:
+                fitted[unit.task].append((unit.fit, outcomes[unit.key]))
+        files = {name: lines for task, fits in fitted.items() for name, lines in task.trec_files(fits).items()}
+        if not files:
+            raise TabAgentError("--trec: there are no rankings; it takes a benchmark or a set, and a method to fit")
+        TREC_FORMAT.write(folder, files)
+
+    def _with_switches(self, experiment: Experiment) -> Experiment:
+        """A switch that is off leaves the config's own value."""
+        request = self._request
+        neural = request.neural or bool(self.methods)
+        switches = {"edition": request.edition, "quick": request.quick, "neural": neural}
+        return experiment.model_copy(update={key: value for key, value in switches.items() if value})
+
+    def _noted(self, loaded: Loaded) -> Loaded:
+        self._loaded[loaded.place] = loaded
+        self.draft.notes += [f"{loaded.experiment.benchmark}: {note}" for note in loaded.benchmark.notes]
+        self.draft.configs.append(loaded.experiment.model_dump(mode="json"))
+        return loaded
+
+    def _task_plan(self, loaded: Loaded, task: Task, fits_methods: bool = True) -> TaskPlan:
+        experiment, benchmark, place, _ = loaded
+        planned = TaskPlan(experiment, benchmark.edition, task, place, self._brought, self._keeps_going)
+        running = [name for name in planned.methods if planned.needs_a_fit(name) and not planned.is_off(name)]
+        self._read_keys.update(key for name in running if fits_methods for key in planned.entry(name).reads)
+        return planned
+
+    def _study_part(self, study: SetStudy, choice: SetChoice, path: Path) -> str | Outcome:
+        """Return the key of the unit that studies this set, or why there is none."""
+        where = Path(choice.source).stem, "no"
+        try:
+            loaded = self._source(choice.source)
+            where = loaded.experiment.benchmark, loaded.benchmark.edition
+            own = study.choices_for(choice)
+            experiment = reduce(Experiment.everywhere, own, loaded.experiment.model_copy(update=own))
+            task = _studied_task(choice, loaded)
+            kind = experiment.choices(task.name, where[1], task.protocol).kind or task.decisions.kind
+            if kind not in study.kinds:
+                needed = " or ".join(study.kinds)
+                raise TabAgentError(f"{task.name} is a {kind} decision, and this study needs {needed}")
+            planned = self._task_plan(loaded._replace(experiment=experiment), task, study.fits_methods)
+            self.units.append(study.unit(choice, planned, path))
+        except Exception as error:
+            return study.not_measured(error, choice, path, where, self._keeps_going)
+        return self.units[-1].key
+
+    def _source(self, source: str) -> Loaded:
+        if source == ALL:
+            raise TabAgentError("a source is one benchmark or one folder")
+        if source not in shipped_configs() and (folder := Path(source)).is_dir():
+            return self._loaded.get(folder / DECISIONS) or self.load_folder(folder, DecisionSettings())
+        (path,) = config_paths(source)
+        return self._loaded.get(path) or self.load(self.read(path), path)
 
 
-def own_set_job(
-    folder: Path,
-    settings: DecisionSettings,
-    overrides: Sequence[str] = (),
-    methods: Sequence[str] = (),
-    card: Path | None = None,
-) -> Job:
-    experiment = Experiment(benchmark=folder.resolve().name, **settings.given).overridden(overrides)
-    decision_set = read_set(folder, experiment.kind)
-    task = Task(decision_set.kind.value, decision_set, differs_from_paper="your own data")
-    if card:
-        experiment = experiment.model_copy(update={"card": read_card(card, decision_set)})
-    benchmark = Benchmark("own", [task], notes=[GIVEN_CARD] if card else [])
-    return Job(experiment.with_methods(methods), benchmark, folder / DECISIONS)
+class _Parameters(BaseModel):
+    model_config = ConfigDict(extra="allow")
 
 
-def _loaded(experiment: Experiment, path: Path, one_of_many: bool, report: Report) -> Job:
-    empty = Job(experiment, Benchmark(experiment.edition or "no", []), path, one_of_many)
-    try:
-        report(f"Loading {experiment.benchmark}", 0, None)
-        benchmark = Source(experiment.benchmark, experiment.data, path).load(experiment.edition, report)
-        known = [*(task.name for task in benchmark.tasks), *benchmark.missing]
-        for name in experiment.decisions:
-            if name not in known:
-                raise TabAgentError(f"{path}: decisions: unknown decision {name!r}{suggestion(name, known)}")
-    except Exception as error:
-        return Job(experiment, empty.benchmark, path, one_of_many, empty.as_failure(error))
-    return Job(experiment, benchmark, path, one_of_many)
+def _chosen_methods(
+    given: Sequence[str], overrides: Sequence[str]
+) -> tuple[list[str], dict[str, OwnMethod | RunFile], list[str]]:
+    """Resolve `--method`. Returns the names of the rows, what the user brought, and the overrides that are left."""
+    names: list[str] = []
+    brought: dict[str, OwnMethod | RunFile] = {}
+    for text in dict.fromkeys(given):
+        where, _, name = text.rpartition(":")
+        if where and name.isidentifier():
+            own = [override for override in overrides if override_keys(override)[0] == name]
+            overrides = [override for override in overrides if override not in own]
+            parameters: Any = with_overrides(_Parameters(), own).model_dump().get(name, {})
+            if not isinstance(parameters, dict):
+                raise TabAgentError(f"--set {name}: expected {name}.PARAMETER=VALUE")
+            method: OwnMethod | RunFile = load_own_method(text, parameters)
+        elif text.endswith(".py"):
+            raise TabAgentError(f"--method {text}: name the class too, as in {text}:MyMethod")
+        elif text not in METHOD_NAMES and (Path(text).is_file() or Path(text).suffix):
+            name, method = Path(text).stem, RunFile.read(Path(text))
+        else:
+            names += known_methods([text])
+            continue
+        if name in METHOD_NAMES or name in brought:
+            raise TabAgentError(f"--method {text}: there is another method named {name!r}; rename this one")
+        names.append(name)
+        brought[name] = method
+    return names, brought, list(overrides)
+
+
+def _refuse_keys(overrides: Sequence[str], keys: Sequence[str], why: str) -> None:
+    for override in overrides:
+        if override_keys(spelled_out(override))[0] in keys:
+            raise TabAgentError(f"--set {override.partition('=')[0]}: has no effect, since {why}")
+
+
+def _own_sets(experiment: Experiment, beside: Path) -> Benchmark:
+    tasks, notes = [], []
+    for name, folder in experiment.sets.items():
+        choices = experiment.choices(name, OWN_EDITION, "strict")
+        tasks.append(Task(name, read_set(beside / Path(folder).expanduser(), choices.kind), "strict", OWN_DATA))
+        notes += [f"{name}: {warning}" for warning in leak_warnings(tasks[-1].decisions, choices.card)]
+    return Benchmark(OWN_EDITION, tasks, notes=notes)
+
+
+def _check_decisions(experiment: Experiment, benchmark: Benchmark, place: Path) -> None:
+    known = [*(task.name for task in benchmark.tasks), *benchmark.missing]
+    for name in experiment.decisions:
+        if name not in known:
+            raise TabAgentError(f"{place}: decisions: unknown decision {name!r}{suggestion(name, known)}")
 
 
 def _with_only(names: Sequence[str], experiments: dict[Path, Experiment]) -> dict[Path, Experiment]:
-    """A config that lists no decisions stands for any; one that lists none of these is left out."""
+    """Apply `--decision`. A config that lists no decisions stands for any; one that lists none of these is left out."""
+    if not names:
+        return experiments
     listed = {path: each.decisions or dict.fromkeys(names, DecisionSettings()) for path, each in experiments.items()}
     known = [name for decisions in listed.values() for name in decisions]
     for name in names:
@@ -132,193 +320,32 @@ def _with_only(names: Sequence[str], experiments: dict[Path, Experiment]) -> dic
     }
 
 
-NEURAL_IS_OFF = "neural methods take hours on a CPU; add --neural, or name one with --method"
+def _studied_task(choice: SetChoice, loaded: Loaded) -> Task:
+    benchmark = loaded.benchmark
+    if loaded.failure:
+        raise NotAvailable(f"failed: {loaded.failure}")
+    tasks = {task.name: task for task in benchmark.tasks if task.protocol == "strict"}
+    tasks |= {task.name: task for task in benchmark.tasks if task.protocol == choice.protocol} | benchmark.for_studies
+    name = choice.decision or next(iter(tasks), "")
+    if reason := (benchmark.missing | benchmark.missing_for_studies).get(name):
+        raise NotAvailable(reason)
+    if name not in tasks:
+        raise TabAgentError(f"unknown decision {name!r}{suggestion(name, tasks)}")
+    return replace(tasks[name], apart={})
 
 
-@dataclass(frozen=True)
-class _Part:
-    """The task's whole set, or one slice that is cross-validated apart."""
-
-    slice: str | None
-    validation: CrossValidation
-    checksum: str
-    fingerprint: str
-    """Of all that decides a unit on this part, apart from its method and its fold."""
-
-
-class Plan:
-    def __init__(self, job: Job, task: Task) -> None:
-        self.job, self.task = job, task
-        with self._naming_errors():
-            self.choices = job.experiment.choices(task.name, job.benchmark.edition, task.protocol)
-            self.kind = self.choices.kind or task.decisions.kind
-            names = self.choices.metrics or DEFAULT_METRICS[self.kind]
-            self.metrics = {name: metric_named(name, self.kind) for name in names}
-            self.parts = [self._part(*named) for named in [(None, task.decisions), *task.apart.items()]]
-        self.methods = methods_to_list(job.experiment, self.choices, self.kind)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """A worker gets this task alone, and lays it out again."""
-        return Plan, (replace(self.job, benchmark=Benchmark(self.job.benchmark.edition, [])), self.task)
-
-    def draft(self, units: dict[str, Unit]) -> TaskDraft:
-        """Adds the task's units to `units`."""
-        runs, fits, measures = [], {}, {}
-        for name in self.methods:
-            run = MethodRun(name=name, caveat=for_method(self.choices.caveats, name) or "")
-            if name == ORACLE:
-                with self._naming_errors():
-                    run.model, measures[name] = "the held-out labels", [part.validation.oracle() for part in self.parts]
-            elif METHODS[name].cost == "neural" and not self.job.experiment.neural:
-                run = MethodRun(name=name, not_run=NEURAL_IS_OFF)
-            else:
-                fits[name] = list(self._fits(name, units))
-            runs.append(run)
-        return TaskDraft(task=self.result(runs, measures), fits=fits)
-
-    def result(self, runs: list[MethodRun], measures: dict[str, list[dict[str, Measures]]]) -> TaskResult:
-        """`measures` has, for each method that ran and each part, the measures by decision."""
-        whole = self.parts[0]
-        return TaskResult(
-            benchmark=self.job.experiment.benchmark,
-            edition=self.job.benchmark.edition,
-            protocol=self.task.protocol,
-            name=self.task.name,
-            kind=self.kind,
-            reason=self.task.differs_from_paper,
-            metrics=list(self.metrics),
-            methods=runs,
-            bootstrap=self.job.experiment.bootstrap,
-            data_sha256=whole.checksum,
-            unscored=len(whole.validation.decision_set.decisions) - len(whole.validation.scored),
-            decisions=[
-                decision
-                for number, part in enumerate(self.parts)
-                for decision in self._decisions(part, {name: by_part[number] for name, by_part in measures.items()})
-            ],
-        )
-
-    def _part(self, slice_name: str | None, decision_set: DecisionSet) -> _Part:
-        if decision_set.kind is not self.kind:
-            decision_set = DecisionSet.build(decision_set.candidates, decision_set.decisions, self.kind)
-        folds = fold_of_groups(decision_set, self.job.experiment.folds)
-        validation = CrossValidation(decision_set, folds, self.metrics, self.choices.cost_weight)
-        checksum, cost_weight = set_checksum(decision_set), self.choices.cost_weight
-        inputs = code_version(), checksum, self.kind, decision_set.masked, folds, list(self.metrics), cost_weight
-        return _Part(slice_name, validation, checksum, fingerprint(*inputs))
-
-    def make(self, name: str, seed: int) -> Method:
-        method, view = METHODS[name].make(self.choices, seed), for_method(self.choices.views, name)
-        return Limited(method, view) if view else method
-
-    def _fits(self, name: str, units: dict[str, Unit]) -> Iterator[Fit]:
-        entry, view = METHODS[name], for_method(self.choices.views, name)
-        seeds = self.choices.seeds if entry.seeded and not self.job.experiment.quick else self.choices.seeds[:1]
-        settings = MethodSettings(**{key: getattr(self.choices, key) for key in MethodSettings.model_fields})
-        label = f"{self.job.experiment.benchmark}: {self.task.name}: {name}"
-        given = {seed: entry.arguments(settings, seed) for seed in seeds}
-        made_from = {seed: fingerprint(entry.target, each, local_models(each), view) for seed, each in given.items()}
-        users_code = names_users_code(given)
-        stays_here = users_code or asks_an_llm(given)
-        for number, part in enumerate(self.parts):
-            family = fingerprint(part.fingerprint, made_from[seeds[0]])
-            for fold, seed in product(part.validation.folds, seeds):
-                key = fingerprint(part.fingerprint, made_from[seed], fold)
-                work = partial(Plan._fit, name=name, part=number, fold=fold, seed=seed)
-                units.setdefault(key, Unit(key, label, self, work, family, stays_here, users_code))
-                yield Fit(key=key, fold=fold, apart=part.slice)
-
-    def _fit(self, name: str, part: int, fold: int, seed: int) -> Outcome:
-        validation = self.parts[part].validation
-        train, test = validation.split(fold)
-        try:
-            with self._naming_errors():
-                try:
-                    method = self.make(name, seed)
-                    model, held_out = method.model, validation.score(method.fit(train), train, test)
-                    return Outcome(model=model, measures=[validation.measure(each.scored) for each in held_out])
-                except NotAvailable as error:
-                    return Outcome(not_run=str(error), lasts=False)
-        except Exception as error:
-            return Outcome(failure=self.job.as_failure(error), lasts=False)
-
-    def _decisions(self, part: _Part, measures: dict[str, dict[str, Measures]]) -> Iterator[DecisionResult]:
-        scored = part.validation.scored
-        ids, groups = {each.id: each.id for each in scored}, {each.group: each.group for each in scored}
-        if self.job.experiment.conceal_ids:
-            ids, groups = _numbered("d", ids), _numbered("g", groups)
-        for decision in scored:
-            yield DecisionResult(
-                id=f"{part.slice}:{ids[decision.id]}" if part.slice else ids[decision.id],
-                group=groups[decision.group],
-                slice=part.slice or decision.slice,
-                fold=part.validation.fold_of[decision.group],
-                scores={method: by_id[decision.id] for method, by_id in measures.items()},
-                apart=part.slice is not None,
-            )
-
-    @contextmanager
-    def _naming_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except TabAgentError as error:
-            raise TabAgentError(f"{self.job.place}: {self.task.name}: {error}") from None
-
-
-def methods_to_list(experiment: Experiment, choices: Choices, kind: Kind | None) -> list[str]:
-    """The methods that get cells. A quick run leaves the others out altogether."""
-    names = choices.methods or (default_methods(kind) if kind else ())
-    return [name for name in names if not experiment.quick or name == ORACLE or METHODS[name].cost == "cheap"]
-
-
-def _numbered(prefix: str, names: dict[str, str]) -> dict[str, str]:
-    return {name: f"{prefix}{number:0{len(str(len(names)))}}" for number, name in enumerate(sorted(names))}
-
-
-@dataclass
-class Work:
-    """All of it is laid out before anything is fitted, so that a mistake shows at once."""
-
-    draft: Draft = field(default_factory=Draft)
-    units: dict[str, Unit] = field(default_factory=dict)
-    """By key. Two protocols often differ for only some methods, and the others then run once."""
-
-    def describe(self, job: Job) -> None:
-        self.draft.notes += [f"{job.experiment.benchmark}: {note}" for note in job.benchmark.notes]
-        self.draft.configs.append(job.experiment.model_dump(mode="json"))
-
-
-def work_of(jobs: Sequence[Job]) -> Work:
-    work = Work()
-    for job in jobs:
-        work.describe(job)
-        work.draft.benchmarks.append(job.experiment.benchmark)
-        wanted, tasks = job.experiment.decisions, work.draft.tasks
-        if job.failure:
-            tasks += [_not_run(job, name, "strict", failure=job.failure) for name in wanted or [""]]
-        for name, reason in job.benchmark.missing.items():
-            if name in wanted or not wanted:
-                tasks.append(_not_run(job, name, "strict", reason))
-        for task in job.benchmark.tasks:
-            if task.name in wanted or not wanted:
-                try:
-                    tasks.append(Plan(job, task).draft(work.units))
-                except Exception as error:
-                    tasks.append(_not_run(job, task.name, task.protocol, failure=job.as_failure(error)))
-    return work
-
-
-def _not_run(job: Job, decision: str, protocol: str, reason: str = "", failure: str = "") -> TaskDraft:
-    choices = job.experiment.choices(decision, job.benchmark.edition, protocol)
+def _not_run(loaded: Loaded, decision: str, protocol: str, reason: str = "", failure: str = "") -> TaskDraft:
+    experiment, edition = loaded.experiment, loaded.benchmark.edition
+    choices = experiment.choices(decision, edition, protocol)
     task = TaskResult(
-        benchmark=job.experiment.benchmark,
-        edition=job.benchmark.edition,
+        benchmark=experiment.benchmark,
+        edition=edition,
         protocol=protocol,
         name=decision,
         kind=None,
         reason=reason or f"failed: {failure}",
         metrics=list(choices.metrics),
-        methods=[MethodRun(name=name) for name in methods_to_list(job.experiment, choices, None)],
-        bootstrap=job.experiment.bootstrap,
+        methods=[MethodRun(name=name) for name in listed_methods(experiment, choices.methods)],
+        bootstrap=experiment.bootstrap,
     )
     return TaskDraft(task=task, failure=failure)

@@ -1,8 +1,7 @@
-"""The registry of methods. Each is imported when it is first made, so that `--help` can read this file."""
+"""The methods that have a name. Each is imported when it is first made, so that `--help` can read this file."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,59 +13,62 @@ if TYPE_CHECKING:
 ORACLE = "oracle"
 """A bound and not a method: the runner ranks by the held-out labels themselves."""
 
-Cost = Literal["cheap", "trees", "neural"]
-
 
 @dataclass(frozen=True)
 class Entry:
     target: str
-    """The method's class, as `module:Class` inside this package."""
-    cost: Cost
-    arguments: Callable[[MethodSettings, int], tuple[Any, ...]] = lambda settings, seed: ()
+    """The class or function that makes the method, as `module:name` inside this package."""
+    cost: Literal["cheap", "trees", "neural"]
+    reads: tuple[str, ...] = ()
+    """The keys of `MethodSettings` that are its first arguments. `--set` refuses a key that no running method reads."""
     seeded: bool = False
+    """Whether the seed is its next argument, and it is fitted once for each seed."""
+    options: tuple[Any, ...] = ()
+    """Its last arguments."""
+
+    def arguments(self, settings: MethodSettings, seed: int) -> tuple[Any, ...]:
+        return *(getattr(settings, key) for key in self.reads), *([seed] if self.seeded else []), *self.options
+
+    def identity(self, settings: MethodSettings, seed: int) -> tuple[Any, ...]:
+        """Return all that tells one fit of it from another."""
+        return self.target, self.arguments(settings, seed)
 
     def make(self, settings: MethodSettings, seed: int) -> Method:
-        return resolve_name(f"tabagent_cli.{self.target}")(*self.arguments(settings, seed))
-
-
-def _seeded(target: str, cost: Cost, arguments: Callable[[MethodSettings, int], tuple[Any, ...]]) -> Entry:
-    return Entry(target, cost, arguments, seeded=True)
+        return resolve_name(f"{__package__}.{self.target}")(*self.arguments(settings, seed))
 
 
 def _tuned_dsr(masked: bool, synth: bool) -> Entry:
-    return _seeded(
-        "evaluation.baselines.torch_models:TunedDenseRetrieval", "neural", lambda s, seed: (s.dsr, seed, masked, synth)
-    )
+    return Entry("baselines.torch_models:TunedDenseRetrieval", "neural", ("dsr",), seeded=True, options=(masked, synth))
 
 
 METHODS = {
-    "tabagent": _seeded(
-        "head.training:HeadMethod", "cheap", lambda s, seed: (s.head.model_copy(update={"seed": seed}), s.card)
+    "tabagent": Entry("wrappers:plain_head", "cheap", ("head", "card"), seeded=True),
+    "tabagent-discovered": Entry("wrappers:head_with_measured_card", "trees", ("head", "discovery"), seeded=True),
+    "tabagent-llm-card": Entry("wrappers:head_with_llm_card", "neural", ("head", "discovery", "llm"), seeded=True),
+    "tabagent-synth": Entry("synthesis:head_with_synthesis", "trees", ("head", "card", "synth", "llm"), seeded=True),
+    "tabagent-paper": Entry("synthesis:plain_recipe", "trees", ("paper_card",), seeded=True),
+    "tabagent-paper-synth": Entry(
+        "synthesis:recipe_with_synthesis", "trees", ("paper_card", "synth", "llm"), seeded=True
     ),
-    "tabagent-discovered": _seeded("evaluation.card_methods:MeasuredCard", "trees", lambda s, seed: (s, seed)),
-    "tabagent-llm-card": _seeded("evaluation.card_methods:LlmCard", "neural", lambda s, seed: (s, seed)),
-    "tabagent-synth": _seeded("evaluation.synthesis:HeadWithSynthesis", "trees", lambda s, seed: (s, seed)),
-    "tabagent-paper": _seeded(
-        "evaluation.baselines.paper_recipe:PaperRecipe", "trees", lambda s, seed: (seed, None, s.paper_card)
-    ),
-    "tabagent-paper-synth": _seeded("evaluation.synthesis:RecipeWithSynthesis", "trees", lambda s, seed: (s, seed)),
-    "bm25": Entry("evaluation.baselines.simple:Bm25", "cheap"),
-    "popularity": Entry("evaluation.baselines.simple:Popularity", "cheap"),
-    "best-fixed": Entry("evaluation.baselines.simple:Popularity", "cheap"),
-    "chance": Entry("evaluation.baselines.simple:Chance", "cheap"),
-    "tag-lookup": Entry("evaluation.baselines.simple:TagLookup", "cheap", lambda s, seed: (s.lookup,)),
-    "minilm-lr": Entry("evaluation.baselines.embedding:EmbeddingClassifier", "trees"),
-    "dsr-zs": Entry("evaluation.baselines.embedding:DenseRetrieval", "neural", lambda s, seed: (s.dsr,)),
+    "bm25": Entry("baselines.simple:Bm25", "cheap"),
+    "popularity": Entry("baselines.simple:Popularity", "cheap"),
+    "best-fixed": Entry("baselines.simple:Popularity", "cheap"),
+    "chance": Entry("baselines.simple:Chance", "cheap"),
+    "tag-lookup": Entry("baselines.simple:TagLookup", "cheap", ("lookup",)),
+    "minilm-lr": Entry("baselines.embedding:EmbeddingClassifier", "trees"),
+    "dsr-zs": Entry("baselines.embedding:DenseRetrieval", "neural", ("dsr",)),
     "dsr-ft": _tuned_dsr(masked=False, synth=False),
     "dsr-ft-synth": _tuned_dsr(masked=False, synth=True),
     "dsr-ft-masked": _tuned_dsr(masked=True, synth=False),
     "dsr-ft-masked-synth": _tuned_dsr(masked=True, synth=True),
-    "cross-encoder": _seeded(
-        "evaluation.baselines.torch_models:CrossEncoder", "neural", lambda s, seed: (s.cross_encoder, seed)
-    ),
-    "few-shot": _seeded(
-        "evaluation.baselines.language_models:FewShot", "neural", lambda s, seed: (s.few_shot, s.llm, seed)
-    ),
-    "ft-slm": _seeded("evaluation.baselines.language_models:TunedSlm", "neural", lambda s, seed: (s.slm, seed)),
+    "cross-encoder": Entry("baselines.torch_models:CrossEncoder", "neural", ("cross_encoder",), seeded=True),
+    "few-shot": Entry("baselines.language_models:FewShot", "neural", ("few_shot", "llm"), seeded=True),
+    "ft-slm": Entry("baselines.language_models:TunedSlm", "neural", ("slm",), seeded=True),
 }
 METHOD_NAMES = (*METHODS, ORACLE)
+
+
+def default_methods(kind: str) -> tuple[str, ...]:
+    if kind == "policy":
+        return "tabagent", "best-fixed", "chance", ORACLE
+    return "tabagent", "bm25", "popularity", "chance"

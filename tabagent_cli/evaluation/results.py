@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from operator import not_
 from pathlib import Path
 from typing import Any
 
 import orjson
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.base.folders import MANIFEST, FolderFormat
 from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.runner import Measures
+from tabagent_cli.evaluation.statistics import BootstrapSettings
 
 SCORES = "scores.jsonl"
 REPORTS = (
@@ -26,6 +27,7 @@ REPORTS = (
     *(f"figures/{prefix}-*.{suffix}" for prefix in ("v[12]", "study", "benchmarks") for suffix in ("png", "pdf")),
 )
 RESULTS_FORMAT = FolderFormat("results folder", 1, (SCORES, *REPORTS))
+NEURAL_IS_OFF = "neural methods take hours on a CPU; add --neural, or name one with --method"
 QUOTED = "quoted from the config, not measured"
 """The reason of a measurement that only repeats a published figure."""
 _KEYS = ("study", "benchmark", "protocol", "decision")
@@ -50,6 +52,10 @@ class MethodRun(BaseModel):
     """Why the method has no scores, and how to enable it."""
     caveat: str = ""
     """Why this method's scores cannot be compared with the paper's, even where the task's can."""
+    checksums: dict[str, str] = Field(default={}, exclude_if=not_)
+    """By file: the SHA-256 of its model's weights, of the user's own sources, or of its run file."""
+    parameters: dict[str, Any] = Field(default={}, exclude_if=not_)
+    """What `--set` gave a method of the user's own, with secrets masked."""
 
 
 class TaskResult(BaseModel):
@@ -99,7 +105,7 @@ class Measurement(BaseModel):
     ci_high: float | None = None
     reason: str = ""
     """Why there is no value, or else why it cannot be compared with the paper's."""
-    data_sha256: str = ""
+    data_sha256: str = Field(default="", exclude_if=not_)
 
 
 class UnitCounts(BaseModel):
@@ -129,8 +135,8 @@ class Results(BaseModel):
     seconds: float
     failures: list[str] = []
     """A message for each benchmark that failed or gave no result."""
-    units: UnitCounts | None = None
-    comparison: ComparisonChoice | None = None
+    units: UnitCounts | None = Field(default=None, exclude_if=not_)
+    comparison: ComparisonChoice | None = Field(default=None, exclude_if=not_)
     """Kept so that `report` makes the same table again."""
 
 
@@ -140,11 +146,7 @@ def write_results(results: Results, reports: Mapping[str, bytes], folder: Path) 
         for task in results.tasks
         for decision in task.decisions
     )
-    # Results from before these two keys existed are written again as they were.
-    unchecked = {number: {"data_sha256"} for number, row in enumerate(results.measurements) if not row.data_sha256}
-    left_out: dict[str, Any] = {"tasks": {"__all__": {"decisions"}}, "measurements": unchecked}
-    absent = {name: True for name in ("units", "comparison") if getattr(results, name) is None}
-    details = results.model_dump(mode="json", exclude=left_out | absent)
+    details = results.model_dump(mode="json", exclude={"tasks": {"__all__": {"decisions"}}})
     RESULTS_FORMAT.write(folder, {SCORES: lines, **reports}, details)
 
 
@@ -162,7 +164,7 @@ def read_results(folder: Path) -> Results:
 
 
 def _check_complete(task: TaskResult, folder: Path) -> None:
-    """The manifest vouches for the scores, but nothing vouches for the manifest."""
+    """Check the manifest against the scores, since the manifest itself has no checksum."""
     place = f"{folder / MANIFEST}: is damaged: {task.benchmark}: {task.name}"
     if task.kind is None:
         return

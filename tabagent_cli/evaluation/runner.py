@@ -12,17 +12,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field
 
 from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.reading import Settings
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method, Query, Scores
-from tabagent_cli.evaluation.config import FoldSettings
 from tabagent_cli.evaluation.metrics import Floats, Metric, Scored, Value
+from tabagent_cli.head.settings import Seed
 
 PAIRS_AT_ONCE = 2_000_000
 STORED_DIGITS = 8
 
 Measures = dict[str, Value]
 """One decision's value of each metric."""
+
+
+class FoldSettings(Settings):
+    count: int = Field(default=5, ge=2)
+    stratify: bool = False
+    seed: Seed = 0
+    pinned: bool = True
+    """Whether to honour the folds that a set pins."""
 
 
 def fold_of_groups(decision_set: DecisionSet, settings: FoldSettings) -> dict[str, int]:

@@ -1,25 +1,97 @@
-"""A runner's share of a run, as a folder, and the results that all the shares make together."""
+"""Collect the outcomes of a run's units into its results, in one process or from the shards of several runners.
+
+A plan drafts the results before anything is fitted. Each shard stores that draft beside its share of the outcomes, so
+the shards can be merged with no data at hand.
+"""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import orjson
-from pydantic import BaseModel
+from numpy import ndarray
+from pydantic import BaseModel, ConfigDict, Field
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import FolderFormat
 from tabagent_cli.base.reading import validate
-from tabagent_cli.evaluation.draft import Draft
-from tabagent_cli.evaluation.results import RESULTS_FORMAT, SCORES, Results, UnitCounts, read_results
-from tabagent_cli.evaluation.units import Outcome, differences
+from tabagent_cli.evaluation.results import (
+    RESULTS_FORMAT,
+    SCORES,
+    Measurement,
+    MethodRun,
+    Results,
+    TaskResult,
+    UnitCounts,
+    read_results,
+)
+from tabagent_cli.evaluation.runner import Measures, averaged
 
 MAX_SHARDS = 1000
+NO_RESULT = "no result at all; the cells say why each was not run"
 UNITS = "units.json"
 SHARD_FORMAT = FolderFormat("shard", 1, (UNITS,))
 
 
+class Outcome(BaseModel):
+    """What one unit gave: one fit, or one study on one set. As JSON it holds no more than the results do."""
+
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    seconds: float = 0.0
+    """As measured when it was computed."""
+    model: str = ""
+    checksums: dict[str, str] = {}
+    measures: list[Measures] = []
+    """For each decision of the held-out fold, in order."""
+    tasks: list[TaskResult] = []
+    measurements: list[Measurement] = []
+    not_run: str = ""
+    failure: str = ""
+    lasts: bool = True
+    """False if another attempt could end otherwise, so that it must not be cached."""
+    scores: ndarray | None = Field(default=None, exclude=True)
+    """A fit's score of each offered candidate, one held-out decision after another."""
+    files_read: dict[str, list[int]] = Field(default={}, exclude=True)
+    """The stamps of the files that a user's own method opened."""
+
+
+class FoldUnit(BaseModel):
+    """Which decisions a unit scores."""
+
+    key: str
+    fold: int
+    apart: str | None
+    """The slice, if it is cross-validated alone."""
+
+
+class TaskDraft(BaseModel):
+    task: TaskResult
+    """With only the scores that need no fit."""
+    fits: dict[str, list[FoldUnit]] = {}
+    """By method."""
+    failure: str = ""
+
+
+class StudyDraft(BaseModel):
+    study: str
+    parts: list[str | Outcome]
+    """A unit's key, or what needed no unit."""
+    needs_a_result: bool
+
+
+class Draft(BaseModel):
+    benchmarks: list[str] = []
+    tasks: list[TaskDraft] = []
+    studies: list[StudyDraft] = []
+    notes: list[str] = []
+    configs: list[dict] = []
+
+
 class Shard(BaseModel):
+    """One runner's share of a run. A whole run is its own only shard."""
+
     number: int
     count: int
     code: dict[str, str]
@@ -30,9 +102,90 @@ class Shard(BaseModel):
     draft: Draft
     """Of the whole run."""
     outcomes: dict[str, Outcome]
+    """By the unit's key."""
 
     def write(self, folder: Path) -> None:
         SHARD_FORMAT.write(folder, {UNITS: self.model_dump_json(exclude_defaults=True).encode()})
+
+
+def collect(shards: Sequence[Shard]) -> Results:
+    """Complete the draft with the outcomes of all the shards."""
+    draft, outcomes = shards[0].draft, {key: outcome for shard in shards for key, outcome in shard.outcomes.items()}
+    done = [_completed_task(task, outcomes) for task in draft.tasks]
+    failures = {task.benchmark: failure for task, failure in reversed(done) if failure}
+    ran = {task.benchmark for task, _ in done if task.methods_run}
+    failed = [name for name in draft.benchmarks if name in failures or name not in ran]
+    results = Results(
+        tasks=sorted((task for task, _ in done), key=lambda task: (task.protocol != "strict", not task.kind)),
+        failures=[f"{name}: {failures.get(name, NO_RESULT)}" for name in failed],
+        notes=draft.notes,
+        configs=draft.configs,
+        versions=shards[0].versions,
+        started=min(shard.started for shard in shards),
+        seconds=round(sum(shard.seconds for shard in shards), 2),
+        units=UnitCounts(
+            total=sum(shard.units.total for shard in shards), cached=sum(shard.units.cached for shard in shards)
+        ),
+    )
+    for study in draft.studies:
+        _add_study(study, outcomes, results)
+    return results
+
+
+def _completed_task(draft: TaskDraft, outcomes: Mapping[str, Outcome]) -> tuple[TaskResult, str]:
+    """Return the task with its scores, and why it failed if it did."""
+    task = draft.task.model_copy()
+    for fit in (fit for fits in draft.fits.values() for fit in fits):
+        if failure := outcomes[fit.key].failure:
+            methods = [MethodRun(name=run.name) for run in task.methods]
+            blank = {"kind": None, "reason": f"failed: {failure}", "methods": methods, "decisions": []}
+            return task.model_copy(update=blank), failure
+    task.decisions = [each.model_copy(update={"scores": dict(each.scores)}) for each in task.decisions]
+    task.methods = [
+        _add_scores(run, task, [(fit, outcomes[fit.key]) for fit in draft.fits[run.name]])
+        if run.name in draft.fits
+        else run
+        for run in task.methods
+    ]
+    for each in task.decisions:
+        each.scores = {run.name: each.scores[run.name] for run in task.methods_run}
+    return task, draft.failure
+
+
+def _add_scores(run: MethodRun, task: TaskResult, fits: Sequence[tuple[FoldUnit, Outcome]]) -> MethodRun:
+    """Give each of the task's decisions this method's measures, averaged over the seeds."""
+    by_seed: dict[tuple[str | None, int], list[list[Measures]]] = defaultdict(list)
+    for fit, outcome in fits:
+        if outcome.not_run:
+            return MethodRun(name=run.name, not_run=outcome.not_run)
+        by_seed[fit.apart, fit.fold].append(outcome.measures)
+    rows = {fold: zip(*seeds, strict=True) for fold, seeds in by_seed.items()}
+    for each in task.decisions:
+        each.scores[run.name] = averaged(next(rows[each.slice if each.apart else None, each.fold]))
+    first, seconds = fits[0][1], round(sum(outcome.seconds for _, outcome in fits), 2)
+    return run.model_copy(update={"model": first.model, "checksums": first.checksums, "seconds": seconds})
+
+
+def _add_study(draft: StudyDraft, outcomes: Mapping[str, Outcome], results: Results) -> None:
+    own = [outcomes[part] if isinstance(part, str) else part for part in draft.parts]
+    for outcome in own:
+        for task in outcome.tasks:
+            if any(task.key == other.key for other in results.tasks):
+                raise TabAgentError(f"{draft.study}: sets: {task.name} is listed twice")
+            results.tasks.append(task)
+        results.measurements += outcome.measurements
+        if outcome.failure:
+            results.failures.append(f"{draft.study}: {outcome.failure}")
+    measured = any(row.value is not None for outcome in own for row in outcome.measurements)
+    if draft.needs_a_result and not (measured or any(task.methods_run for each in own for task in each.tasks)):
+        results.failures.append(f"{draft.study}: {NO_RESULT}")
+    results.notes.append(f"{draft.study}: the study took {sum(outcome.seconds for outcome in own):.0f} s.")
+
+
+def differences(ours: dict[str, str], theirs: dict[str, str]) -> str:
+    """Say in which versions two machines differ."""
+    names = sorted(name for name in ours | theirs if ours.get(name) != theirs.get(name))
+    return ", ".join(f"{name} {theirs.get(name, 'missing')} against {ours.get(name, 'missing')}" for name in names)
 
 
 def shard_named(text: str) -> tuple[int, int]:
@@ -46,24 +199,9 @@ def shard_folder(out: Path, number: int, count: int) -> Path:
     return out / f"shard-{number}-of-{count}"
 
 
-def joined(shards: Sequence[Shard]) -> Results:
-    blank = Results(
-        tasks=[],
-        notes=[],
-        configs=[],
-        versions=shards[0].versions,
-        started=min(shard.started for shard in shards),
-        seconds=round(sum(shard.seconds for shard in shards), 2),
-        units=UnitCounts(
-            total=sum(shard.units.total for shard in shards), cached=sum(shard.units.cached for shard in shards)
-        ),
-    )
-    return shards[0].draft.completed({key: each for shard in shards for key, each in shard.outcomes.items()}, blank)
-
-
 def read_or_merge(folders: Sequence[Path]) -> tuple[Results, int]:
-    """The results in one folder, or those of the shards in any number. Also the number of shards merged."""
-    places = [(folder, _shard_folders(folder)) for folder in folders]
+    """Return the results in one folder, or those of the shards in any number, and how many shards were merged."""
+    places = [(folder, shard_folders(folder)) for folder in folders]
     if len(folders) == 1 and not places[0][1]:
         return read_results(folders[0]), 0
     for folder, own in places:
@@ -74,10 +212,10 @@ def read_or_merge(folders: Sequence[Path]) -> tuple[Results, int]:
     if str(stored.get("started", "")) > max(shard.started for _, shard in shards):
         return read_results(folders[0]), 0  # A later whole run into the same folder outdates the shards in it.
     _check_one_whole_run(shards)
-    return joined(sorted((shard for _, shard in shards), key=lambda shard: shard.number)), len(shards)
+    return collect(sorted((shard for _, shard in shards), key=lambda shard: shard.number)), len(shards)
 
 
-def _shard_folders(folder: Path) -> list[Path]:
+def shard_folders(folder: Path) -> list[Path]:
     return [folder] if _is_shard(folder) else sorted(folder.glob("shard-*-of-*/"))
 
 

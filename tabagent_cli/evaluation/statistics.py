@@ -4,19 +4,27 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import astuple, dataclass
 from itertools import chain
 from statistics import NormalDist
-from typing import Self, TypeVar
+from typing import Literal, Self, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import Field
 
-from tabagent_cli.evaluation.config import BootstrapSettings
+from tabagent_cli.base.reading import Settings
 from tabagent_cli.evaluation.metrics import Floats, Metric, Value
+from tabagent_cli.head.settings import Seed
 
 ALPHA = 0.05
 _NOISE_DECIMALS = 9
 """Sums differ in their last bits between machines; rounding that away keeps ties, and the tables, the same."""
 
 Key = TypeVar("Key")
+
+
+class BootstrapSettings(Settings):
+    resamples: int = Field(default=2000, ge=100, le=100_000)
+    interval: Literal["percentile", "bca"] = "percentile"
+    seed: Seed = 0
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.evaluation.units import code_version, differences
+from tabagent_cli.evaluation.shards import differences
+from tabagent_cli.evaluation.units import code_version
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -38,7 +39,7 @@ class Workers:
     def run(
         self, calls: Iterable[tuple[Tag, Callable[[], Result]]], in_order: bool = False
     ) -> Iterator[tuple[Tag, Result]]:
-        """Calls are drawn only as slots come free, so that their data is not all in memory at once."""
+        """Yield each call's result. Calls are drawn only as slots come free, to keep their data out of memory."""
         waiting, running, slots = iter(calls), dict[Future, Tag](), self.slots()
         while True:
             for tag, call in islice(waiting, max(0, CALLS_PER_SLOT * slots - len(running))):
@@ -53,7 +54,7 @@ class Workers:
 
 @contextmanager
 def local_workers(jobs: int) -> Iterator[Workers]:
-    """0 is one for each core. The cores are shared out among them, so that their threads do not compete."""
+    """Start processes, with 0 for one per core. They share the cores out, so that their threads do not compete."""
     from joblib import cpu_count
     from joblib.externals.loky import ProcessPoolExecutor
 
@@ -75,7 +76,7 @@ def local_workers(jobs: int) -> Iterator[Workers]:
 
 
 def _follow(parent: int) -> None:
-    """A worker leaves Ctrl-C to the command, and ends if that is killed."""
+    """Make a worker leave Ctrl-C to the command, and end if the command is killed."""
 
     def watch() -> None:
         while os.getppid() == parent:
@@ -120,7 +121,7 @@ def cluster_workers(address: str) -> Iterator[Workers]:
 
 
 def _slots(client: "Client", place: str) -> int:
-    """Waits for a first worker, or for one to replace the last, as long as Dask waits for a connection."""
+    """Wait for a first worker, or for one to replace the last, as long as Dask waits for a connection."""
     from dask.config import get
     from dask.utils import parse_timedelta
 
@@ -137,7 +138,7 @@ def _slots(client: "Client", place: str) -> int:
 
 
 def _check_code(client: "Client", place: str) -> None:
-    """Before any data is sent."""
+    """Refuse a scheduler or a worker with another code version, before any data is sent."""
 
     def version_there() -> dict[str, str]:  # A nested function travels whole, and so runs where we are not installed.
         try:
@@ -152,7 +153,7 @@ def _check_code(client: "Client", place: str) -> None:
 
 
 def _on_same_code(ours: dict[str, str], place: str, call: Callable[[], Result]) -> Result:
-    """A worker may join in mid-run."""
+    """Check the code version again for each call, since a worker may join in mid-run."""
     _refuse_other_code(ours, code_version(), f"{place}: a worker")
     return call()
 

@@ -10,8 +10,7 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import pandas as pd
 
 from tabagent_cli.base.tables import Table, markdown_table, one_line
-from tabagent_cli.evaluation.plan import NEURAL_IS_OFF
-from tabagent_cli.evaluation.results import Results
+from tabagent_cli.evaluation.results import NEURAL_IS_OFF, Results
 from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, as_rows, is_out_of_100, protocol_of, summarise
 
 MAX_ROWS_SHOWN = 100

@@ -10,7 +10,7 @@ from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.evaluation.baselines.simple import Bm25, Chance, Popularity
 from tabagent_cli.evaluation.methods import MethodSettings
-from tabagent_cli.evaluation.synthesis import RecipeWithSynthesis
+from tabagent_cli.evaluation.synthesis import recipe_with_synthesis
 from tabagent_cli.synth import synthesize
 
 TOPICS = {"bill": "invoice", "door": "badge", "wifi": "network"}
@@ -20,7 +20,7 @@ METHODS = {
     "popularity": Popularity,
     "bm25": Bm25,
     "recipe": lambda: PaperRecipe(0, STATIC),
-    "recipe-synth": lambda: RecipeWithSynthesis(MethodSettings(), 0, STATIC),
+    "recipe-synth": lambda: recipe_with_synthesis(None, MethodSettings().synth, MethodSettings().llm, 0, STATIC),
 }
 
 
@@ -142,7 +142,7 @@ def test_a_variant_differs_from_its_source_in_text_features_only(kind, copied, m
     monkeypatch.setattr(boosting.RewardTrees, "fit", lambda _, features, labels: matrices.append(features.toarray()))
     train = help_desk(kind)
     PaperRecipe(0, STATIC).fit(train)
-    RecipeWithSynthesis(MethodSettings(), 0, STATIC).fit(train)
+    recipe_with_synthesis(None, MethodSettings().synth, MethodSettings().llm, 0, STATIC).fit(train)
     PaperRecipe(0, STATIC).fit(synthesize(train))
     real, inside_fit, beforehand = matrices
 

@@ -4,14 +4,13 @@ import os
 import psutil
 import pytest
 
+from tabagent_cli.base.cache import FileCache
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.evaluation.baselines.paper_recipe import threads
 from tabagent_cli.evaluation.baselines.simple import Bm25
-from tabagent_cli.evaluation.batch import UnitCache
 from tabagent_cli.evaluation.config import DecisionSettings
-from tabagent_cli.evaluation.plan import own_set_job, work_of
+from tabagent_cli.evaluation.plan import Request, plan_evaluation
 from tabagent_cli.evaluation.results import read_results
-from tabagent_cli.evaluation.units import Outcome
 from tabagent_cli.evaluation.workers import local_workers
 from tabagent_cli.schema import operators
 from tests.batch.conftest import installation, wait_until
@@ -27,7 +26,10 @@ def counts(tmp_path):
 
 @pytest.fixture
 def entries(tmp_path):
-    return lambda: sorted((tmp_path / "cache" / "units").glob("[!.]*"))
+    """Those with measures. Each has a second one, with the scores."""
+    return lambda: sorted(
+        path for path in (tmp_path / "cache" / "units").glob("[!.]*") if b"NUMPY" not in path.read_bytes()
+    )
 
 
 def test_a_rerun_fits_nothing_and_keeps_the_measured_times(run, tmp_path, monkeypatch, counts):
@@ -48,8 +50,12 @@ def test_no_cache_neither_reads_nor_writes(run, counts, entries):
     assert counts() == (10, 0)
 
 
-def keys(folder, *overrides, method="tabagent"):
-    return set(work_of([own_set_job(folder, DecisionSettings(), overrides, [method])]).units)
+def units(folder, overrides, methods, card=None):
+    return plan_evaluation(folder, DecisionSettings(), Request(overrides, methods), card).units
+
+
+def keys(folder, *overrides):
+    return {unit.key for unit in units(folder, overrides, ["tabagent"])}
 
 
 @pytest.mark.parametrize(
@@ -64,7 +70,7 @@ def test_a_setting_that_can_change_a_score_changes_the_key(tmp_path, change):
 def test_the_key_follows_the_data_and_not_its_place_or_order(tmp_path):
     decisions = travel_decisions(10)
     before = keys(folder := write_folder(tmp_path / "set", decisions))
-    assert before == keys(write_folder(tmp_path / "moved", decisions[::-1]), "bootstrap.seed=1", "dsr.epochs=1")
+    assert before == keys(write_folder(tmp_path / "moved", decisions[::-1]), "bootstrap.seed=1")
     assert before < keys(folder, "seeds=[0, 1]")
     (folder / "manifest.json").write_text('{"masked": true}')
     assert not before & keys(folder)
@@ -91,6 +97,8 @@ def test_other_source_or_another_library_version_is_not_reused(run, tabagent, tm
 def test_damaged_entries_are_computed_again(run, tmp_path, counts, entries):
     run(*EVAL)
     cells, (cut, empty, altered, swapped, other, *_) = (tmp_path / "R" / "cells.csv").read_bytes(), entries()
+    for scores in set((tmp_path / "cache" / "units").iterdir()) - set(entries()):
+        scores.write_bytes(scores.read_bytes()[:-1])
     cut.write_bytes(cut.read_bytes()[:-9])
     empty.write_bytes(b"")
     altered.write_bytes(altered.read_bytes().replace(b'"seconds":', b'"seconds":9'))
@@ -103,7 +111,7 @@ def test_damaged_entries_are_computed_again(run, tmp_path, counts, entries):
 
 def test_entries_are_private_and_hold_no_text_or_label(run, entries):
     run(*EVAL)
-    kept = "".join(path.read_text() for path in entries())
+    kept = "".join(path.read_text("latin-1") for path in entries()[0].parent.iterdir())
     assert "p_at_r" in kept
     assert [word for word in (*CITIES, *TOOLS, "t0-0") if word in kept] == []
     assert {path.stat().st_mode & 0o077 for path in (*entries(), entries()[0].parent)} == {0}
@@ -143,12 +151,12 @@ def test_a_study_is_cached_unless_it_measures_time(run, tmp_path, monkeypatch, c
 
 
 def test_the_cache_drops_what_was_used_longest_ago(tmp_path):
-    cache = UnitCache(tmp_path, max_bytes=150)
+    cache = FileCache(tmp_path, "letters")
     for age, key in enumerate("abc"):
-        cache.put(key, Outcome())
+        cache.put(key, b"12345")
         os.utime(tmp_path / key, (age, age))
     cache.get("a")
-    cache.trim()
+    cache.trim(max_bytes=12)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "c"]
 
 
@@ -172,7 +180,7 @@ def test_a_killed_parallel_run_leaves_no_worker_and_resumes_to_the_serial_cells(
     kept = len(entries())
     assert tabagent(*command, "--jobs", 2, "--out", "R", env=env, own_process=True).stderr == ""
     run(*command, "--no-cache", "--out", "serial")
-    assert 0 < read_results(tmp_path / "R").units.cached == kept < 15
+    assert 0 < kept <= read_results(tmp_path / "R").units.cached < 15
     assert (tmp_path / "R" / "scores.jsonl").read_bytes() == (tmp_path / "serial" / "scores.jsonl").read_bytes()
 
 
@@ -199,8 +207,8 @@ def test_workers_share_the_cores_and_a_killed_one_is_named():
 
 def test_a_run_that_asks_an_llm_keeps_one_spend_cap(tmp_path):
     folder = write_folder(tmp_path / "set", travel_decisions(10))
-    job = own_set_job(folder, DecisionSettings(), ["llm.base_url=http://localhost/v1"], ["few-shot", "bm25"])
-    assert {(unit.label, unit.stays_here) for unit in work_of([job]).units.values()} == {
+    planned = units(folder, ["llm.base_url=http://localhost/v1"], ["few-shot", "bm25"])
+    assert {(unit.label, unit.stays_here) for unit in planned} == {
         ("set: ranking: few-shot", True),
         ("set: ranking: bm25", False),
     }
@@ -219,5 +227,5 @@ def test_a_card_with_a_users_operator_is_never_cached(run, tmp_path, monkeypatch
     (tmp_path / "card.yaml").write_text(json.dumps({"features": features}))
     answers = {each["context"]["request"]: each["chosen"] for each in travel_decisions(15, noise=0.3)}
     assert cells(lambda text, tool: 0) != cells(lambda text, tool: tool["id"] in answers.get(text, ()))
-    job = own_set_job(tmp_path / "set", DecisionSettings(), [], ["tabagent", "bm25"], tmp_path / "card.yaml")
-    assert {unit.label for unit in work_of([job]).units.values() if unit.stays_here} == {"set: ranking: tabagent"}
+    planned = units(tmp_path / "set", [], ["tabagent", "bm25"], tmp_path / "card.yaml")
+    assert {unit.label for unit in planned if unit.stays_here} == {"set: ranking: tabagent"}

@@ -57,7 +57,7 @@ def test_shards_that_do_not_make_one_run_are_refused(run, tmp_path, monkeypatch)
     run(*EVAL, "--out", "options", "--shard", "2/3", "--set", "bootstrap.seed=1")
     assert "the data or the options differ, first in set: ranking" in refusal("a", "options")
     with monkeypatch.context() as patch:
-        patch.setattr("tabagent_cli.evaluation.batch.code_version", lambda: {"numpy": "1.0"})
+        patch.setattr("tabagent_cli.evaluation.run.code_version", lambda: {"numpy": "1.0"})
         run(*EVAL, "--out", "code", "--shard", "2/3")
     assert "numpy 1.0 against" in refusal("a", "code")
     write_folder(tmp_path / "set", travel_decisions(15, seed=1))

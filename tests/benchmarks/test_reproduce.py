@@ -45,15 +45,15 @@ def bpo(site):
 def made(monkeypatch):
     """Stand in for the costly methods, and record the settings and the seed that each one is made with."""
     calls = set()
-    for name in ("tabagent", "tabagent-paper", "dsr-zs"):
+    name_of, make = {METHODS[name]: name for name in ("tabagent", "tabagent-paper", "dsr-zs")}, Entry.make
 
-        def arguments(settings, seed, name=name):
-            calls.add((name, seed, settings.head.learner, settings.head.risk))
-            return ()
+    def stand_in(entry, settings, seed):
+        if entry not in name_of:
+            return make(entry, settings, seed)
+        calls.add((name_of[entry], seed, settings.head.learner, settings.head.risk))
+        return Chance()
 
-        monkeypatch.setitem(
-            METHODS, name, Entry("evaluation.baselines.simple:Chance", METHODS[name].cost, arguments, True)
-        )
+    monkeypatch.setattr(Entry, "make", stand_in)
     return calls
 
 

@@ -58,9 +58,9 @@ def test_weights_that_cannot_be_had_give_not_run_with_the_cause(study, package):
     def unreachable(**options):
         raise OSError("no route to the hub")
 
-    package("tabpfn", TabPFNClassifier=unreachable)
-    results = study("head-ablation", TOOLS, plain_decisions(12), "--neural", heads=["logistic-regression", "tabpfn"])
-    assert not_run(results) == {"tabpfn": "cannot load or fit TabPFN (no route to the hub)"}
+    package("tabstar.tabstar_model", TabSTARClassifier=unreachable)
+    results = study("head-ablation", TOOLS, plain_decisions(12), "--neural", heads=["logistic-regression", "tabstar"])
+    assert not_run(results) == {"tabstar": "cannot load or fit TabSTAR (no route to the hub)"}
 
 
 @pytest.mark.skipif(not find_spec("rtdl_revisiting_models"), reason="needs the heads extra")

@@ -54,7 +54,7 @@ def test_a_mistake_is_named(study, name, settings, arguments, message):
 
 
 def test_a_policy_has_no_right_answers_to_count(study):
-    assert "is a policy decision" in study("statistics", "a", [{"rewards": {"a": 1}}] * 2, status=2)
+    assert "is a policy decision" in study("statistics", "ab", [{"rewards": {"a": 1, "b": 0}}] * 2, status=2)
 
 
 def test_method_and_set_reach_the_study_and_its_source(study):

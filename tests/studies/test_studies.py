@@ -1,6 +1,6 @@
 """Each study, on a set small enough to know the answer."""
 
-import time
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -67,18 +67,21 @@ def test_shap_explains_a_single_class_decision(study):
 
 
 def test_cost_prices_the_measured_time_and_drops_beaten_points_from_the_front(study, monkeypatch):
-    monkeypatch.setattr(Chance, "score", lambda *given, score=Chance.score: time.sleep(0.05) or score(*given))
+    def tick(seconds):
+        clock.now += seconds
+        return clock.now
+
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: tick(0.001))
+    monkeypatch.setattr("tabagent_cli.evaluation.studies.cost.time", clock)
+    monkeypatch.setattr(Chance, "score", lambda *given, score=Chance.score: tick(0.05) and score(*given))
     references = {
         "dear": {"p_at_r": 100, "latency_s": 9, "cost_usd": 9},
         "free": {"p_at_r": 1, "latency_s": 9, "cost_usd": 0},
     }
     settings = {"references": references, "requests": 3, "prices": {"cpu_threads": 2, "vcpu_hour_usd": 1800}}
     results = study("cost", TOOLS, plain_decisions(), methods=["tabagent", "chance", "dsr-zs"], **settings)
-    assert (
-        0.05
-        <= values(results, "latency_s")["all", "chance"]
-        == pytest.approx(values(results, "cost_usd")["all", "chance"])
-    )
+    for metric in ("latency_s", "cost_usd"):
+        assert values(results, metric)["all", "chance"] == pytest.approx(0.051)
     front = {method: value for (_, method), value in values(results, "on_pareto_front").items()}
     assert front == {"tabagent": 1, "free": 1, "dear": 0, "chance": 0}
     assert all("--neural" in row.reason for row in results.measurements if row.method == "dsr-zs")

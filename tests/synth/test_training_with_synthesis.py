@@ -13,7 +13,8 @@ from tabagent_cli.evaluation import synthesis
 from tabagent_cli.evaluation.config import read_experiment, shipped_configs
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.synthesis import HeadWithSynthesis, RecipeWithSynthesis
+from tabagent_cli.evaluation.synthesis import recipe_with_synthesis
+from tabagent_cli.evaluation.wrappers import trained_method
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 from tabagent_cli.schema.card import Card, Feature
@@ -70,8 +71,8 @@ def test_synth_and_then_eval_or_train_score_only_the_real_decisions(tabagent, tm
 
 
 def test_auto_adopts_nothing_on_noise_or_with_few_groups():
-    assert HeadWithSynthesis(AUTO, 0).fit(noise(30)).kind == "none"
-    assert HeadWithSynthesis(AUTO, 0).fit(noise(2)).kind == "none"
+    assert METHODS["tabagent-synth"].make(AUTO, 0).fit(noise(30)).transform.kind == "none"
+    assert METHODS["tabagent-synth"].make(AUTO, 0).fit(noise(2)).transform.kind == "none"
 
 
 def test_auto_adopts_cold_start_where_only_it_can_find_the_candidates():
@@ -80,8 +81,12 @@ def test_auto_adopts_cold_start_where_only_it_can_find_the_candidates():
     decisions = [Decision(id=n, group=n, context=f"My {thing}", chosen=f"t{n}") for n, thing in enumerate(things)]
     # Each candidate is chosen once, and this head has no other way to read a description.
     blind = HeadSettings(without=["description-match", "name-match", "descriptions-as-examples", "seen", "prior"])
-    method = HeadWithSynthesis(AUTO.model_copy(update={"head": blind}), 0).fit(DecisionSet.build(catalog, decisions))
-    assert method.kind == "cold-start"
+    method = (
+        METHODS["tabagent-synth"]
+        .make(AUTO.model_copy(update={"head": blind}), 0)
+        .fit(DecisionSet.build(catalog, decisions))
+    )
+    assert method.transform.kind == "cold-start"
 
 
 @pytest.mark.parametrize(("best", "picked"), [((), "none"), (("swap", "allocation"), "swap")])
@@ -104,7 +109,8 @@ def test_the_papers_choice_takes_the_best_kind_and_the_earlier_on_a_tie(monkeypa
     monkeypatch.setattr(synthesis.PaperRecipe, "fit", fit)
     monkeypatch.setattr(synthesis.PaperRecipe, "score", score)
     monkeypatch.setattr(synthesis, "_paper_choices", {})
-    assert [RecipeWithSynthesis(AUTO, seed, STATIC).fit(real).kind for seed in (1, 2)] == [picked] * 2
+    recipes = [recipe_with_synthesis(None, AUTO.synth, AUTO.llm, seed, STATIC) for seed in (1, 2)]
+    assert [each.fit(real).transform.kind for each in recipes] == [picked] * 2
     assert sizes == [9] * 20 + [12] * 2
 
 
@@ -116,4 +122,4 @@ def test_the_paper_edition_of_tau2_makes_the_papers_choice():
 def test_a_given_card_is_read_with_synthesis_and_without():
     card = Card(features=[Feature(name="own", family="state", type="text", operator="text", source="context.request")])
     for name in ("tabagent", "tabagent-synth"):
-        assert METHODS[name].make(MethodSettings(card=card), 0).fit(noise(10)).head.parts.card == card
+        assert trained_method(METHODS[name].make(MethodSettings(card=card), 0).fit(noise(10))).head.parts.card == card

@@ -1,1 +1,1 @@
-"""The studies of the paper, one module each. `study.py` says what a study is."""
+"""The studies of the paper. `study.py` says what a study is."""

@@ -7,8 +7,8 @@ import numpy as np
 from tabagent_cli.decisions import Kind
 from tabagent_cli.evaluation.metrics import Floats, Scored, top_shares
 from tabagent_cli.evaluation.results import MethodRun
-from tabagent_cli.evaluation.statistics import bootstrap_statistics
-from tabagent_cli.evaluation.studies.study import WHOLE, Findings, SetStudy, Subject, Trial
+from tabagent_cli.evaluation.studies.study import WHOLE, Evaluated, Findings, SetStudy, Subject
+from tabagent_cli.evaluation.wrappers import trained_method
 from tabagent_cli.head.training import HeadMethod
 
 BINS = 10
@@ -25,30 +25,28 @@ class Calibration(SetStudy):
 
     def measure(self, subject: Subject) -> Findings:
         for method in subject.methods:
-            trial = subject.trial(method)
-            if trial.measures:
-                yield from _gates(subject, trial)
+            result = subject.evaluate(method)
+            if result.measures:
+                yield from _gates(subject, result)
             else:
-                yield subject.row(WHOLE, trial.run, "error_detection_auroc", None)
+                yield subject.row(WHOLE, result.run, "error_detection_auroc", None)
 
 
-def _gates(subject: Subject, trial: Trial) -> Findings:
-    held_out = trial.held_out
+def _gates(subject: Subject, result: Evaluated) -> Findings:
+    held_out = result.held_out
     wrong = np.array([_wrong(each.scored) for each in held_out])
     gaps = np.array([_score_gap(each.scored.scores, subject.plan.kind) for each in held_out])
-    gap_rule = trial.run.model_copy(update={"name": f"{trial.run.name}-score-gap"})
+    gap_rule = result.run.model_copy(update={"name": f"{result.run.name}-score-gap"})
     statistics: list[tuple[MethodRun, partial[Figures]]] = [(gap_rule, partial(_selection, _levels(gaps), wrong))]
-    answers = [
-        method.head.decide(*decision.query) for decision, _, method in held_out if isinstance(method, HeadMethod)
-    ]
+    fitted = [(trained_method(each.method), each.decision.query) for each in held_out]
+    answers = [method.head.decide(*query) for method, query in fitted if isinstance(method, HeadMethod)]
     if answers:
         confidence = np.array([answer.confidence for answer in answers])
         kept = np.array([not answer.defer for answer in answers], float)
-        statistics.append((trial.run, partial(_selection, _levels(confidence), wrong)))
-        statistics.append((trial.run, partial(_reliability, confidence, kept, wrong)))
-    groups = [each.decision.group for each in held_out]
+        statistics.append((result.run, partial(_selection, _levels(confidence), wrong)))
+        statistics.append((result.run, partial(_reliability, confidence, kept, wrong)))
     for run, statistic in statistics:
-        for (name, metric), estimate in bootstrap_statistics(statistic, groups, subject.experiment.bootstrap).items():
+        for (name, metric), estimate in subject.bootstrap(statistic, (each.decision for each in held_out)).items():
             is_count = metric == "n_decisions"
             yield subject.row(name, run, metric, estimate.value / len(subject.choices.seeds) if is_count else estimate)
 
@@ -58,17 +56,17 @@ def _wrong(scored: Scored) -> float:
 
 
 def _score_gap(scores: Floats, kind: Kind) -> float:
-    """The paper's confidence: the largest drop between neighbouring scores; for a single class, the top score."""
+    """Compute the paper's confidence: the largest drop between neighbouring scores, or a single class's top score."""
     return scores.max() if kind is Kind.SINGLE_CLASS else np.diff(np.sort(scores)).max(initial=0)
 
 
 def _levels(confidence: Floats) -> np.ndarray:
-    """0 for the most confident decisions. Ties share a level."""
+    """Rank the decisions from 0, the most confident. Ties share a level."""
     return np.unique(-confidence, return_inverse=True)[1]
 
 
 def _selection(levels: np.ndarray, wrong: Floats, times: Floats) -> Figures:
-    """How well confidence sorts right from wrong. Tied decisions count as their expectation under a random order."""
+    """Measure how well confidence sorts right from wrong. Ties count as their expectation under a random order."""
     counts, errors = np.bincount(levels, times), np.bincount(levels, times * wrong)
     right = counts - errors
     auroc = errors @ (np.cumsum(right) - right / 2) / (errors.sum() * right.sum())

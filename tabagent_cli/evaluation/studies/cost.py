@@ -12,14 +12,13 @@ from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.reading import Settings
 from tabagent_cli.decisions import Method, Query
 from tabagent_cli.evaluation.baselines.torch_models import best_device
-from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.results import MethodRun
+from tabagent_cli.evaluation.results import QUOTED, MethodRun
 from tabagent_cli.evaluation.runner import HeldOut
 from tabagent_cli.evaluation.studies.study import WHOLE, Findings, SetStudy, Subject
+from tabagent_cli.evaluation.wrappers import trained_method
 from tabagent_cli.head.training import HeadMethod
 
 SECONDS_PER_HOUR = 3600
-QUOTED = "quoted from the config, not measured"
 BILLED = "an endpoint's price is not known here; add its figures under `references`"
 
 
@@ -68,14 +67,14 @@ class Cost(SetStudy):
                 )
                 continue
             run = MethodRun(name=name, model=timed.held_out[0].method.model)
-            quality = subject.estimates({name: subject.validation.measures(timed.held_out)})[name]
+            quality = subject.comparison.paired({name: subject.validation.measures(timed.held_out)})[name]
             median, slow = np.quantile(timed.answers, [0.5, 0.95])
             figures = {"p_at_r": quality, "latency_s": median, "latency_p95_s": slow, "refit_s": np.median(timed.fits)}
             yield from subject.rows(WHOLE, run, figures)
             if name == "few-shot":
                 yield subject.row(WHOLE, run.model_copy(update={"not_run": BILLED}), "cost_usd", None)
                 continue
-            cost = median / SECONDS_PER_HOUR * self._hourly_price(name)
+            cost = median / SECONDS_PER_HOUR * self._hourly_price(subject, name)
             yield subject.row(WHOLE, run, "cost_usd", cost)
             points.append((run, Point(p_at_r=quality.value, latency_s=median, cost_usd=cost)))
         for run, point in points:
@@ -96,14 +95,14 @@ class Cost(SetStudy):
             timed.held_out.extend(subject.validation.score(method, train, test))
         return timed
 
-    def _hourly_price(self, method: str) -> float:
-        on_gpu = METHODS[method].cost == "neural" and best_device() != "cpu"
+    def _hourly_price(self, subject: Subject, method: str) -> float:
+        on_gpu = subject.plan.entry(method).cost == "neural" and best_device() != "cpu"
         return self.prices.gpu_hour_usd if on_gpu else self.prices.cpu_threads * self.prices.vcpu_hour_usd
 
 
 def _seconds_to_answer(method: Method, query: Query) -> float:
     clock = time.perf_counter()
-    if isinstance(method, HeadMethod):
+    if isinstance(method := trained_method(method), HeadMethod):
         method.head.decide(*query)
     else:
         np.argsort(method.score([query])[0])

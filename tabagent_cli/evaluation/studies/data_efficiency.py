@@ -1,18 +1,15 @@
 """How many recorded runs does a head need?"""
 
-from collections.abc import Sequence
 from functools import partial
-from statistics import fmean
 from typing import Annotated
 
 import numpy as np
 from pydantic import Field
 
-from tabagent_cli.decisions import Decision, Method
+from tabagent_cli.evaluation.comparison import Comparison
 from tabagent_cli.evaluation.metrics import Floats
-from tabagent_cli.evaluation.runner import CrossValidation, is_scored
 from tabagent_cli.evaluation.statistics import Estimate
-from tabagent_cli.evaluation.studies.study import WHOLE, Findings, Maker, SetChoice, SetStudy, Subject, TrainedOnPart
+from tabagent_cli.evaluation.studies.study import WHOLE, Findings, SetChoice, SetStudy, Subject
 
 MIN_POINTS = 4
 """The curve has three parameters."""
@@ -32,24 +29,17 @@ class DataEfficiency(SetStudy):
 
     def measure(self, subject: Subject) -> Findings:
         has_agents = isinstance(subject.choice, _CurveSet) and subject.choice.per_agent
-        parts = subject.by_slice() if has_agents else {WHOLE: subject.validation}
+        parts = subject.by_slice() if has_agents else {WHOLE: subject.comparison}
         for method in subject.methods:
             for name, part in parts.items():
                 yield from self._curve(subject, method, part, name, f"{name}/" if has_agents else "")
 
-    def _curve(self, subject: Subject, method: str, part: CrossValidation, name: str, prefix: str) -> Findings:
-        full = subject.trial(method, over=[part])
+    def _curve(self, subject: Subject, method: str, part: Comparison, name: str, prefix: str) -> Findings:
+        full = subject.evaluate(method, over=[part])
         if not full.measures:
             yield subject.row(name, full.run, "p_at_r", None)
             return
-        pools = [sum(map(is_scored, train.decisions)) for train, _ in part.splits()]
-        measures: dict[float, dict] = {
-            size: subject.trial(method, partial(_on_sample, size, subject.maker(method)), [part]).measures
-            for size in sorted(set(self.sizes))
-            if size < min(pools)
-        }
-        measures[fmean(pools)] = full.measures
-        points = subject.estimates(measures)
+        points = part.learning_curve(method, self.sizes)
         for size, point in points.items():
             label = "full" if size == max(points) else size
             yield from subject.rows(f"{prefix}n-{label}", full.run, {"p_at_r": point, "n_trajectories": size})
@@ -63,7 +53,7 @@ class DataEfficiency(SetStudy):
 
 
 def fit_curve(sizes: Floats, curves: Floats) -> dict[str, Floats]:
-    """Least squares of y = ceiling - scale N^-exponent for each column of `curves`, whose last row is the full pool.
+    """Fit y = ceiling - scale N^-exponent to each column of `curves` (sizes, samples). The last size is the full pool.
 
     Given the exponent the rest is linear, so a grid of exponents fits all resamples at once and always converges.
     """
@@ -84,12 +74,3 @@ def fit_curve(sizes: Floats, curves: Floats) -> dict[str, Floats]:
         # Nothing was measured outside the sizes, so the answer stays within them.
         figures[f"trajectories_to_{share}_pct"] = needed.clip(sizes[0], sizes[-1])
     return figures
-
-
-def _on_sample(size: int, make: Maker, seed: int) -> Method:
-    def sample(decisions: Sequence[Decision]) -> list[Decision]:
-        real = list(filter(is_scored, decisions))
-        # One order per seed, so that a larger sample holds each smaller one.
-        return [real[row] for row in sorted(np.random.RandomState(seed).permutation(len(real))[:size])]
-
-    return TrainedOnPart(make(seed), sample)

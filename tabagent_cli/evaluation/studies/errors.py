@@ -1,7 +1,4 @@
-"""Where do the misses fall: on large answers, on rare tools, or on combinations that training never saw?
-
-How large a set is, and how many right candidates its decisions have.
-"""
+"""Two studies of the answers: how many right candidates there are, and where a method's misses fall."""
 
 from collections import Counter
 
@@ -11,14 +8,14 @@ from pydantic import Field
 from tabagent_cli.benchmarks.appworld import LEVELS
 from tabagent_cli.decisions import Decision
 from tabagent_cli.evaluation.metrics import Floats, top_shares
-from tabagent_cli.evaluation.statistics import bootstrap_statistics, percentages
+from tabagent_cli.evaluation.statistics import percentages
 from tabagent_cli.evaluation.studies.study import (
     DATASET,
     WHOLE,
+    Evaluated,
     Findings,
     SetStudy,
     Subject,
-    Trial,
     in_slice,
     set_apart,
     slice_names,
@@ -28,6 +25,10 @@ LARGEST_SIZE = 6
 
 
 class Statistics(SetStudy):
+    """How large is a set, and how many right candidates do its decisions have?"""
+
+    fits_methods = False
+
     def measure(self, subject: Subject) -> Findings:
         total, offered = len(subject.decisions), subject.validation.decision_set.offered
         for name in slice_names(subject.decisions):
@@ -59,6 +60,8 @@ FREQUENCIES = ("unseen", "rare", "common")
 
 
 class Errors(SetStudy):
+    """Do the misses fall on large answers, on rare tools, or on combinations that training never saw?"""
+
     rare: int = Field(default=5, ge=1)
     """A tool is rare if at most this many training decisions chose it."""
 
@@ -68,10 +71,10 @@ class Errors(SetStudy):
         novelty, uses = _against_training(subject)
         for name in slice_names(subject.decisions):
             yield from _novel_shares(subject, name, novelty)
-        trials = [subject.trial(method) for method in subject.methods]
-        for trial in (trial for trial in trials if trial.measures):
-            yield from self._misses(subject, trial, uses)
-        task = subject.task(trials)
+        results = [subject.evaluate(method) for method in subject.methods]
+        for result in (result for result in results if result.measures):
+            yield from self._misses(subject, result, uses)
+        task = subject.task(results)
         task.decisions += [
             set_apart(result, name)
             for decision, result in zip(subject.decisions, task.decisions, strict=True)
@@ -79,10 +82,10 @@ class Errors(SetStudy):
         ]
         yield task
 
-    def _misses(self, subject: Subject, trial: Trial, uses: dict[str, Floats]) -> Findings:
-        """A miss is a right tool that is not among the best R."""
+    def _misses(self, subject: Subject, result: Evaluated, uses: dict[str, Floats]) -> Findings:
+        """Share out the misses, the right tools that are not among the best R, by how often training chose them."""
         rows = []
-        for decision, scored, _ in trial.held_out:
+        for decision, scored, _ in result.held_out:
             missed = scored.labels * (1 - top_shares(scored.scores, int(scored.labels.sum())))
             frequency = np.searchsorted([0, self.rare], uses[decision.id][scored.columns])
             rows.append(np.bincount(frequency, missed, len(FREQUENCIES)))
@@ -92,12 +95,11 @@ class Errors(SetStudy):
             counts = times @ misses
             return dict(zip(names, 100 * counts / counts.sum(), strict=True))
 
-        groups = [each.decision.group for each in trial.held_out]
-        return subject.rows(WHOLE, trial.run, bootstrap_statistics(shares, groups, subject.experiment.bootstrap))
+        return subject.rows(WHOLE, result.run, subject.bootstrap(shares, (each.decision for each in result.held_out)))
 
 
 def _against_training(subject: Subject) -> tuple[dict[str, str], dict[str, Floats]]:
-    """By decision: how new its answer is to its training fold, and how often that fold chose each tool."""
+    """Return, by decision, how new its answer is to its training fold, and how often that fold chose each tool."""
     novelty, uses = {}, {}
     for train, test in subject.validation.splits():
         combinations = {decision.chosen for decision in train.decisions}
@@ -116,9 +118,4 @@ def _novel_shares(subject: Subject, name: str, novelty: dict[str, str]) -> Findi
     decisions = in_slice(subject.decisions, name)
     kinds = np.array([novelty[decision.id] for decision in decisions])
     flags = {"novel_composition_share_pct": kinds != SEEN, "unseen_tool_share_pct": kinds == NEW_TOOL}
-    shares = bootstrap_statistics(
-        percentages(flags),
-        [decision.group for decision in decisions],
-        subject.experiment.bootstrap,
-    )
-    return subject.rows(name, DATASET, shares)
+    return subject.rows(name, DATASET, subject.bootstrap(percentages(flags), decisions))

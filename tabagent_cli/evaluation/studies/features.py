@@ -1,7 +1,4 @@
-"""What does each family of features add, and what do all of them add to the task's description?
-
-Which features of the card move the paper's head, by CatBoost's exact TreeSHAP on held-out rows.
-"""
+"""Two studies of the features: what each family adds, and which features of the card move the paper's head."""
 
 from collections import defaultdict
 from functools import partial
@@ -12,9 +9,10 @@ import numpy as np
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import Kind, Method
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
+from tabagent_cli.evaluation.comparison import Maker
 from tabagent_cli.evaluation.config import Methods
-from tabagent_cli.evaluation.statistics import bootstrap_statistics
-from tabagent_cli.evaluation.studies.study import WHOLE, Findings, Maker, SetStudy, Subject, Trial
+from tabagent_cli.evaluation.studies.study import WHOLE, Evaluated, Findings, SetStudy, Subject
+from tabagent_cli.evaluation.wrappers import trained_method
 from tabagent_cli.head.settings import Ingredient
 from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Feature
@@ -33,28 +31,31 @@ _OUR_HEAD_LOSES: dict[str, tuple[Ingredient, ...]] = {
 
 
 class FeatureAblation(SetStudy):
+    """What does each family of features add, and what do all of them add to the task's description?"""
+
     metrics = ("p_at_r", "recall_at_7", "recall_at_9")
     differs_from_paper = "both sides learn from the same runs, where the paper's come from two different agents"
 
     def measure(self, subject: Subject) -> Findings:
-        trials: list[Trial] = []
+        results: list[Evaluated] = []
         for method in subject.methods:
-            whole = subject.trial(method)
+            whole = subject.evaluate(method)
             ablated = {
-                name: subject.trial(f"{method}-{name}", partial(_ablated, name, subject.maker(method)))
+                name: subject.evaluate(f"{method}-{name}", partial(_ablated, name, subject.maker(method)))
                 for name in _OUR_HEAD_LOSES
             }
-            trials += [whole, *ablated.values()]
+            results += [whole, *ablated.values()]
             if least := ablated[DESCRIPTION_ONLY].measures:
                 for metric in self.metrics:
-                    estimates = subject.estimates({"whole": whole.measures, "least": least}, metric)
+                    estimates = subject.comparison.paired({"whole": whole.measures, "least": least}, metric)
                     gain = estimates["whole"].percent_above(estimates["least"])
                     yield subject.row(WHOLE, f"{method}-minus-{DESCRIPTION_ONLY}", f"{metric}_gain_pct", gain)
-        yield subject.task(trials)
+        yield subject.task(results)
 
 
 def _ablated(ablation: str, make: Maker, seed: int) -> Method:
-    method = make(seed)
+    whole = make(seed)
+    method = trained_method(whole)
     if isinstance(method, HeadMethod):
         without = tuple(dict.fromkeys((*method.settings.without, *_OUR_HEAD_LOSES[ablation])))
         method.settings = method.settings.model_copy(update={"without": without})
@@ -62,7 +63,7 @@ def _ablated(ablation: str, make: Maker, seed: int) -> Method:
         method.keeps = partial(_card_keeps, ablation)
     else:
         raise NotAvailable("only the two heads have families of features")
-    return method
+    return whole
 
 
 def _card_keeps(ablation: str, feature: Feature) -> bool:
@@ -76,6 +77,8 @@ METRIC = "shap_share_pct"
 
 
 class Shap(SetStudy):
+    """Each feature's share of CatBoost's exact TreeSHAP values on held-out rows."""
+
     methods: Methods = ("tabagent-paper",)
 
     metrics = ()
@@ -84,17 +87,17 @@ class Shap(SetStudy):
 
     def measure(self, subject: Subject) -> Findings:
         for method in subject.methods:
-            if not isinstance(subject.plan.make(method, 0), PaperRecipe):
+            if not isinstance(trained_method(subject.plan.make(method, 0)), PaperRecipe):
                 raise TabAgentError(f"methods: {method} has no card and trees to explain; use tabagent-paper")
-            trial = subject.trial(method)
-            yield from _shares(subject, trial) if trial.measures else [subject.row(WHOLE, trial.run, METRIC, None)]
+            result = subject.evaluate(method)
+            yield from (_shares(subject, result) if result.measures else [subject.row(WHOLE, result.run, METRIC, None)])
 
 
-def _shares(subject: Subject, trial: Trial) -> Findings:
+def _shares(subject: Subject, result: Evaluated) -> Findings:
     place = {decision.id: number for number, decision in enumerate(subject.decisions)}
     sizes: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(place)))
     total = np.zeros(len(place))
-    for recipe, held_out in groupby(trial.held_out, lambda each: each.method):
+    for recipe, held_out in groupby(result.held_out, lambda each: trained_method(each.method)):
         assert isinstance(recipe, PaperRecipe)
         decisions = [each.decision for each in held_out]
         rows = [place[decision.id] for decision in decisions]
@@ -102,9 +105,7 @@ def _shares(subject: Subject, trial: Trial) -> Findings:
         for feature, size in zip(recipe.card.features, by_feature, strict=True):
             for summed in (sizes[f"feature:{feature.name}"], sizes[f"family:{feature.family}"], total):
                 summed[rows] += size
-    shares = bootstrap_statistics(
-        lambda times: {name: 100 * (size @ times) / (total @ times) for name, size in sizes.items()},
-        subject.groups,
-        subject.experiment.bootstrap,
+    shares = subject.bootstrap(
+        lambda times: {name: 100 * (size @ times) / (total @ times) for name, size in sizes.items()}, subject.decisions
     )
-    return (subject.row(name, trial.run, METRIC, share) for name, share in sorted(shares.items()))
+    return (subject.row(name, result.run, METRIC, share) for name, share in sorted(shares.items()))

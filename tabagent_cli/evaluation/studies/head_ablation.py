@@ -1,8 +1,6 @@
-"""The head ablation: many learners, each on the features of the card and on raw vectors.
+"""The head ablation: does the gain come from the card or from the learner?
 
-Does the gain come from the card or from the learner?
-What a learner reads of each row: the card's columns, two bare vectors, or raw text.
-The learners of the ablation, as scikit-learn classifiers, with the paper's settings where it gives them.
+Each learner is trained on the card's features and on bare vectors, with the paper's settings where it gives them.
 """
 
 import warnings
@@ -32,7 +30,8 @@ from tabagent_cli.evaluation.baselines.paper_recipe import (
     threads,
 )
 from tabagent_cli.evaluation.config import Methods
-from tabagent_cli.evaluation.studies.study import Findings, SetStudy, Subject, Trial, set_apart
+from tabagent_cli.evaluation.results import NEURAL_IS_OFF
+from tabagent_cli.evaluation.studies.study import Evaluated, Findings, SetStudy, Subject, set_apart
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import plain_text
 from tabagent_cli.schema.operators import operator_for
@@ -150,7 +149,7 @@ class _Classifier:
         return self
 
     def probabilities(self, features: Any) -> np.ndarray:
-        """That each row is right: the last column, whether a learner gives one or two."""
+        """Return the probability that each row is right: the last column, whether a learner gives one or two."""
         with self._one_thread():
             return np.asarray(self._fitted.predict_proba(features)).reshape(len(features), -1)[:, -1]
 
@@ -191,10 +190,10 @@ LEARNERS = {
         {"lora_r": 16, "lora_lr": 0.001, "max_epochs": 50},
         extra_module="tabstar",
     ),
-    "tabpfn": Learner("TabPFN", "tabpfn:TabPFNClassifier", {"ignore_pretraining_limits": True}, extra_module="tabpfn"),
 }
 READS_TEXT = ("tabstar",)
 NOT_OFFERED = {
+    "tabpfn": "no adapter: we could not get its weights, so none could be tested",
     "carte": "no adapter: its package, carte-ai, has had no release since January 2025, and needs fastText's vectors",
     "tp-berta": "no adapter: no package offers it under its name",
 }
@@ -219,12 +218,14 @@ class HeadAblation(SetStudy):
     """Without the card, keep this many principal components of each vector."""
 
     kinds = (Kind.RANKING, Kind.MULTI_LABEL)
+    fits_methods = False
+    reads = ("paper_card",)
 
     def measure(self, subject: Subject) -> Findings:
         if self.negatives_per_positive or self.dimensions:
             subject.reason = subject.reason or "to save time, the heads learn from sampled rows or shortened vectors"
         pairs = [self._both_ways(subject, head) for head in dict.fromkeys(self.heads)]
-        with_card, without = (subject.task(trials) for trials in zip(*pairs, strict=True))
+        with_card, without = (subject.task(results) for results in zip(*pairs, strict=True))
         with_card.decisions += [
             set_apart(decision, name)
             for name, task in (("with-card", with_card), ("without-card", without))
@@ -232,9 +233,11 @@ class HeadAblation(SetStudy):
         ]
         yield with_card
 
-    def _both_ways(self, subject: Subject, head: str) -> tuple[Trial, Trial]:
-        with_card = subject.trial(head, partial(_Head, self, subject, head, True))
-        without = subject.trial(head, partial(_Head, self, subject, head, False)) if with_card.measures else with_card
+    def _both_ways(self, subject: Subject, head: str) -> tuple[Evaluated, Evaluated]:
+        with_card = subject.evaluate(head, partial(_Head, self, subject, head, True))
+        without = (
+            subject.evaluate(head, partial(_Head, self, subject, head, False)) if with_card.measures else with_card
+        )
         if not without.measures:
             return without, without
         with_card.run.seconds = round(with_card.run.seconds + without.run.seconds, 2)
@@ -245,8 +248,8 @@ class _Head:
     def __init__(self, study: HeadAblation, subject: Subject, head: str, with_card: bool, seed: int) -> None:
         if head in NOT_OFFERED:
             raise NotAvailable(NOT_OFFERED[head])
-        if LEARNERS[head].extra_module:
-            subject.require_neural()
+        if LEARNERS[head].extra_module and not subject.experiment.neural:
+            raise NotAvailable(NEURAL_IS_OFF)
         self._study, self._head, self._with_card, self._seed = study, head, with_card, seed
         self._recipe = PaperRecipe(seed, card=subject.choices.paper_card)
         self._learner = LEARNERS[head].make(seed)

@@ -1,8 +1,4 @@
-"""How does quality fall as more wrong candidates are on offer?
-
-What is lost when every tool gets a meaningless name after training?
-Does a head that learned from one agent's runs serve another agent?
-"""
+"""Three studies of what a method can stand: more wrong candidates, renamed tools, and another agent's habits."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,27 +12,27 @@ from pydantic import Field
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.evaluation.metrics import Scored
+from tabagent_cli.evaluation.comparison import Maker
+from tabagent_cli.evaluation.metrics import Floats, Scored
 from tabagent_cli.evaluation.results import MethodRun
 from tabagent_cli.evaluation.runner import Measures
+from tabagent_cli.evaluation.statistics import Estimate
 from tabagent_cli.evaluation.studies.study import (
-    OWN_AGENT,
     WHOLE,
+    Evaluated,
     Findings,
-    Maker,
     SetChoice,
     SetStudy,
     Subject,
-    TrainedOnPart,
-    Trial,
-    agent_means,
     in_slice,
     set_apart,
 )
+from tabagent_cli.evaluation.wrappers import WithTrainingData, trained_method
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.space import Catalog, Reader, read_candidates
 from tabagent_cli.head.training import HeadMethod
 
+OWN_AGENT = "own-agent-mean"
 MIN_POINTS = 3
 """A line fits two points exactly."""
 
@@ -49,32 +45,34 @@ class _OverloadSet(SetChoice):
 
 
 class Overload(SetStudy):
+    """How does quality fall as more wrong candidates are on offer?"""
+
     sets: tuple[_OverloadSet, ...] = Field(min_length=1)
     negatives: Counts = Field(default=(3, 5, 10, 20, 50, 100, 150, 190, 200), min_length=1)
     draws: int = Field(default=30, ge=1, le=10_000)
     project_to: Counts = (400, 800)
 
     def measure(self, subject: Subject) -> Findings:
-        trials = [subject.trial(method) for method in subject.methods]
-        task = subject.task(trials)
+        results = [subject.evaluate(method) for method in subject.methods]
+        task = subject.task(results)
         stored = {decision.id: result for decision, result in zip(subject.decisions, task.decisions, strict=True)}
         scores: dict[tuple[int, str], dict[str, Measures]] = defaultdict(dict)
-        for trial in (trial for trial in trials if trial.measures):
-            curve = self._curve(subject, trial)
+        for result in (result for result in results if result.measures):
+            curve = self._curve(subject, result)
             for count, by_id in curve.items():
                 for name, value in by_id.items():
-                    scores[count, name][trial.run.name] = {"p_at_r": round(value, 8)}
+                    scores[count, name][result.run.name] = {"p_at_r": round(value, 8)}
             means = {count: 100 * np.mean(list(by_id.values())) for count, by_id in curve.items()}
-            yield from self._power_law(subject, trial.run, means)
+            yield from self._power_law(subject, result.run, means)
         task.decisions += [set_apart(stored[name], f"k-{count}", scores=own) for (count, name), own in scores.items()]
         yield task
 
-    def _curve(self, subject: Subject, trial: Trial) -> dict[int, dict[str, float]]:
-        """By the number of negatives, then by decision. A pooled group goes by its first decision."""
+    def _curve(self, subject: Subject, result: Evaluated) -> dict[int, dict[str, float]]:
+        """Return P@R by the number of negatives, then by decision. A pooled group goes by its first decision."""
         pooled = isinstance(subject.choice, _OverloadSet) and subject.choice.pool_groups
         first_of_group: dict[str, str] = {}
         lists: dict[str, dict[int, list[Scored]]] = defaultdict(lambda: defaultdict(list))
-        for decision, scored, method in trial.held_out:
+        for decision, scored, method in result.held_out:
             name = first_of_group.setdefault(decision.group, decision.id) if pooled else decision.id
             lists[name][id(method)].append(scored)
 
@@ -109,13 +107,15 @@ def _joined(parts: list[Scored]) -> Scored:
 
 
 class RenamedTools(SetStudy):
+    """What is lost when every tool gets a meaningless name after training?"""
+
     differs_from_paper = "the heads read the tools' descriptions, where the paper's card for this study has names only"
     reworded: dict[str, str] = Field(default_factory=dict)
-    """Other descriptions, by id, for a trial in which the new tools are also described anew."""
+    """Other descriptions, by id, for a run in which the new tools are also described anew."""
 
     def measure(self, subject: Subject) -> Findings:
         agents = subject.by_slice()
-        trials: list[Trial] = []
+        results: list[Evaluated] = []
         for method in subject.methods:
             make = subject.maker(method)
             makers: dict[str, Maker] = {
@@ -125,16 +125,16 @@ class RenamedTools(SetStudy):
             }
             if self.reworded:
                 makers[f"{method}-reworded"] = partial(_AsNewTools, make, self.reworded)
-            own = [subject.trial(name, maker, list(agents.values())) for name, maker in makers.items()]
-            trials += own
-            ran = [trial for trial in own if trial.measures]
-            means = agent_means(subject, {trial.run.name: [(trial, agent) for agent in agents] for trial in ran})
-            for run in (trial.run for trial in ran):
+            own = [subject.evaluate(name, maker, agents.values()) for name, maker in makers.items()]
+            results += own
+            ran = [result for result in own if result.measures]
+            means = _agent_means(subject, {result.run.name: [(result, agent) for agent in agents] for result in ran})
+            for run in (result.run for result in ran):
                 yield subject.row(OWN_AGENT, run, "p_at_r", means[run.name])
                 if run.name != method:
                     change = means[run.name].minus(means[method])
                     yield subject.row(OWN_AGENT, f"{run.name}-minus-{method}", "p_at_r_delta", change)
-        yield subject.task(trials)
+        yield subject.task(results)
 
 
 class _Renamed:
@@ -150,11 +150,11 @@ class _HashedNames(_Renamed):
     """The name that is read changes, and what training counted about the tool stays with it."""
 
     def fit(self, train: DecisionSet) -> Self:
-        method, renamed = self._method, _renamed(train, {})
+        method, renamed = trained_method(self._method.fit(train)), _renamed(train, {})
         if isinstance(method, PaperRecipe):
-            method.fit(train).reread(renamed)
+            method.reread(renamed)
         elif isinstance(method, HeadMethod):
-            knowledge = method.fit(train).head.parts.featurizer
+            knowledge = method.head.parts.featurizer
             texts = read_candidates(Reader(method.settings.encoder), renamed)
             knowledge.catalog = Catalog.of(*texts, knowledge.space, knowledge.mean_texts)
         else:
@@ -174,7 +174,7 @@ class _AsNewTools(_Renamed):
 
     def fit(self, train: DecisionSet) -> Self:
         self._old_ids, self._tools = train.ids, {tool.id: tool for tool in _renamed(train, self._reworded)}
-        if not isinstance(self._method, HeadMethod):
+        if not isinstance(trained_method(self._method), HeadMethod):
             # Other methods need a closed catalog, so the renamed tools are in it, and training never offers them.
             decisions = [each.model_copy(update={"candidates": tuple(train.offered(each))}) for each in train.decisions]
             train = DecisionSet.build([*train.candidates, *self._tools.values()], decisions, train.kind)
@@ -186,8 +186,8 @@ class _AsNewTools(_Renamed):
             Query(context, list(map(_hashed, history)), list(map(_hashed, offered or self._old_ids)))
             for context, history, offered in queries
         ]
-        if isinstance(self._method, HeadMethod):
-            return [self._decided(self._method.head, query) for query in renamed]
+        if isinstance(method := trained_method(self._method), HeadMethod):
+            return [self._decided(method.head, query) for query in renamed]
         return self._method.score(renamed)
 
     def _decided(self, head: Head, query: Query) -> Scores:
@@ -210,34 +210,52 @@ def _hashed(name: str) -> str:
 
 
 class Transfer(SetStudy):
+    """Does a head that learned from one agent's runs serve another agent?"""
+
     def measure(self, subject: Subject) -> Findings:
         agents = list(subject.by_slice())
         if len(agents) < 2:
             raise TabAgentError("transfer needs two slices or more, each naming an agent")
-        trials: list[Trial] = []
+        results: list[Evaluated] = []
         for method in subject.methods:
             by_teacher = {
-                agent: subject.trial(f"{method}-trained-on-{agent}", partial(_taught_by, agent, subject.maker(method)))
+                agent: subject.evaluate(
+                    f"{method}-trained-on-{agent}", partial(_taught_by, agent, subject.maker(method))
+                )
                 for agent in agents
             }
-            trials += by_teacher.values()
-            run = trials[-1].run.model_copy(update={"name": method})
+            results += by_teacher.values()
+            run = results[-1].run.model_copy(update={"name": method})
             if run.not_run:
                 continue
-            means = agent_means(
+            means = _agent_means(
                 subject,
                 {
-                    "own": [(trial, agent) for agent, trial in by_teacher.items()],
+                    "own": [(result, agent) for agent, result in by_teacher.items()],
                     "cross": [
-                        (trial, other) for agent, trial in by_teacher.items() for other in agents if other != agent
+                        (result, other) for agent, result in by_teacher.items() for other in agents if other != agent
                     ],
                 },
             )
             yield subject.row(OWN_AGENT, run, "p_at_r", means["own"])
             yield subject.row("cross-agent-mean", run, "p_at_r", means["cross"])
             yield subject.row("cross-minus-own", run, "p_at_r_delta", means["cross"].minus(means["own"]))
-        yield subject.task(trials)
+        yield subject.task(results)
 
 
 def _taught_by(agent: str, make: Maker, seed: int) -> Method:
-    return TrainedOnPart(make(seed), partial(in_slice, name=agent))
+    return WithTrainingData(make(seed), lambda train: train.with_decisions(in_slice(train.decisions, agent)))
+
+
+def _agent_means(subject: Subject, cells: Mapping[str, Sequence[tuple[Evaluated, str]]]) -> dict[str, Estimate]:
+    """For each key, average the P@R of its cells, all alike. A cell is a method on one agent's decisions."""
+    tables = {}
+    for key, pairs in cells.items():
+        counted = np.array([[decision.slice == agent for decision in subject.decisions] for _, agent in pairs], float)
+        values = [[each.measures[decision.id]["p_at_r"] for decision in subject.decisions] for each, _ in pairs]
+        tables[key] = counted * np.array(values), counted
+
+    def means(times: Floats) -> dict[str, float]:
+        return {key: 100 * np.mean(values @ times / (counted @ times)) for key, (values, counted) in tables.items()}
+
+    return subject.bootstrap(means, subject.decisions)

@@ -1,8 +1,6 @@
-"""A study is its config: settings that know how to measure. Each is imported when a config names it.
+"""What a study is: a config that knows how to measure, and the decision set that it is measured on.
 
-One decision set under study: the runner's folds and metrics, and the records that a study stores.
-Means over agents, in which each agent counts the same, however many tasks it solved.
-A method that learns from a part of its training fold.
+A study yields task results and measurements. Its class is imported only when a config names it.
 """
 
 import math
@@ -14,28 +12,43 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, Self
 
-import numpy as np
 from pydantic import Field
 
+from tabagent_cli.base.cache import fingerprint
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
-from tabagent_cli.base.reading import Settings, read_yaml, validate
+from tabagent_cli.base.reading import Settings, override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Protocol
-from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method, Query, Scores
+from tabagent_cli.decisions import Decision, Kind
+from tabagent_cli.evaluation.comparison import Comparison, Maker
 from tabagent_cli.evaluation.config import Methods
 from tabagent_cli.evaluation.metrics import Floats
-from tabagent_cli.evaluation.plan import NEURAL_IS_OFF, Plan
-from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, TaskResult
-from tabagent_cli.evaluation.runner import CrossValidation, HeldOut, Measures
-from tabagent_cli.evaluation.statistics import Estimate, bootstrap, bootstrap_statistics
+from tabagent_cli.evaluation.runner import HeldOut, Measures
+from tabagent_cli.evaluation.shards import Outcome
+from tabagent_cli.evaluation.statistics import Estimate, Interval, bootstrap_statistics
+from tabagent_cli.evaluation.units import TaskPlan, Unit, as_failure, asks_an_llm, local_models, names_users_operator
 from tabagent_cli.head.settings import Seed
 
+STUDIES = {
+    "transfer": "robustness:Transfer",
+    "head-ablation": "head_ablation:HeadAblation",
+    "feature-ablation": "features:FeatureAblation",
+    "task-complexity": "study:PlainRun",
+    "shap": "features:Shap",
+    "cost": "cost:Cost",
+    "data-efficiency": "data_efficiency:DataEfficiency",
+    "overload": "robustness:Overload",
+    "renamed-tools": "robustness:RenamedTools",
+    "calibration": "calibration:Calibration",
+    "errors": "errors:Errors",
+    "statistics": "errors:Statistics",
+    "in-the-loop": "in_the_loop:InTheLoop",
+}
 WHOLE = "all"
 DATASET = "dataset"
 """In the place of a method, for a figure that describes the data."""
 
-Maker = Callable[[int], Method]
-"""From a seed to a method that is not yet fitted."""
+Findings = Iterator[TaskResult | Measurement]
 Seeds = Annotated[tuple[Seed, ...], Field(min_length=1)]
 
 
@@ -51,9 +64,110 @@ class SetChoice(Settings):
     """These two replace the study's for this set."""
 
 
+class Study(Settings):
+    study: str
+
+    def standalone(self) -> Findings:
+        """Yield what needs no decision set."""
+        return iter(())
+
+    def overridden(self, override: str) -> Self:
+        return with_overrides(self, [override])
+
+    def with_methods(self, names: Sequence[str]) -> Self:
+        raise TabAgentError(f"--method: has no effect, since the study {self.study} compares no methods")
+
+
+class SetStudy(Study):
+    """A study that does the same to each of its decision sets."""
+
+    sets: tuple[SetChoice, ...] = Field(min_length=1)
+    methods: Methods = ("tabagent",)
+    seeds: Seeds = (0,)
+
+    metrics: ClassVar[tuple[str, ...]] = ("p_at_r",)
+    """Empty takes the decision's own."""
+    kinds: ClassVar[tuple[Kind, ...]] = (Kind.RANKING, Kind.MULTI_LABEL, Kind.SINGLE_CLASS)
+    fits_methods: ClassVar[bool] = True
+    reads: ClassVar[tuple[str, ...]] = ()
+    """The keys of `MethodSettings` that it reads, beyond those of its methods."""
+    differs_from_paper: ClassVar[str] = ""
+    """Why, even on the paper's data, the figures cannot be compared with the paper's."""
+    is_timed: ClassVar[bool] = False
+    """Such a study is never cached, and runs in the command's own process once the workers are idle."""
+
+    def measure(self, subject: "Subject") -> Findings:
+        raise NotImplementedError
+
+    def overridden(self, override: str) -> Self:
+        study, key = super().overridden(override), override_keys(override)[0]
+        if key == "methods":
+            return study.with_methods(study.methods)
+        return study._for_every_set(seeds=study.seeds) if key == "seeds" else study
+
+    def with_methods(self, names: Sequence[str]) -> Self:
+        return self._for_every_set(methods=tuple(names)) if self.fits_methods else super().with_methods(names)
+
+    def choices_for(self, choice: SetChoice) -> dict[str, Any]:
+        """Return the keys of a source's config that this study sets."""
+        own: dict[str, Any] = {"methods": choice.methods or self.methods, "seeds": choice.seeds or self.seeds}
+        return own | ({"metrics": self.metrics} if self.metrics else {})
+
+    def unit(self, choice: SetChoice, plan: TaskPlan, path: Path) -> Unit:
+        """Make one unit of the whole study of a set, because most studies look into their fitted methods."""
+        task = plan.task
+        for name in (name for name in plan.choices.methods if not plan.needs_a_fit(name)):
+            what = "a run file" if name in plan.brought else "a bound"
+            raise TabAgentError(f"methods: {name} is {what}, which a study cannot fit")
+        config = self.model_dump(exclude={"sets"}), choice, plan.experiment.model_dump(exclude={"data"})
+        own_code = [plan.entry(name).identity(plan.choices, 0) for name in plan.brought]
+        where = plan.edition, task.name, task.protocol, task.differs_from_paper
+        key = fingerprint(plan.parts[0].fingerprint, config, own_code, local_models(plan.choices), where)
+        is_cached = not (self.is_timed or names_users_operator(config))
+        label, work = f"{self.study}: {plan.experiment.benchmark}", partial(self._compute, choice, path)
+        return Unit(key, label, plan, work, stays_here=not is_cached or asks_an_llm(config), is_cached=is_cached)
+
+    def not_measured(
+        self, error: Exception, choice: SetChoice, path: Path, where: tuple[str, str], keeps_going: bool
+    ) -> Outcome:
+        """Record why a set was not studied, or raise the error. `where` is the benchmark and its edition."""
+        reason, failure = str(error), ""
+        if not isinstance(error, NotAvailable):
+            if isinstance(error, TabAgentError) and not keeps_going:
+                raise TabAgentError(f"{path}: {choice.source}: {error}") from None
+            cause = as_failure(error, keeps_going)
+            reason, failure = f"failed: {cause}", f"{choice.source}: {cause}"
+        place = {"benchmark": where[0], "edition": where[1], "decision": choice.decision or "", "slice": WHOLE}
+        row = Measurement.model_validate({"study": self.study, "method": "", "metric": "", "reason": reason, **place})
+        return Outcome(measurements=[row], failure=failure, lasts=False)
+
+    def _compute(self, choice: SetChoice, path: Path, plan: TaskPlan) -> Outcome:
+        subject = Subject(self, choice, plan)
+        try:
+            outcome = outcome_of(self.measure(subject))
+        except Exception as error:
+            return self.not_measured(error, choice, path, (plan.experiment.benchmark, plan.edition), plan.keeps_going)
+        outcome.lasts, outcome.files_read = subject.lasts, plan.files_read()
+        return outcome
+
+    def _for_every_set(self, **values: Any) -> Self:
+        sets = (choice.model_copy(update=values) for choice in self.sets)
+        return self.model_copy(update={**values, "sets": tuple(dict.fromkeys(sets))})
+
+
+class PlainRun(SetStudy):
+    """The methods as they are, on a set that no benchmark's own run includes."""
+
+    metrics = ()
+    kinds = tuple(Kind)
+
+    def measure(self, subject: "Subject") -> Findings:
+        yield subject.task([subject.evaluate(name) for name in subject.methods])
+
+
 @dataclass
-class Trial:
-    """One method, cross-validated."""
+class Evaluated:
+    """One method after cross-validation. Where it was not run, `run` says why and the rest is empty."""
 
     run: MethodRun
     held_out: list[HeldOut] = field(default_factory=list)
@@ -63,78 +177,66 @@ class Trial:
 
 
 class Subject:
-    def __init__(self, study: str, choice: SetChoice, plan: Plan, differs: str) -> None:
-        self.study, self.choice, self.plan = study, choice, plan
-        self.reason = plan.task.differs_from_paper or differs
-        self.methods, self.choices, self.experiment = plan.methods, plan.choices, plan.job.experiment
+    """The decision set under study: its folds and methods, and the records that a study makes of it."""
+
+    def __init__(self, study: SetStudy, choice: SetChoice, plan: TaskPlan) -> None:
+        self.study, self.choice, self.plan = study.study, choice, plan
+        self.reason = plan.task.differs_from_paper or study.differs_from_paper
+        self.methods, self.choices, self.experiment = plan.methods, plan.choices, plan.experiment
         self.validation = plan.parts[0].validation
+        self.comparison = Comparison(self.validation, self.choices.seeds, self.experiment.bootstrap)
         self.decisions = self.validation.scored
-        self.groups = [decision.group for decision in self.decisions]
         self.lasts = True
         """False once a method was not run for a reason that may pass, such as a download that failed."""
 
     def maker(self, method: str) -> Maker:
-        def make(seed: int) -> Method:
-            if METHODS[method].cost == "neural":
-                self.require_neural()
-            return self.plan.make(method, seed)
+        return partial(self.plan.make, method)
 
-        return make
-
-    def require_neural(self) -> None:
-        if not self.experiment.neural:
-            raise NotAvailable(NEURAL_IS_OFF)
-
-    def trial(self, name: str, make: Maker | None = None, over: Sequence[CrossValidation] = ()) -> Trial:
-        """By default the registry's method of that name. `over` cross-validates parts of the set, each by itself."""
-        makers = [partial(make or self.maker(name), seed) for seed in self.choices.seeds]
-        clock = time.perf_counter()
+    def evaluate(self, name: str, make: Maker | None = None, over: Iterable[Comparison] = ()) -> Evaluated:
+        """Cross-validate the method of that name, or else `make`'s. `over` gives parts of the set to use instead."""
+        make, parts, clock = make or self.maker(name), list(over) or [self.comparison], time.perf_counter()
         may_pass = self.experiment.neural
         try:
-            makers[0]()  # What cannot even be made is ruled out by the config or the installation.
+            make(self.choices.seeds[0])  # What cannot even be made is ruled out by the config or the installation.
             may_pass = True
-            held_out = [each for validation in over or [self.validation] for each in validation.held_out(makers)]
+            for part in parts:
+                part.add(name, make)
         except NotAvailable as error:
             self.lasts &= not may_pass
-            return Trial(MethodRun(name=name, not_run=str(error)))
+            return Evaluated(MethodRun(name=name, not_run=str(error)))
+        held_out = [each for part in parts for each in part.held_out[name]]
         run = MethodRun(name=name, model=held_out[0].method.model, seconds=round(time.perf_counter() - clock, 2))
-        return Trial(run, held_out, self.validation.measures(held_out))
+        return Evaluated(run, held_out, {key: row for part in parts for key, row in part.measures[name].items()})
 
-    def by_slice(self) -> dict[str, CrossValidation]:
-        """Each slice by itself, on the folds of the whole."""
-        whole = self.validation.decision_set
+    def by_slice(self) -> dict[str, Comparison]:
+        """Return an empty comparison for each slice by itself, on the folds of the whole."""
+        whole, parts = self.validation.decision_set, {}
         if not all(decision.slice for decision in self.decisions):
             raise TabAgentError("every decision needs a 'slice' that names its agent")
-        parts = {
-            name: replace(self.validation, decision_set=whole.with_decisions(in_slice(whole.decisions, name)))
-            for name in sorted({str(decision.slice) for decision in self.decisions})
-        }
-        for name, part in parts.items():
-            if len(part.folds) < 2:
+        for name in sorted({str(decision.slice) for decision in self.decisions}):
+            validation = replace(self.validation, decision_set=whole.with_decisions(in_slice(whole.decisions, name)))
+            if len(validation.folds) < 2:
                 raise TabAgentError(f"the slice {name!r} lies in one fold, so nothing is left to train on")
+            parts[name] = Comparison(validation, self.choices.seeds, self.experiment.bootstrap)
         return parts
 
-    def task(self, trials: Sequence[Trial]) -> TaskResult:
-        measures = {trial.run.name: [trial.measures] for trial in trials if trial.measures}
-        task = self.plan.result([trial.run for trial in trials], measures)
-        return task.model_copy(update={"study": self.study, "reason": self.reason})
+    def bootstrap(
+        self, statistics: Callable[[Floats], Mapping[Any, float]], decisions: Iterable[Decision]
+    ) -> dict[Any, Estimate]:
+        """Estimate statistics that are given how often each of these decisions is in a sample."""
+        return bootstrap_statistics(statistics, [each.group for each in decisions], self.experiment.bootstrap)
 
-    def estimates(self, measures: Mapping[Any, Mapping[str, Measures]], metric: str = "p_at_r") -> dict[Any, Estimate]:
-        """Paired estimates from several tables of measures, which cover the same decisions."""
-        covered = next(iter(measures.values()))
-        decisions = [decision for decision in self.decisions if decision.id in covered]
-        columns = {
-            key: (self.plan.metrics[metric], [by_id[decision.id][metric] for decision in decisions])
-            for key, by_id in measures.items()
-        }
-        return bootstrap(columns, [decision.group for decision in decisions], self.experiment.bootstrap)
+    def task(self, methods: Sequence[Evaluated]) -> TaskResult:
+        measures = {each.run.name: [each.measures] for each in methods if each.measures}
+        task = self.plan.result([each.run for each in methods], measures)
+        return task.model_copy(update={"study": self.study, "reason": self.reason})
 
     def row(self, slice_name: str, run: MethodRun | str, metric: str, value: Estimate | float | None) -> Measurement:
         run = MethodRun(name=run) if isinstance(run, str) else run
         row = Measurement(
             study=self.study,
             benchmark=self.experiment.benchmark,
-            edition=self.plan.job.benchmark.edition,
+            edition=self.plan.edition,
             decision=self.plan.task.name,
             slice=slice_name,
             method=run.name,
@@ -149,12 +251,27 @@ class Subject:
         return (self.row(slice_name, run, metric, value) for metric, value in values.items())
 
 
+def read_study(path: Path) -> Study | None:
+    """Read a study's config. Returns None if the file describes a benchmark."""
+    given = read_yaml(path)
+    if not isinstance(given, dict) or "study" not in given:
+        return None
+    if (name := str(given["study"])) not in STUDIES:
+        raise TabAgentError(f"{path}: study: unknown study {name!r}{suggestion(name, STUDIES)}")
+    return validate(resolve_name(f"{__package__}.{STUDIES[name]}"), given, path)
+
+
+def outcome_of(findings: Iterable[TaskResult | Measurement]) -> Outcome:
+    found = list(findings)
+    tasks = [each for each in found if isinstance(each, TaskResult)]
+    return Outcome(tasks=tasks, measurements=[each for each in found if isinstance(each, Measurement)])
+
+
 def with_value(row: Measurement, value: Estimate | float, interval: str) -> Measurement:
-    number = value.value if isinstance(value, Estimate) else float(value)
-    if not math.isfinite(number):
+    found = Interval.of(value, interval) if isinstance(value, Estimate) else Interval(float(value))
+    if not math.isfinite(found.value):
         return row.model_copy(update={"reason": "undefined on these decisions"})
-    low, high = (isinstance(value, Estimate) and value.interval(interval)) or (None, None)
-    return row.model_copy(update={"value": number, "ci_low": low, "ci_high": high})
+    return row.model_copy(update={"value": found.value, "ci_low": found.low, "ci_high": found.high})
 
 
 def in_slice(decisions: Iterable[Decision], name: str) -> list[Decision]:
@@ -166,107 +283,7 @@ def slice_names(decisions: Iterable[Decision]) -> list[str]:
 
 
 def set_apart(decision: DecisionResult, slice_name: str, **changes: Any) -> DecisionResult:
-    """A copy that counts in this slice, and no second time in the whole."""
+    """Copy a decision's result so that it counts in this slice, and no second time in the whole."""
     return decision.model_copy(
         update={"id": f"{slice_name}:{decision.id}", "slice": slice_name, "apart": True} | changes
     )
-
-
-STUDIES = {
-    "transfer": "robustness:Transfer",
-    "head-ablation": "head_ablation:HeadAblation",
-    "feature-ablation": "features:FeatureAblation",
-    "task-complexity": "study:Comparison",
-    "shap": "features:Shap",
-    "cost": "cost:Cost",
-    "data-efficiency": "data_efficiency:DataEfficiency",
-    "overload": "robustness:Overload",
-    "renamed-tools": "robustness:RenamedTools",
-    "calibration": "calibration:Calibration",
-    "errors": "errors:Errors",
-    "statistics": "errors:Statistics",
-    "in-the-loop": "in_the_loop:InTheLoop",
-}
-CHOSEN_IDS = (Kind.RANKING, Kind.MULTI_LABEL, Kind.SINGLE_CLASS)
-
-Findings = Iterator[TaskResult | Measurement]
-
-
-class Study(Settings):
-    study: str
-
-    def standalone(self) -> Findings:
-        """What needs no decision set."""
-        return iter(())
-
-
-class SetStudy(Study):
-    """A study that does the same to each of its decision sets."""
-
-    sets: tuple[SetChoice, ...] = Field(min_length=1)
-    methods: Methods = ("tabagent",)
-    seeds: Seeds = (0,)
-
-    metrics: ClassVar[tuple[str, ...]] = ("p_at_r",)
-    """Empty takes the decision's own."""
-    kinds: ClassVar[tuple[Kind, ...]] = CHOSEN_IDS
-    differs_from_paper: ClassVar[str] = ""
-    """Why, even on the paper's data, the figures cannot be compared with the paper's."""
-    is_timed: ClassVar[bool] = False
-    """Such a study is never cached, and runs in the command's own process once the workers are idle."""
-
-    def measure(self, subject: Subject) -> Findings:
-        raise NotImplementedError
-
-
-class Comparison(SetStudy):
-    """The methods as they are, on a set that no benchmark's own run includes."""
-
-    metrics = ()
-    kinds = tuple(Kind)
-
-    def measure(self, subject: Subject) -> Findings:
-        yield subject.task([subject.trial(name) for name in subject.methods])
-
-
-def read_study(path: Path) -> Study | None:
-    """None if the file describes a benchmark."""
-    given = read_yaml(path)
-    if not isinstance(given, dict) or "study" not in given:
-        return None
-    if (name := str(given["study"])) not in STUDIES:
-        raise TabAgentError(f"{path}: study: unknown study {name!r}{suggestion(name, STUDIES)}")
-    return validate(resolve_name(f"{__package__}.{STUDIES[name]}"), given, path)
-
-
-OWN_AGENT = "own-agent-mean"
-
-
-def agent_means(subject: Subject, cells: Mapping[str, Sequence[tuple[Trial, str]]]) -> dict[str, Estimate]:
-    """For each key, the mean P@R of its cells. A cell is a trial on one agent's decisions."""
-    tables = {}
-    for key, pairs in cells.items():
-        counted = np.array([[decision.slice == agent for decision in subject.decisions] for _, agent in pairs], float)
-        values = [[trial.measures[decision.id]["p_at_r"] for decision in subject.decisions] for trial, _ in pairs]
-        tables[key] = counted * np.array(values), counted
-
-    def means(times: Floats) -> dict[str, float]:
-        return {key: 100 * np.mean(values @ times / (counted @ times)) for key, (values, counted) in tables.items()}
-
-    return bootstrap_statistics(means, subject.groups, subject.experiment.bootstrap)
-
-
-class TrainedOnPart:
-    def __init__(self, method: Method, select: Callable[[Sequence[Decision]], Sequence[Decision]]) -> None:
-        self._method, self._select = method, select
-
-    @property
-    def model(self) -> str:
-        return self._method.model
-
-    def fit(self, train: DecisionSet) -> Self:
-        self._method.fit(train.with_decisions(self._select(train.decisions)))
-        return self
-
-    def score(self, queries: Sequence[Query]) -> list[Scores]:
-        return self._method.score(queries)

@@ -1,0 +1,109 @@
+"""Rankings in and out, in TREC's formats: a run file as a method, and held-out rankings as run and qrels files."""
+
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import quote
+
+import numpy as np
+
+from tabagent_cli.base.errors import TabAgentError, suggestion
+from tabagent_cli.base.folders import FolderFormat, file_checksum
+from tabagent_cli.decisions import Decision
+from tabagent_cli.evaluation.metrics import UNRANKED, Floats
+from tabagent_cli.evaluation.runner import CrossValidation, Measures
+
+TREC_FORMAT = FolderFormat("TREC folder", 1, ("runs/*.run", "qrels/*.qrels", "folds/*.tsv"))
+MADE_ELSEWHERE = "scored from a run file, so nothing here shows that its decisions were held out"
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """Scores that were made elsewhere. As in `trec_eval`, what the file does not list counts as not retrieved."""
+
+    path: Path
+    checksum: str
+    scores: Mapping[str, Mapping[str, float]]
+    """By decision, then by candidate."""
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        scores: dict[str, dict[str, float]] = {}
+        try:
+            with path.open(encoding="utf-8-sig") as lines:
+                for number, fields in enumerate(map(str.split, lines), 1):
+                    if fields:
+                        _add_line(fields, scores, f"{path}, line {number}")
+        except OSError as error:
+            raise TabAgentError(f"{path}: cannot read it: {error.strerror}") from None
+        except UnicodeDecodeError:
+            raise TabAgentError(f"{path}: is not text in UTF-8; if it is compressed, unpack it first") from None
+        if not scores:
+            raise TabAgentError(f"{path}: is empty")
+        return cls(path, file_checksum(path), scores)
+
+    def lacking(self, validation: CrossValidation) -> int:
+        """Count the scored decisions that the file has no line for."""
+        return sum(_token(decision.id) not in self.scores for decision in validation.scored)
+
+    def measures(self, validation: CrossValidation, apart: str | None) -> dict[str, Measures]:
+        """`apart` names a slice that has a catalog of its own. It takes its own lines, or else those of the whole."""
+        id_of = {_token(name): name for name in validation.decision_set.ids}
+
+        def scores_of(decision: Decision) -> dict[str, float]:
+            listed = self.scores.get(query_id(decision, apart)) or self.scores.get(_token(decision.id), {})
+            for token in () if apart else listed.keys() - id_of.keys():
+                raise TabAgentError(f"{self.path}: names the unknown candidate {token!r}{suggestion(token, id_of)}")
+            return {id_of[token]: score for token, score in listed.items() if token in id_of}
+
+        return validation.measures_of(scores_of, others=UNRANKED)
+
+
+def query_id(decision: Decision, apart: str | None) -> str:
+    return _token(f"{apart}:{decision.id}" if apart else decision.id)
+
+
+def file_name(*parts: str) -> str:
+    return ".".join(quote(part, safe="") for part in parts if part)
+
+
+def qrels_lines(validation: CrossValidation, apart: str | None) -> Iterator[bytes]:
+    for decision in validation.scored:
+        yield "".join(f"{query_id(decision, apart)} 0 {_token(name)} 1\n" for name in decision.labels).encode()
+
+
+def fold_lines(validation: CrossValidation, apart: str | None) -> Iterator[bytes]:
+    for decision in validation.scored:
+        yield f"{query_id(decision, apart)}\t{validation.fold_of[decision.group]}\n".encode()
+
+
+def run_lines(query: str, candidates: Iterable[str], scores: Floats, tag: str) -> bytes:
+    """Write one decision's ranking. Each score keeps all its digits, so the file has the same ties as the run."""
+    tokens, order = list(map(_token, candidates)), np.argsort(-scores, kind="stable")
+    ranked = enumerate(zip(order.tolist(), scores[order].tolist(), strict=True), 1)
+    return "".join(f"{query} Q0 {tokens[at]} {rank} {score!r} {tag}\n" for rank, (at, score) in ranked).encode()
+
+
+def _token(name: str) -> str:
+    """Spell white space as in a URL, since it separates the columns."""
+    return re.sub(r"\s", lambda space: quote(space[0]), name)
+
+
+def _add_line(fields: list[str], scores: dict[str, dict[str, float]], place: str) -> None:
+    if len(fields) != 6:
+        raise TabAgentError(
+            f"{place}: has {len(fields)} columns, and a TREC run has six: DECISION Q0 CANDIDATE RANK SCORE TAG"
+        )
+    query, _, candidate, _, text, _ = fields
+    try:
+        score = float(text)
+    except ValueError:
+        score = math.nan
+    if not math.isfinite(score):
+        raise TabAgentError(f"{place}: the score {text!r} is not a finite number")
+    if candidate in scores.setdefault(query, {}):
+        raise TabAgentError(f"{place}: lists {candidate!r} a second time for {query!r}")
+    scores[query][candidate] = score
