@@ -12,6 +12,7 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.evaluation.units import code_version
 from tabagent_cli.evaluation.workers import _on_same_code
 from tests.batch.conftest import installation, wait_until
+from tests.evaluation.test_own_methods import MINE
 from tests.log_files import CHAT, TOOLS, chat_run, genai_model_spans, write_json, write_lines
 
 distributed = pytest.importorskip("distributed")
@@ -51,7 +52,8 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
     scheduler = machine("scheduler", "scheduler", "--port", 0, "--scheduler-file", file := tmp_path / "address.json")
     wait_until(lambda: file.exists() and file.read_text().endswith("}"), scheduler)
     address = json.loads(file.read_text())["address"]
-    command = "eval", "set", "-m", "tabagent", "-m", "bm25", "--set", "seeds=[0, 1]"
+    command = "eval", "set", "-m", "tabagent", "-m", "mine.py:Mine", "--set", "seeds=[0, 1]"
+    (tmp_path / "mine.py").write_text(MINE)
     with distributed.Client(address, set_as_default=False) as client:
         assert (
             "has had no worker"
@@ -63,7 +65,7 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
         process = start("tabagent_cli", *command, "--cluster", address, "--out", "R", cwd=tmp_path, env=env)
         wait_until(lambda: client.processing().get(at) and any((tmp_path / "cache").glob("units/*")), process)
         doomed.kill()
-        assert len(list((tmp_path / "cache").glob("units/*"))) < 15
+        assert len(list((tmp_path / "cache").glob("units/*"))) < 30
         assert process.wait(300) == 0, process.log.read_text()
         run(*command, "--no-cache", "--out", "serial")
         for name in ("cells.csv", "scores.jsonl"):

@@ -40,7 +40,7 @@ def test_renaming_hurts_only_what_depends_on_the_name(study):
 
 def test_feature_ablation_finds_the_family_that_holds_the_answer(study):
     decisions = [
-        {"context": {"request": "do it", "app": each["chosen"][0]}, "chosen": each["chosen"]}
+        {"context": {"request": "do it", "app": each["chosen"][0][::-1]}, "chosen": each["chosen"]}
         for each in plain_decisions()
     ]
     results = study("feature-ablation", TOOLS, decisions, methods=HEADS)
