@@ -3,7 +3,6 @@
 `onboard` measures in full. `scan` takes a quick look at every decision that recurs in the logs.
 """
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -33,7 +32,6 @@ from tabagent_cli.traces.logs import Progress
 HEAD, POPULARITY, BM25, CHANCE = "tabagent", "popularity", "bm25", "chance"
 FOLDS, QUICK_FOLDS = 5, 3
 FEWEST_GROUPS = 5
-TRAINING_SHARES = (0.25, 0.5)
 MAX_DECISIONS = 10_000
 MISSES_SHOWN = 5
 QUOTED_LENGTH = 160
@@ -116,22 +114,25 @@ def measure(
     sample: DecisionSet, settings: HeadSettings, find_card: Callable[[DecisionSet], Card], progress: Progress
 ) -> tuple[Measurement, list[Answered]]:
     """Cross-validate in full. `find_card` sees the training part of one fold at a time."""
-    baselines = () if sample.kind is Kind.POLICY else (BM25,)
+    baselines = (POPULARITY, CHANCE) if sample.kind is Kind.POLICY else (BM25, POPULARITY, CHANCE)
     comparison = _compare(sample, settings, find_card, baselines, FOLDS, progress)
-    progress("Drawing the learning curve", 0, None)
-    training_groups = count_groups(sample) * (FOLDS - 1) / FOLDS
-    curve = comparison.learning_curve(HEAD, (math.ceil(share * training_groups) for share in TRAINING_SHARES), True)
+    progress("Measuring the learning curve", 0, None)
+    methods, groups = _results(comparison), count_groups(sample)
+    # Two folds train on half of the tasks each, and still score every decision. That takes 4 fits, and not 10.
+    halves = _compare(sample, settings, find_card, (), 2, lambda *_: None)
+    curve = {size: Interval.of(score) for size, score in halves.learning_curve(HEAD, [groups // 4], True).items()}
+    curve[groups * (FOLDS - 1) / FOLDS] = methods[HEAD].score
     answers = _answers(comparison)
     kept = [each.is_right for each in answers if not each.answer.defer]
     return Measurement(
         metric=comparison.validation.metrics[comparison.metrics[0]].title,
         decisions=len(answers),
-        groups=count_groups(sample),
+        groups=groups,
         mean_offered=fmean(len(sample.offered(decision)) for decision in sample.scored),
-        methods=_results(comparison),
+        methods=methods,
         deferred=1 - len(kept) / len(answers),
         right_when_answering=fmean(kept) if kept else None,
-        learning_curve=[CurvePoint(round(size), Interval.of(score)) for size, score in curve.items()],
+        learning_curve=[CurvePoint(round(size), score) for size, score in curve.items()],
         worst_misses=_worst_misses(answers, sample.ids),
     ), answers
 
@@ -160,13 +161,12 @@ def _compare(
     sample: DecisionSet,
     settings: HeadSettings,
     find_card: Callable[[DecisionSet], Card],
-    further_baselines: Sequence[str],
+    baselines: Sequence[str],
     folds: int,
     progress: Progress,
 ) -> Comparison:
-    baselines = {name: name for name in (*further_baselines, POPULARITY, CHANCE)}
     metric = "route_at_1" if sample.kind is Kind.POLICY else "p_at_r"
-    methods = {HEAD: lambda _: WithCard(settings, find_card), **baselines}
+    methods = {HEAD: lambda _: WithCard(settings, find_card), **{name: name for name in baselines}}
     return cross_validate(sample, methods, folds, [metric], progress=progress)
 
 
@@ -259,7 +259,12 @@ def _quick_look(sample: DecisionSet) -> Learnability:
     if count_groups(sample) < FEWEST_GROUPS:
         return Learnability(Learned.TOO_FEW, *counts)
     comparison = _compare(
-        sample, HeadSettings(), lambda train: Card(features=safe_fields(train)), (), QUICK_FOLDS, lambda *_: None
+        sample,
+        HeadSettings(),
+        lambda train: Card(features=safe_fields(train)),
+        (POPULARITY, CHANCE),
+        QUICK_FOLDS,
+        lambda *_: None,
     )
     methods = _results(comparison)
     verdict, rival = learned(methods)

@@ -2,17 +2,16 @@
 
 import shlex
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tabagent_cli.base.charts import Panel, Picture, Point, draw, lines
 from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.base.page import render
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Summary
-from tabagent_cli.onboarding.measurement import FOLDS, HEAD, POPULARITY, Measurement, quoted
+from tabagent_cli.onboarding.measurement import FOLDS, HEAD, Measurement, quoted
 from tabagent_cli.onboarding.verdict import Assumptions, Saving, Verdict, has_several_labels
 
 _TONES = {Verdict.DEPLOY: "good", Verdict.COLLECT_MORE: "open", Verdict.DO_NOT_DEPLOY: "bad"}
@@ -60,7 +59,6 @@ def page(summary: Summary, findings: Findings, card: list[Table]) -> str:
         findings=findings,
         tone=_TONES[findings.verdict],
         tables=[*tables(findings), *card],
-        curve=findings.held_out and _curve_chart(findings.held_out),
         reading_notes=[mask(note) for note in (*skipped, *summary.notes)],
     )
 
@@ -101,13 +99,6 @@ def _misses(measured: Measurement) -> Table:
         for miss in measured.worst_misses
     ]
     return Table("Worst misses", header, (), [rows])
-
-
-def _curve_chart(measured: Measurement) -> Picture:
-    curve, popularity = measured.learning_curve, measured.methods[POPULARITY].score.value
-    points = [Point(str(point.training_groups), HEAD, *astuple(point.score)) for point in curve]
-    points += [Point(str(point.training_groups), "popularity, from all tasks", popularity) for point in curve]
-    return draw(lines, [Panel("", points, "training tasks", measured.metric)], with_pdf=False)
 
 
 def further_grounds(measured: Measurement) -> Iterator[str]:
