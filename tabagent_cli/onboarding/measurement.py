@@ -16,7 +16,7 @@ import numpy as np
 
 from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
-from tabagent_cli.evaluation.comparison import Comparison, cross_validate
+from tabagent_cli.evaluation.comparison import Comparison, MethodLike, cross_validate
 from tabagent_cli.evaluation.metrics import Scored
 from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.evaluation.wrappers import WithCard
@@ -166,7 +166,10 @@ def _compare(
     progress: Progress,
 ) -> Comparison:
     metric = "route_at_1" if sample.kind is Kind.POLICY else "p_at_r"
-    methods = {HEAD: lambda _: WithCard(settings, find_card), **{name: name for name in baselines}}
+    methods: dict[str, MethodLike] = {
+        HEAD: lambda _: WithCard(settings, find_card),
+        **{name: name for name in baselines},
+    }
     return cross_validate(sample, methods, folds, [metric], progress=progress)
 
 

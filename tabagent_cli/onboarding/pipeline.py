@@ -13,7 +13,7 @@ from tabagent_cli.benchmarks.example import MADE_UP_NOTE, MADE_UP_TASK
 from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Options, Summary, extract
-from tabagent_cli.extraction.grouping import GUESSED
+from tabagent_cli.extraction.grouping import GUESSED, ONLY_EXACT_REPEATS
 from tabagent_cli.filtering.conversations import Logged, read_logged
 from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.storage import HEAD_FORMAT
@@ -165,8 +165,7 @@ def _caveats(decision_set: DecisionSet, summary: Summary) -> Iterator[str]:
             f"{forced:,} of {total:,} decisions ({forced / total:.0%}) offer a single candidate, so there is nothing to"
             " decide. They count in no score, and nor do tasks that have no others."
         )
-    if GUESSED in summary.notes:
-        yield GUESSED
+    yield from (note for note in (GUESSED, ONLY_EXACT_REPEATS) if note in summary.notes)
 
 
 def _remarks(

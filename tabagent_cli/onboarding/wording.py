@@ -116,7 +116,7 @@ def further_grounds(measured: Measurement) -> Iterator[str]:
 
 
 _IMPORT_CONTEXT = """\
-from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.extraction.choices import next_query
 from tabagent_cli.traces.messages import events_of
 """
 _SHORTLIST = """\
@@ -155,14 +155,11 @@ def code_to_paste(head: Path, decision: str, decision_set: DecisionSet) -> str:
     if decision in (TABLE, TASK_TOOLS):
         imports, asking = "", f"answer = head.decide({context!r})\n"
     else:
-        history = (
-            "query.history)" if decision == NEXT_TOOL else "history=[])  # This step's earlier answers in the run."
-        )
         imports = _IMPORT_CONTEXT
         asking = (
             f'messages = [{{"role": "user", "content": {context["request"]!r}}}]\n'
-            "query = next_tool_query(events_of(messages))\n"
-            f"answer = head.decide(query.context, {history}\n"
+            f"query = next_query({decision!r}, events_of(messages))\n"
+            "answer = head.decide(query.context, query.history)\n"
         )
     if decision in (NEXT_TOOL, TASK_TOOLS):
         using = _SHORTLIST

@@ -38,12 +38,20 @@ def onboard(*arguments):
     return json.loads(run("onboard", *arguments, "--out", "out", "--json").stdout)
 
 
+def request(text, task):
+    """Add a made-up name, since tasks with the same request would count as one."""
+    return f"{text} for {''.join(Random(task).choices('bcdfghklmnprstvz', k=7))}"
+
+
 def write_log(path, tasks, tool_for=lambda number, asked: asked, before=""):
     with path.open("w") as file:
         for number in range(tasks):
             asked = list(ASKS)[number % 4]
             call = {"id": "1", "type": "function", "function": {"name": tool_for(number, asked), "arguments": "{}"}}
-            messages = [{"role": "user", "content": before + ASKS[asked]}, {"role": "assistant", "tool_calls": [call]}]
+            messages = [
+                {"role": "user", "content": before + request(ASKS[asked], number)},
+                {"role": "assistant", "tool_calls": [call]},
+            ]
             print(json.dumps({"task_id": number, "messages": messages}), file=file)
     return path
 
@@ -83,7 +91,9 @@ def write_labels(path, tasks, noise, repeats=1):
     rng, rows = Random(0), []
     for task in range(tasks):
         name = list(ASKS)[task % 4]
-        rows += [f"{ASKS[name]},{task},{rng.choice(list(ASKS)) if rng.random() < noise else name}"] * repeats
+        rows += [
+            f"{request(ASKS[name], task)},{task},{rng.choice(list(ASKS)) if rng.random() < noise else name}"
+        ] * repeats
     path.write_text("\n".join(["request,group,label", *rows]))
     return path
 
@@ -107,11 +117,34 @@ def test_answering_saves_the_calls_that_are_not_deferred_and_counts_its_wrong_an
     assert found["grounds"][0].startswith("The head saves")
 
 
+def test_a_choice_inside_an_argument_is_scanned_and_answered_in_the_llms_place(tmp_path, capsys):
+    records = list(map(json.loads, write_log(tmp_path / "log", 60).read_text().splitlines()))
+    for record in records:
+        function = record["messages"][1]["tool_calls"][0]["function"]
+        function |= {"name": "route", "arguments": json.dumps({"team": function["name"]})}
+    write_lines(tmp_path / "log", records)
+    scanned = {each["decision"]: each for each in json.loads(run("scan", "log", "--json").stdout)["decisions"]}
+    assert scanned["argument:route.team"]["learnability"]["verdict"] == "learnable"
+    found = onboard("log", "--decision", "argument:route.team")
+    assert (found["verdict"], found["saving"]["calls_saved"]["value"] > 75) == ("deploy", True)
+    exec(found["code"], {})
+    assert capsys.readouterr().out == "t1\n"
+
+
 def test_a_row_of_several_labels_is_right_only_with_all_of_them(tmp_path, capsys):
-    rows = [f'{ASKS[name]},{task},"[""{name}"", ""x{name}""]"' for task, name in enumerate([*ASKS] * 15)]
-    (tmp_path / "table").write_text("\n".join(["request,group,label", *rows]))
-    found = onboard("table")
-    assert (found["verdict"], found["saving"]["errors"]["value"]) == ("deploy", 0)
+    def table(second_label):
+        rows = [
+            f'{request(ASKS[name], task)},{task},"[""{name}"", ""x{second_label(task, name)}""]"'
+            for task, name in enumerate([*ASKS] * 25)
+        ]
+        (tmp_path / "table").write_text("\n".join(["request,group,label", *rows]))
+        return "table"
+
+    unpredictable = onboard(table(lambda task, _: Random(-task).randrange(5)))
+    assert unpredictable["held_out"]["right_when_answering"] > 0.95
+    assert (unpredictable["verdict"], unpredictable["saving"]["errors"]["value"] > 70) == ("collect more runs", True)
+    found = onboard(table(lambda _, name: name))
+    assert found["verdict"] == "deploy"
     exec(found["code"], {})
     assert sorted(literal_eval(capsys.readouterr().out)) == ["t1", "xt1"]
 
@@ -144,7 +177,7 @@ def test_a_head_that_does_not_beat_popularity_is_not_ready(tmp_path, tool_for):
     assert "not shown to beat" in printed
 
 
-@pytest.mark.parametrize("tasks", [1, 5])
+@pytest.mark.parametrize("tasks", [1, 12])
 def test_few_tasks_ask_for_more(tmp_path, tasks):
     found = onboard(write_log(tmp_path / "log", tasks))
     assert (found["verdict"], found["held_out"] is None) == ("collect more runs", tasks < 5)
@@ -153,7 +186,7 @@ def test_few_tasks_ask_for_more(tmp_path, tasks):
 
 def test_tables_of_rewards_and_of_labels(tmp_path, capsys):
     rows = [
-        f"{ask},{number},{number % 2},{1 - number % 2},1,9,{name}"
+        f"{request(ask, number)},{number},{number % 2},{1 - number % 2},1,9,{name}"
         for number, (name, ask) in enumerate([*ASKS.items()] * 15)
     ]
     (tmp_path / "arms").write_text("\n".join(["request,group,reward_a,reward_b,cost_a,cost_b,x", *rows]))
@@ -252,7 +285,10 @@ def test_a_bad_card_gives_one_message(tmp_path, features, message):
 
 
 def write_table_with_a_leak(path):
-    rows = [f"help me,{number},page {number % 4},{name},{name}" for number, name in enumerate([*ASKS] * 10)]
+    rows = [
+        f"{request('help me', number)},{number},page {number % 4},{name},{name}"
+        for number, name in enumerate([*ASKS] * 10)
+    ]
     path.write_text("\n".join(["request,group,page,closed_by,label", *rows]))
 
 
