@@ -1,35 +1,191 @@
-"""Train a head on a decision set, or load a saved one, and let it decide."""
+"""Replace an LLM agent's closed-set decisions with a fast classifier.
+
+`extract` turns logs into decisions, `evaluate` cross-validates methods on them, `train` fits a head, and `load` opens a
+saved one. Each imports what it needs when it is called, so that importing the package costs nothing.
+"""
+
+from __future__ import annotations
 
 import os
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import fields
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.errors import TabAgentError, naming, suggestion
 
 if TYPE_CHECKING:
-    from tabagent_cli.head.head import Head
+    from pandas import DataFrame
 
-__all__ = ["TabAgentError", "load", "train"]
+    from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Method, Query
+    from tabagent_cli.evaluation.comparison import Comparison, MethodLike
+    from tabagent_cli.evaluation.statistics import Interval
+    from tabagent_cli.filtering import FilterSettings, Selection, Tool, ToolFilter
+    from tabagent_cli.head.head import Answer, Head
+    from tabagent_cli.schema.card import Card
+
+    StrPath = str | os.PathLike[str]
+    Decisions = StrPath | DecisionSet | DataFrame | Iterable[Decision | Mapping[str, Any]]
+    Candidates = Mapping[str, str] | DataFrame | Iterable[Candidate | Mapping[str, Any] | str]
+
+__all__ = [
+    "Answer",
+    "Candidate",
+    "Comparison",
+    "Decision",
+    "DecisionSet",
+    "FilterSettings",
+    "Head",
+    "Interval",
+    "Kind",
+    "Method",
+    "Query",
+    "Selection",
+    "TabAgentError",
+    "Tool",
+    "ToolFilter",
+    "evaluate",
+    "extract",
+    "load",
+    "train",
+]
+_CLASSES_BY_MODULE = {
+    "decisions": ("Candidate", "Decision", "DecisionSet", "Kind", "Method", "Query"),
+    "head.head": ("Answer", "Head"),
+    "filtering": ("FilterSettings", "Selection", "Tool", "ToolFilter"),
+    "evaluation.comparison": ("Comparison",),
+    "evaluation.statistics": ("Interval",),
+}
+
+
+def extract(
+    logs: StrPath | Iterable[StrPath] | DataFrame | Iterable[Any], decision: str = "next-tool", **options: Any
+) -> DecisionSet:
+    """Make a decision set from logs or a table: files, folders, parsed records or a DataFrame.
+
+    The options are those of `tabagent extract`: `catalog`, `mapping`, `success`, `all_runs` and `masked`, and for a
+    table the columns `request`, `choice`, `reward`, `cost`, `group` and `context`.
+    """
+    from tabagent_cli.extraction import Columns, Options, extract_set
+
+    of_columns, known = ([field.name for field in fields(kind)] for kind in (Columns, Options))
+    for key in options.keys() - {*of_columns, *known}:
+        raise TabAgentError(f"unknown option {key!r}{suggestion(key, [*known, *of_columns])}")
+    columns = Columns(**{key: options.pop(key) for key in of_columns if key in options})
+    if "mapping" in options:
+        options["mapping"] = Path(options["mapping"])
+    decisions, summary = extract_set(logs, decision, Options(**{"columns": columns, **options}))
+    _warn(summary.notes)
+    return decisions
 
 
 def train(
-    decision_set: str | os.PathLike, kind: str | None = None, card: str | os.PathLike | None = None, **settings: Any
-) -> "Head":
-    """Train on the decision set in a folder, with the features in a card's file or else with every field.
+    decision_set: Decisions,
+    kind: str | None = None,
+    card: StrPath | None = None,
+    *,
+    candidates: Candidates | None = None,
+    **settings: Any,
+) -> Head:
+    """Train a head on all the decisions, with the features of a card or else with every field that is no leak.
 
-    The settings are learner, encoder, coverage, risk and seed.
+    `candidates` is the catalog for decisions that are given in memory; by default it holds the ids that they name.
+    The settings are the head's, such as `encoder`, `coverage` and `risk`.
     """
     from tabagent_cli.base.reading import validate
     from tabagent_cli.head.settings import HeadSettings
-    from tabagent_cli.head.training import train_head, training_inputs
+    from tabagent_cli.head.training import train_head
 
     chosen = validate(HeadSettings, settings, "settings")
-    with training_inputs(Path(decision_set), kind, None if card is None else Path(card)) as (decisions, features):
+    decisions, features = _read(decision_set, candidates, kind, card)
+    source = decision_set if isinstance(decision_set, str | os.PathLike) else "the decisions"
+    with naming(f"{source} with {card}" if card else source):
         return train_head(decisions, chosen, features)
 
 
-def load(head: str | os.PathLike) -> "Head":
+def evaluate(
+    decision_set: Decisions,
+    methods: Sequence[MethodLike] | Mapping[str, MethodLike] = (),
+    metrics: Sequence[str] = (),
+    *,
+    folds: int = 5,
+    kind: str | None = None,
+    card: StrPath | None = None,
+    candidates: Candidates | None = None,
+    cost_weight: float = 0.0,
+    **settings: Any,
+) -> Comparison:
+    """Cross-validate methods, by default our head and the baselines, on the same folds of whole groups.
+
+    A method is a name, such as "bm25", or your own `Method`. The settings are the head's, as in `risk=0.05`, or
+    branches of the settings tree, as in `dsr={"epochs": 2}`.
+    """
+    from tabagent_cli.base.reading import validate
+    from tabagent_cli.evaluation.comparison import cross_validate
+    from tabagent_cli.evaluation.methods import MethodSettings, default_methods
+    from tabagent_cli.head.settings import HeadSettings
+
+    of_head = {key: settings.pop(key) for key in HeadSettings.model_fields if key in settings}
+    decisions, features = _read(decision_set, candidates, kind, card)
+    tree = validate(
+        MethodSettings, settings | {"head": settings.get("head", {}) | of_head, "card": features}, "settings"
+    )
+    methods = [methods] if isinstance(methods, str) else methods or default_methods(decisions.kind)
+    metrics = [metrics] if isinstance(metrics, str) else metrics
+    return cross_validate(
+        decisions, methods, folds, metrics, settings=tree, seeds=[tree.head.seed], cost_weight=cost_weight
+    )
+
+
+def load(head: StrPath) -> Head:
     """Load the head that `tabagent train` or `Head.save` stored in a folder."""
     from tabagent_cli.head.head import load_head
 
     return load_head(Path(head))
+
+
+def _read(
+    given: Decisions, candidates: Candidates | None, kind: str | None, card: StrPath | None
+) -> tuple[DecisionSet, Card | None]:
+    from tabagent_cli.schema.card_files import read_card
+    from tabagent_cli.schema.guard import leak_warnings
+
+    decisions = _as_set(given, candidates, kind)
+    features = read_card(Path(card), decisions) if card else None
+    _warn(leak_warnings(decisions, features))
+    return decisions, features
+
+
+def _as_set(given: Decisions, candidates: Candidates | None, kind_name: str | None) -> DecisionSet:
+    from tabagent_cli.decisions import DecisionSet, kind_named, read_set
+
+    kind = kind_named(kind_name)
+    if isinstance(given, str | os.PathLike | DecisionSet) and candidates is not None:
+        raise TabAgentError("a decision set has its own catalog; give `candidates` only with records or a DataFrame")
+    if isinstance(given, str | os.PathLike):
+        return read_set(Path(given), kind)
+    if isinstance(given, DecisionSet):
+        return given.as_kind(kind or given.kind)
+    from tabagent_cli.extraction.in_memory import are_decisions, build_set, plain_records, read_candidates
+
+    records, catalog = plain_records(given), None if candidates is None else read_candidates(candidates)
+    if are_decisions(records):
+        return build_set(records, catalog, kind)
+    tools = catalog and [{"name": each.id, "description": each.description} for each in catalog]
+    return _as_set(extract(records, catalog=tools), None, kind)
+
+
+def _warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        warnings.warn(message, stacklevel=2)
+
+
+if not TYPE_CHECKING:  # A type checker would otherwise accept any name from this package.
+
+    def __getattr__(name: str) -> Any:
+        for module, classes in _CLASSES_BY_MODULE.items():
+            if name in classes:
+                return getattr(import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

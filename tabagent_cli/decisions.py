@@ -1,12 +1,7 @@
-"""Decisions, their candidates, and the sets that hold them.
-
-One candidate, one decision, and the part of a decision that is known before it is made.
-A catalog of candidates and the decisions made among them.
-The contract between the runner and everything that it evaluates.
-A decision set as a folder of two JSON Lines files.
-"""
+"""Decisions, their candidates and the sets that hold them, and the contract of a method that scores them."""
 
 import hashlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
@@ -217,6 +212,15 @@ class DecisionSet:
     def offered(self, decision: Decision | Query) -> Sequence[str]:
         return decision.candidates or self.ids
 
+    def as_kind(self, kind: Kind) -> Self:
+        """Check that the decisions fit another kind, and give them as a set of that kind."""
+        if kind is not self.kind:
+            self.build(self.candidates, self.decisions, kind)
+        return replace(self, kind=kind)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        write_set(self, Path(folder))
+
     def with_decisions(self, decisions: Iterable[Decision]) -> Self:
         """The same catalog with decisions that are known to fit it, such as a training fold."""
         return replace(self, decisions=tuple(decisions))
@@ -285,23 +289,30 @@ def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
             or f"{folder}: {cause}; a decision set is a folder with {CANDIDATES} and {DECISIONS},"
             " and `tabagent extract` makes one from logs"
         )
-    catalog: dict[str, Candidate] = {}
-    for place, line in read_json_lines(current_file(folder, CANDIDATES)):
-        candidate = validate(Candidate, line, place)
-        if catalog.setdefault(candidate.id, candidate) is not candidate:
-            raise TabAgentError(f"{place}: the id {candidate.id!r} is used twice")
+    catalog = unique_candidates(read_json_lines(current_file(folder, CANDIDATES)))
     lines = read_json_lines(current_file(folder, DECISIONS))
     decisions = {place: validate(Decision, line, place) for place, line in lines}
     for name, records in ((CANDIDATES, catalog), (DECISIONS, decisions)):
         if not records:
             raise TabAgentError(f"{folder / name}: is empty")
-    decision_set = DecisionSet.build(catalog.values(), list(decisions.values()), kind, places=list(decisions))
+    decision_set = DecisionSet.build(catalog, list(decisions.values()), kind, places=list(decisions))
     manifest = read_json(path) if (path := current_file(folder, MANIFEST)).is_file() else None
     if isinstance(manifest, dict) and manifest.get("format") == SET_FORMAT.tag:
         SET_FORMAT.read_manifest(folder)  # A set may have no manifest, but one of a newer format is refused.
     stated = manifest if isinstance(manifest, dict) else {}
     decision = stated.get("decision") if isinstance(stated.get("decision"), str) else None
     return replace(decision_set, masked=stated.get("masked") is True, decision=decision)
+
+
+def unique_candidates(lines: Iterable[tuple[str, Any]]) -> list[Candidate]:
+    """Validate candidates, each of which comes after the place to name in an error about it."""
+    catalog: dict[str, Candidate] = {}
+    for place, line in lines:
+        candidate = validate(Candidate, line, place)
+        if candidate.id in catalog:
+            raise TabAgentError(f"{place}: the id {candidate.id!r} is used twice")
+        catalog[candidate.id] = candidate
+    return list(catalog.values())
 
 
 def write_set(decision_set: DecisionSet, folder: Path) -> None:

@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import orjson
-
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import SET_FORMAT, Candidate, DecisionSet
 from tabagent_cli.extraction.builder import Built, SetBuilder
 from tabagent_cli.extraction.choices import ARGUMENT, NEXT_TOOL, STEP, TASK_TOOLS, TOOL_DECISIONS, chooser, logged_usage
+from tabagent_cli.extraction.in_memory import plain_records
 from tabagent_cli.extraction.selection import (
     FAILED,
     NO_OUTCOME,
@@ -90,15 +89,11 @@ def extract_set(
 
     `source` is a pandas DataFrame, a list of log records or of a table's rows, a path, or a list of paths.
     """
-    if hasattr(source, "to_json") and hasattr(source, "columns"):
-        if not source.columns.is_unique:
-            raise TabAgentError("the DataFrame has two columns with one name")
-        source = orjson.loads(source.to_json(None, "records", "iso", double_precision=15, default_handler=_plain))
-    entries = [source] if isinstance(source, str | Path | dict) else list(source)
-    if entries and all(isinstance(entry, str | Path) for entry in entries):
+    entries = plain_records([source] if isinstance(source, str | Path) else source)
+    if entries and all(isinstance(entry, str) for entry in entries):
         selector, place = RunSelector(entries, options or Options()), f"{entries[0]}: "
     else:
-        selector, place = RunSelector((), options or Options(), [_as_json(*pair) for pair in enumerate(entries, 1)]), ""
+        selector, place = RunSelector((), options or Options(), entries), ""
     with _built(selector, decision, progress) as (summary, built):
         if summary.problem:
             raise TabAgentError(place + summary.problem)
@@ -161,18 +156,6 @@ def _cause(summary: Summary, decision: str, options: Options) -> str:
             f"no run that was kept has a call with a short value for {decision!r}; `tabagent scan` lists the arguments"
         )
     return f"no run that was kept calls a tool ({reasons})"
-
-
-def _as_json(number: int, record: Any) -> Any:
-    """Copy a record as plain JSON values. The readers trust those, and change them."""
-    try:
-        return orjson.loads(orjson.dumps(record, _plain, orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY))
-    except orjson.JSONEncodeError as error:
-        raise TabAgentError(f"record {number}: cannot be taken as JSON ({error})") from None
-
-
-def _plain(value: Any) -> Any:
-    return value.model_dump(exclude_none=True) if hasattr(value, "model_dump") else str(value)
 
 
 def _read_elsewhere(spread: Spread, decision: str, selector: RunSelector) -> Iterator[tuple[Path, WholeRuns | None]]:
