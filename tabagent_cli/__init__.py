@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tabagent_cli.base.errors import TabAgentError, naming, suggestion
 
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from tabagent_cli.head.head import Answer, Head
     from tabagent_cli.schema.card import Card
 
-    StrPath = str | os.PathLike[str]
-    Decisions = StrPath | DecisionSet | DataFrame | Iterable[Decision | Mapping[str, Any]]
-    Candidates = Mapping[str, str] | DataFrame | Iterable[Candidate | Mapping[str, Any] | str]
+    StrPath: TypeAlias = str | os.PathLike[str]
+    Decisions: TypeAlias = StrPath | DecisionSet | DataFrame | Iterable[Decision | Mapping[str, Any]]
+    Candidates: TypeAlias = Mapping[str, str] | DataFrame | Iterable[Candidate | Mapping[str, Any] | str]
 
 __all__ = [
     "Answer",
@@ -124,14 +124,14 @@ def evaluate(
     """
     from tabagent_cli.base.reading import validate
     from tabagent_cli.evaluation.comparison import cross_validate
-    from tabagent_cli.evaluation.methods import MethodSettings, default_methods
+    from tabagent_cli.evaluation.methods import MethodSettings
+    from tabagent_cli.evaluation.registry import default_methods
     from tabagent_cli.head.settings import HeadSettings
 
     of_head = {key: settings.pop(key) for key in HeadSettings.model_fields if key in settings}
     decisions, features = _read(decision_set, candidates, kind, card)
-    tree = validate(
-        MethodSettings, settings | {"head": settings.get("head", {}) | of_head, "card": features}, "settings"
-    )
+    settings |= {"head": settings.get("head", {}) | of_head, "card": features}
+    tree = validate(MethodSettings, settings, "settings")
     methods = [methods] if isinstance(methods, str) else methods or default_methods(decisions.kind)
     metrics = [metrics] if isinstance(metrics, str) else metrics
     return cross_validate(

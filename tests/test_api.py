@@ -31,7 +31,7 @@ def test_a_catalog_may_be_ids_descriptions_or_tool_definitions():
     expected = tabagent_cli.train(DECISIONS, candidates=CANDIDATES).decide(REQUEST)
     for catalog in (described, tools, pd.DataFrame(CANDIDATES)):
         assert tabagent_cli.train(DECISIONS, candidates=catalog).decide(REQUEST).ids == expected.ids
-    assert tabagent_cli.train(DECISIONS, candidates=list(described)).ids == tuple(sorted(described))
+    assert tabagent_cli.train(DECISIONS, candidates=list(described)).ids == sorted(described)
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
