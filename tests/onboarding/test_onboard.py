@@ -40,7 +40,8 @@ def onboard(*arguments):
 
 def request(text, task):
     """Add a made-up name, since tasks with the same request would count as one."""
-    return f"{text} for {''.join(Random(task).choices('bcdfghklmnprstvz', k=7))}"
+    letters = "".join(Random(task).choices("bcdfghklmnprstvz", k=15))
+    return f"{text} for {letters[:5]} {letters[5:10]} {letters[10:]}"
 
 
 def write_log(path, tasks, tool_for=lambda number, asked: asked, before=""):
