@@ -36,11 +36,10 @@ def scan(
     shared.say_what_was_read(summary)
     for finding in findings:
         say("\n" + _described(finding))
-    say(
-        "\nNext: tabagent extract LOGS --decision NAME"
-        if findings
-        else "\nNo tool is called, and no step's answers recur."
-    )
+    if findings:
+        say("\nNext: tabagent onboard LOGS --decision NAME")
+    else:
+        say("\nIn what could be read, there is no tool call, and no step whose answers recur.")
 
 
 def _described(finding: "RecurringDecision") -> str:

@@ -7,6 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -14,10 +15,14 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
+from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.evaluation.comparison import Comparison, MethodLike, cross_validate
+from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import Scored
+from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.evaluation.wrappers import WithCard
 from tabagent_cli.extraction import Options, Summary
@@ -29,7 +34,7 @@ from tabagent_cli.schema.guard import safe_fields
 from tabagent_cli.schema.table import best_ids
 from tabagent_cli.traces.logs import Progress
 
-HEAD, POPULARITY, BM25, CHANCE = "tabagent", "popularity", "bm25", "chance"
+HEAD, EMBEDDING, BM25, POPULARITY, CHANCE = "tabagent", "minilm-lr", "bm25", "popularity", "chance"
 FOLDS, QUICK_FOLDS = 5, 3
 FEWEST_GROUPS = 5
 MAX_DECISIONS = 10_000
@@ -72,6 +77,8 @@ class Measurement:
     groups: int
     mean_offered: float
     methods: dict[str, MethodResult]
+    not_run: dict[str, str]
+    """Why a baseline is missing from `methods`."""
     deferred: float
     right_when_answering: float | None
     learning_curve: list[CurvePoint]
@@ -116,6 +123,7 @@ def measure(
     """Cross-validate in full. `find_card` sees the training part of one fold at a time."""
     baselines = (POPULARITY, CHANCE) if sample.kind is Kind.POLICY else (BM25, POPULARITY, CHANCE)
     comparison = _compare(sample, settings, find_card, baselines, FOLDS, progress)
+    not_run = _add_embedding_baseline(comparison, settings, progress)
     progress("Measuring the learning curve", 0, None)
     methods, groups = _results(comparison), count_groups(sample)
     # Two folds train on half of the tasks each, and still score every decision. That takes 4 fits, and not 10.
@@ -130,6 +138,7 @@ def measure(
         groups=groups,
         mean_offered=fmean(len(sample.offered(decision)) for decision in sample.scored),
         methods=methods,
+        not_run=not_run,
         deferred=1 - len(kept) / len(answers),
         right_when_answering=fmean(kept) if kept else None,
         learning_curve=[CurvePoint(round(size), score) for size, score in curve.items()],
@@ -171,6 +180,18 @@ def _compare(
         **{name: name for name in baselines},
     }
     return cross_validate(sample, methods, folds, [metric], progress=progress)
+
+
+def _add_embedding_baseline(comparison: Comparison, settings: HeadSettings, progress: Progress) -> dict[str, str]:
+    """Cross-validate what an engineer would otherwise build. Returns the reason, by its name, if it was not run."""
+    if settings.encoder == STATIC:  # Whoever asks for the static head expects no download.
+        return {EMBEDDING: "it needs a transformer, and this head has none"}
+    progress(f"Cross-validating {EMBEDDING}", 0, None)
+    try:
+        comparison.add(EMBEDDING, partial(METHODS[EMBEDDING].make, MethodSettings()))
+    except NotAvailable as error:
+        return {EMBEDDING: str(error)}
+    return {}
 
 
 def _results(comparison: Comparison) -> dict[str, MethodResult]:

@@ -109,7 +109,7 @@ def onboard(
         measured = saving = None
         if count_groups(decision_set) >= FEWEST_GROUPS:
             run = partial(
-                measure, settings=settings.head, find_card=lambda part: own or find(part).card, progress=progress
+                measure, settings=head.parts.settings, find_card=lambda part: own or find(part).card, progress=progress
             )
             if decision in (NEXT_TOOL, TASK_TOOLS):
                 measured, saving = _try_the_filter(read_logged(logs, options, decision, (), progress), run, assumed)

@@ -11,7 +11,7 @@ from tabagent_cli.base.page import render
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Summary
-from tabagent_cli.onboarding.measurement import FOLDS, HEAD, Measurement, quoted
+from tabagent_cli.onboarding.measurement import EMBEDDING, FOLDS, HEAD, Measurement, quoted
 from tabagent_cli.onboarding.verdict import Assumptions, Saving, Verdict, has_several_labels
 
 _TONES = {Verdict.DEPLOY: "good", Verdict.COLLECT_MORE: "open", Verdict.DO_NOT_DEPLOY: "bad"}
@@ -84,11 +84,11 @@ def _methods(measured: Measurement) -> Table:
             f"{each.size_for_95}",
             f"{each.size_for_99}",
         ]
-        for name, each in measured.methods.items()
+        for name, each in sorted(measured.methods.items(), key=lambda entry: -entry[1].score.value)
     ]
     width = len(header) if measured.methods[HEAD].size_for_95 else 3
     basis = f"{measured.decisions:,} decisions of {measured.groups:,} tasks in {FOLDS} folds, with 95% intervals."
-    notes = [basis, _METRICS[measured.metric]]
+    notes = [basis, _METRICS[measured.metric], *(f"{name}: not run: {why}" for name, why in measured.not_run.items())]
     return Table("On held-out tasks", header[:width], range(1, width), [[row[:width] for row in rows]], notes)
 
 
@@ -102,7 +102,10 @@ def _misses(measured: Measurement) -> Table:
 
 
 def further_grounds(measured: Measurement) -> Iterator[str]:
-    """Say how long a shortlist has to be, and what more runs have added."""
+    """Say how the embedding baseline did, how long a shortlist has to be, and what more runs have added."""
+    if EMBEDDING in measured.methods:
+        lead = measured.methods[EMBEDDING].head_lead
+        yield f"Its lead over MiniLM with a logistic regression ({EMBEDDING}) is {lead:+z.1f} points."
     if (head := measured.methods[HEAD]).size_for_95:
         yield (
             f"Of {measured.mean_offered:.0f} candidates on offer, the first {head.size_for_95} hold 95% of the needed"

@@ -14,10 +14,12 @@ import tabagent_cli
 from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
 from tabagent_cli.decisions import Kind
+from tabagent_cli.evaluation.baselines.embedding import EmbeddingClassifier
 from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.onboarding import measurement, pipeline
 from tabagent_cli.onboarding.verdict import Bill, Saving, judge
 from tabagent_cli.onboarding.wording import next_steps
+from tests.base.test_encoders import site, tiny  # noqa: F401
 from tests.log_files import write_lines
 
 ASKS = {"t1": "refund the charge", "t2": "the app crashes", "t3": "my parcel is late", "t4": "reset my login"}
@@ -116,6 +118,17 @@ def test_answering_saves_the_calls_that_are_not_deferred_and_counts_its_wrong_an
     # 300 new tokens, 1,700 cached ones and a reply of 50.
     assert saving["today"]["cost"] == pytest.approx((300 * 2.5 + 1700 * 0.25 + 50 * 10) / 1000)
     assert found["grounds"][0].startswith("The head saves")
+
+
+def test_the_embedding_baseline_is_shown_or_said_not_to_have_run(tmp_path, tiny, monkeypatch):  # noqa: F811
+    table = write_labels(tmp_path / "table", 24, noise=0)
+    assert "minilm-lr: not run: it needs a transformer" in run("onboard", table, "--set", "encoder=static").stdout
+    without_weights = onboard(table, "--set", "encoder=tiny")["held_out"]
+    assert (list(without_weights["not_run"]), "minilm-lr" in without_weights["methods"]) == (["minilm-lr"], False)
+    monkeypatch.setattr(EmbeddingClassifier, "ENCODER", "tiny")
+    found = onboard(table, "--set", "encoder=tiny")
+    lead = found["held_out"]["methods"]["minilm-lr"]["head_lead"]["value"]
+    assert (found["held_out"]["not_run"], f"(minilm-lr) is {lead:+.1f}" in found["grounds"][2]) == ({}, True)
 
 
 def test_a_choice_inside_an_argument_is_scanned_and_answered_in_the_llms_place(tmp_path, capsys):
