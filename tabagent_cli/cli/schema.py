@@ -43,8 +43,7 @@ def discover(
     from tabagent_cli.head.card_losses import discover_card
     from tabagent_cli.schema import llm_discovery
     from tabagent_cli.schema.card_files import CARD
-    from tabagent_cli.schema.card_tables import discovery_tables
-    from tabagent_cli.schema.discovery import DISCOVERY_FORMAT, VERDICTS, discovery_files
+    from tabagent_cli.schema.discovery import DISCOVERY_FORMAT, VERDICTS, discovery_files, discovery_tables
 
     refuse_unused(overrides or (), ["head", "discovery", *["llm"] * (llm or dry_run)])
     settings = MethodSettings().overridden(overrides or ())
@@ -80,9 +79,8 @@ def show(
 ) -> None:
     """Show a card, and for a folder, why each proposed feature was kept or left out."""
     from tabagent_cli.base.terminal import print_tables
-    from tabagent_cli.schema import card_tables
-    from tabagent_cli.schema.card_files import stored_card
-    from tabagent_cli.schema.discovery import stored_discovery
+    from tabagent_cli.schema.card_files import card_table, stored_card
+    from tabagent_cli.schema.discovery import discovery_tables, stored_discovery, verdict_table
 
     card, found = stored_card(path), stored_discovery(path)
     if feature is not None:
@@ -92,17 +90,15 @@ def show(
         if as_json:
             print_json(proposal.model_dump())
         else:
-            print_tables([card_tables.verdict_table(proposal)], [])
+            print_tables([verdict_table(proposal)], [])
     elif as_json:
         print_json({**(found.model_dump() if found else {}), "card": card.model_dump()})
     elif found is None:
-        print_tables([card_tables.card_table(card)], [])
+        print_tables([card_table(card)], [])
     elif found.card == card:
-        print_tables(card_tables.discovery_tables(found), found.notes)
+        print_tables(discovery_tables(found), found.notes)
     else:
-        print_tables(
-            [card_tables.card_table(card)], ["The card was edited after discovery; --feature still shows verdicts."]
-        )
+        print_tables([card_table(card)], ["The card was edited after discovery; --feature still shows verdicts."])
 
 
 @app.command(epilog=examples("schema check my-card my-set", "schema check card.yaml next-months-set --json"))
@@ -110,8 +106,7 @@ def check(path: CardPath, folder: SetFolder, kind: KindName = None, as_json: AsJ
     """Try each feature of a card on a set. The exit status is 2 if one fails, or reads a leak."""
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.decisions import kind_named, read_set
-    from tabagent_cli.schema.card_files import Checker, card_file, card_problems, stored_card
-    from tabagent_cli.schema.card_tables import check_table
+    from tabagent_cli.schema.card_files import Checker, card_file, card_problems, check_table, stored_card
 
     card, checker = stored_card(path), Checker(read_set(folder, kind_named(kind)))
     checks = [checker.check(feature) for feature in card.features]
@@ -132,8 +127,7 @@ def compare(
 ) -> None:
     """Show which features two or more cards share, by what they compute and not by their names."""
     from tabagent_cli.base.terminal import print_tables
-    from tabagent_cli.schema.card_files import aligned, stored_card
-    from tabagent_cli.schema.card_tables import comparison_table
+    from tabagent_cli.schema.card_files import aligned, comparison_table, stored_card
 
     if len(paths) < 2:
         fail("compare needs at least two cards")

@@ -30,9 +30,8 @@ from tabagent_cli.onboarding.measurement import (
 from tabagent_cli.onboarding.verdict import Assumptions, Saving
 from tabagent_cli.onboarding.wording import Findings, page
 from tabagent_cli.schema.card import Card
-from tabagent_cli.schema.card_files import CARD, read_card
-from tabagent_cli.schema.card_tables import card_table, discovery_tables
-from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files, screen
+from tabagent_cli.schema.card_files import CARD, card_table, read_card
+from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files, discovery_tables, screen
 from tabagent_cli.schema.guard import Guard
 from tabagent_cli.traces.logs import Progress
 

@@ -1,4 +1,4 @@
-"""Read, write, check and compare cards, and build the card of the paper's recipe."""
+"""Read, write, check, compare and show cards, and build the card of the paper's recipe."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -12,6 +12,7 @@ from tabagent_cli.base.encoders import STATIC, encoder_named
 from tabagent_cli.base.errors import TabAgentError, naming, suggestion
 from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.reading import read_yaml, validate
+from tabagent_cli.base.tables import Table
 from tabagent_cli.base.yaml_dialect import dump_yaml
 from tabagent_cli.decisions import DecisionSet, Kind
 from tabagent_cli.schema.card import (
@@ -30,6 +31,7 @@ from tabagent_cli.schema.operators import OPERATORS, operator_class, operator_fo
 from tabagent_cli.schema.table import TrainingTable, state_record
 
 CARD = "card.yaml"
+FEATURE_COLUMNS = ["feature", "family", "computes"]
 MAX_ROWS = 200_000
 UNREAD = f"a head reads only the first {MAX_TEXT_FIELDS} texts"
 _PREFACE = b"""\
@@ -161,6 +163,37 @@ def aligned(cards: Sequence[Card]) -> list[list[Feature | None]]:
         for feature in card.features:
             rows.setdefault(computation(feature), [None] * len(cards))[column] = feature
     return sorted(rows.values(), key=lambda row: row.count(None))
+
+
+def card_table(card: Card) -> Table:
+    return Table(
+        "The card", [*FEATURE_COLUMNS, "reason"], (), [[[*feature_cells(each), each.reason] for each in card.features]]
+    )
+
+
+def check_table(card: Card, checks: Sequence[Checked]) -> Table:
+    def finding(checked: Checked) -> list[str]:
+        state = "leaks" if checked.refusal else "fine" if checked.varies else "never varies"
+        return ["", "fails"] if checked.fault else [f"{checked.coverage:.0%}", state]
+
+    rows = [[*feature_cells(each), *finding(checked)] for each, checked in zip(card.features, checks, strict=True)]
+    note = "Coverage is the share of decisions, or of candidates, in which the source finds a value."
+    return Table("The card on this set", [*FEATURE_COLUMNS, "coverage", "finding"], (), [rows], [note])
+
+
+def comparison_table(names: Sequence[str], rows: Sequence[Sequence[Feature | None]]) -> Table:
+    body = [
+        [*feature_cells(next(filter(None, row)))[1:], *(each.name if each else "-" for each in row)] for row in rows
+    ]
+    families = [Counter(each.family for row in rows if (each := row[at])) for at in range(len(names))]
+    sums = [[family, "in all", *(str(each[family]) for each in families)] for family in sorted(set().union(*families))]
+    sums.append(["all", "in all", *(str(each.total()) for each in families)])
+    note = f"{sum(map(all, rows))} of {len(rows)} distinct features are in every card."
+    return Table("Features by card", ["family", "computes", *names], (), [body, sums], [note])
+
+
+def feature_cells(feature: Feature) -> list[str]:
+    return [feature.name, feature.family, formula(feature)]
 
 
 REQUEST = "context.request"

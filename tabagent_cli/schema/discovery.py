@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.folders import FolderFormat, current_file
 from tabagent_cli.base.reading import Settings, read_json, validate
+from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DecisionSet, Kind, cluster_error, inner_folds
 from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Family, Feature, is_text_field
-from tabagent_cli.schema.card_files import CARD, UNREAD, card_yaml
+from tabagent_cli.schema.card_files import CARD, FEATURE_COLUMNS, UNREAD, card_yaml, feature_cells, formula
 from tabagent_cli.schema.fields import as_text, attribute_features, context_features
 from tabagent_cli.schema.guard import Guard, screened_fields
 from tabagent_cli.schema.operators import OPERATORS
@@ -100,6 +101,40 @@ def stored_discovery(path: Path) -> Discovery | None:
     """Read a folder's verdicts. A card alone has none."""
     verdicts = current_file(path, VERDICTS)
     return validate(Discovery, read_json(verdicts), verdicts) if verdicts.is_file() else None
+
+
+def discovery_tables(found: Discovery) -> list[Table]:
+    """Show the card, and what was left out of it."""
+    kept = [
+        [*feature_cells(each.feature), _scores(each) or each.feature.reason] for each in found.proposals if each.kept
+    ]
+    rest = [[*feature_cells(each.feature), _last_objection(each)] for each in found.proposals if not each.kept]
+    note = f"Found by {found.by}: {len(kept)} of {len(found.proposals)} proposed features."
+    tables = [Table("The card", [*FEATURE_COLUMNS, "verdicts"], (), [kept], [note])]
+    return [*tables, Table("Left out of the card", [*FEATURE_COLUMNS, "why"], (), [rest])] if rest else tables
+
+
+def verdict_table(proposal: Proposal) -> Table:
+    rows = [
+        [each.judge, "yes" if each.passed else "no", _number(each.score), _number(each.confidence), each.reason]
+        for each in proposal.verdicts
+    ]
+    feature = proposal.feature
+    title = f"{feature.name}: {formula(feature)} ({'kept' if proposal.kept else 'left out'})"
+    return Table(title, ["judge", "passed", "score", "confidence", "reason"], (), [rows], [feature.reason])
+
+
+def _scores(proposal: Proposal) -> str:
+    return ", ".join(f"{each.judge} {_number(each.score)}" for each in proposal.verdicts if each.score is not None)
+
+
+def _last_objection(proposal: Proposal) -> str:
+    against = [each for each in proposal.verdicts if not each.passed]
+    return f"{against[-1].judge}: {against[-1].reason}" if against else ""
+
+
+def _number(number: float | None) -> str:
+    return "" if number is None else f"{number:.3g}"
 
 
 def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
