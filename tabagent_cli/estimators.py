@@ -137,6 +137,8 @@ class _HeadEstimator(BaseEstimator):
         others = {
             name: cell for at, (name, cell) in enumerate(zip(self._names, row, strict=True)) if at != self._text_at
         }
+        if "request" in others:  # The text goes by that name, so this column needs another.
+            others["request column"] = others.pop("request")
         return {**others, "request": request}
 
     def _rows(self, X: Any, reset: bool) -> list[list[Any]]:

@@ -1,20 +1,34 @@
 """Read JSON, JSON Lines and YAML into validated records, with errors that name the file and the place."""
 
 import codecs
+import json
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import IO, Any, TypeVar
 
 import orjson
 from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
 
+LENIENT = json.JSONDecoder(
+    parse_constant=lambda _: None,
+    parse_int=lambda text: text if len(text) > 18 and not -(2**63) <= int(text[:40]) < 2**64 else int(text),
+)
+"""Reads NaN as null, and an integer beyond 64 bits, such as a trace's id, as a text."""
+_SURROGATES = re.compile(r"(?i)\\u(?:(d[89ab]\w\w\\ud[c-f]\w\w)|d[89a-f]\w\w)")
+_NESTED = (dict, list, tuple)
+MAX_NESTING = 64
 MAX_LINE_BYTES = 64 * 2**20
 MAX_YAML_BYTES = 2**20
 MAX_YAML_VALUES = 5_000_000
 
 Model = TypeVar("Model", bound=BaseModel)
+
+
+class LineTooLong(TabAgentError):
+    """The file may still be one JSON document, which has a limit of its own."""
 
 
 class Settings(BaseModel):
@@ -68,26 +82,72 @@ def with_overrides(settings: Model, overrides: Sequence[str]) -> Model:
     return settings
 
 
+def parse_json(text: bytes | bytearray, lenient: bool = False) -> Any:
+    """Parse JSON, or raise what `not_json` explains.
+
+    `lenient` also takes what real logs and clients write: NaN for a missing number, and half an emoji.
+    """
+    try:
+        return orjson.loads(text.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError:
+        if not lenient:
+            raise
+    return LENIENT.decode(without_half_characters(text.decode("utf-8-sig").rstrip()))
+
+
+def without_half_characters(text: str) -> str:
+    """Replace each escaped surrogate that has no partner. JavaScript writes one when it cuts a text in an emoji."""
+    return _SURROGATES.sub(lambda found: found[0] if found[1] else r"\ufffd", text)
+
+
+def not_json(place: object, error: Exception, line: int | None = None) -> TabAgentError:
+    """Explain why a text could not be parsed. `line` is where it stands in a file of many."""
+    if isinstance(error, UnicodeError) or "not valid UTF-8" in getattr(error, "msg", ""):
+        cause = "not UTF-8 text; save it as UTF-8"
+    elif isinstance(error, json.JSONDecodeError):
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return TabAgentError(f"{place}, line {line or error.lineno}, column {error.colno}: not valid JSON ({cause})")
+    else:
+        cause = "nested deeper than the limit of 250 levels"
+    return TabAgentError(f"{place}, line {line}: {cause}" if line else f"{place}: {cause}")
+
+
+def check_nesting(value: Any, limit: int = MAX_NESTING) -> None:
+    """Refuse lists and objects that lie more than `limit` deep inside each other, before code recurses into them."""
+    level = [value]
+    for _ in range(limit):
+        members = (each.values() if isinstance(each, dict) else each for each in level if isinstance(each, _NESTED))
+        if not (level := [inner for each in members for inner in each if isinstance(inner, _NESTED)]):
+            return
+    raise TabAgentError(f"nested deeper than the limit of {limit} levels")
+
+
+def numbered_lines(file: IO[bytes], place: object) -> Iterator[tuple[int, bytes]]:
+    """Give the lines that are not blank, each after its number."""
+    for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
+        if len(line) > MAX_LINE_BYTES:
+            raise LineTooLong(f"{place}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MB")
+        if (line := line.removeprefix(codecs.BOM_UTF8)) and not line.isspace():
+            yield number, line
+
+
 def read_json(path: Path) -> Any:
     try:
-        return orjson.loads(path.read_bytes().removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
-        raise _not_json(path, error.lineno, error) from None
+        return parse_json(path.read_bytes())
+    except json.JSONDecodeError as error:
+        raise not_json(path, error) from None
     except OSError as error:
         raise _unreadable(path, error) from None
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
-    """Each value of a JSON Lines file, after the place to name in an error about it."""
+    """Give each value of a JSON Lines file, after the place to name in an error about it."""
     try:
         with path.open("rb") as file:
-            for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_BYTES + 1), b""), 1):
-                if len(line) > MAX_LINE_BYTES:
-                    raise TabAgentError(f"{path}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-                if text := line.removeprefix(codecs.BOM_UTF8).rstrip():
-                    yield f"{path}, line {number}", orjson.loads(text)
-    except orjson.JSONDecodeError as error:
-        raise _not_json(path, number, error) from None
+            for number, line in numbered_lines(file, path):
+                yield f"{path}, line {number}", parse_json(line.rstrip())
+    except json.JSONDecodeError as error:
+        raise not_json(path, error, number) from None
     except OSError as error:
         raise _unreadable(path, error) from None
 
@@ -124,12 +184,6 @@ def _bounded(document: Any) -> Any:
             if (count := count + len(value)) > MAX_YAML_VALUES:
                 raise ValueError(f"its aliases expand to more than the limit of {MAX_YAML_VALUES:,} values")
     return document
-
-
-def _not_json(path: Path, line: int, error: orjson.JSONDecodeError) -> TabAgentError:
-    if "not valid UTF-8" in error.msg:
-        return TabAgentError(f"{path}: is in another encoding; save it as UTF-8")
-    return TabAgentError(f"{path}, line {line}, column {error.colno}: not valid UTF-8 JSON ({error.msg})")
 
 
 def _unreadable(path: Path, error: OSError) -> TabAgentError:

@@ -1,6 +1,5 @@
 """Find the files that the user names, and read the JSON values in each."""
 
-import codecs
 import glob
 import gzip
 import hashlib
@@ -13,6 +12,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, Any
 
@@ -20,7 +20,15 @@ import orjson
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import MANIFEST
-from tabagent_cli.base.reading import MAX_LINE_BYTES, read_json
+from tabagent_cli.base.reading import (
+    LENIENT,
+    LineTooLong,
+    not_json,
+    numbered_lines,
+    parse_json,
+    read_json,
+    without_half_characters,
+)
 from tabagent_cli.traces.values import as_text, dig
 
 MAX_DOCUMENT_BYTES = 512 * 2**20
@@ -30,9 +38,7 @@ APPWORLD_CALLS = Path("logs", "api_calls.jsonl")
 
 _BUFFER = 2**20
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
-# Python writes NaN for a missing number, and JavaScript cuts texts in the middle of an emoji. Real logs have both.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
-_SURROGATES = re.compile(r"(?i)\\u(?:(d[89ab]\w\w\\ud[c-f]\w\w)|d[89a-f]\w\w)")
+_LONG_INTEGER = re.compile(rb'": ?\d{21}')
 
 
 @dataclass(frozen=True)
@@ -51,7 +57,7 @@ class Sent:
 
 
 def find_files(patterns: Sequence[str | Path]) -> dict[Path, bool]:
-    """Each file once, with whether it was named itself rather than found in a folder or by a glob."""
+    """List each file once, with whether it was named itself rather than found in a folder or by a glob."""
     found: dict[Path, tuple[Path, bool]] = {}
     for pattern in patterns:
         path = Path(pattern).expanduser()
@@ -84,7 +90,7 @@ def copies_among(paths: Iterable[Path]) -> list[Path]:
 
 
 def _written_by_us(folder: Path) -> list[Path]:
-    """The results of an earlier command, whose --out may lie among the logs."""
+    """List the results of an earlier command, whose --out may lie among the logs."""
     try:
         manifest = read_json(folder / MANIFEST) if (folder / MANIFEST).is_file() else None
     except TabAgentError:
@@ -108,7 +114,7 @@ def _walk(top: Path) -> Iterator[Path]:
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """The file's bytes, unpacked if they are gzipped."""
+    """Open the file's bytes, unpacked if they are gzipped."""
     if not isinstance(path, Sent) and path.exists() and not path.is_file():
         raise TabAgentError(f"{path}: is a folder, a pipe or a device; this needs a file")
     try:
@@ -142,75 +148,62 @@ def whole(path: Path, limit: int, advice: str) -> bytes:
 
 
 def read_values(path: Path, skipped: Counter[str]) -> Iterator[tuple[int, Any]]:
-    """Each value after its line number. JSON Lines are streamed; any other layout is read whole."""
+    """Give each value after its line number. JSON Lines are streamed, and any other layout is read whole."""
     with opened(path) as file:
-        lines = _lines(file, skipped)
-        number, line = next(lines, (0, b""))
+        # The quick parser would round ids of 128 bits, so that traces could run together.
+        parse = (
+            _parse_exactly if _LONG_INTEGER.search(file.peek(_BUFFER), 0, 2**16) else partial(parse_json, lenient=True)
+        )
+        lines = _lines(file, path, skipped)
         try:
-            value = _decoded(line.removeprefix(codecs.BOM_UTF8))
-        except (ValueError, RecursionError):
+            number, line = next(lines, (0, b""))
+            value = parse(line)
+        except (LineTooLong, json.JSONDecodeError, UnicodeError, RecursionError):
             pass
         else:
             yield number, value
-            yield from _line_values(lines, path, skipped)
+            for number, line in lines:
+                try:
+                    value = parse(line)
+                except (ValueError, RecursionError) as error:
+                    if _is_cut_short(error, line.endswith(b"\n")) and next(lines, None) is None:
+                        skipped[CUT_SHORT] += 1
+                        return
+                    raise not_json(path, error, number) from None
+                yield number, value
             return
     yield from _documents(path, skipped)
 
 
-def _lines(file: IO[bytes], skipped: Counter[str]) -> Iterator[tuple[int, bytes]]:
-    number = 0
+def _parse_exactly(line: bytes) -> Any:
+    return LENIENT.decode(without_half_characters(line.decode().rstrip()))
+
+
+def _lines(file: IO[bytes], path: Path, skipped: Counter[str]) -> Iterator[tuple[int, bytes]]:
     try:
-        while line := file.readline(MAX_LINE_BYTES):
-            number += 1
-            if not line.isspace():
-                yield number, line
+        yield from numbered_lines(file, path)
     except EOFError:  # A gzip stream that is still being written.
         skipped[CUT_SHORT] += 1
-
-
-def _line_values(lines: Iterator[tuple[int, bytes]], path: Path, skipped: Counter[str]) -> Iterator[tuple[int, Any]]:
-    for number, line in lines:
-        try:
-            value = _decoded(line)
-        except (ValueError, RecursionError) as error:
-            if len(line) == MAX_LINE_BYTES:
-                raise TabAgentError(f"{path}, line {number}: longer than the limit of {len(line) >> 20} MB") from None
-            if _is_cut_short(error, line.endswith(b"\n")) and next(lines, None) is None:
-                skipped[CUT_SHORT] += 1
-                return
-            raise _not_json(path, number, error) from None
-        yield number, value
-
-
-def _decoded(line: bytes) -> Any:
-    try:
-        return orjson.loads(line)
-    except orjson.JSONDecodeError:
-        return _DECODER.decode(_without_half_characters(line.decode("utf-8-sig").rstrip()))
 
 
 def _documents(path: Path, skipped: Counter[str]) -> Iterator[tuple[int, Any]]:
     content = whole(path, MAX_DOCUMENT_BYTES, "its first line is not a whole JSON value, so it cannot be streamed")
     try:
-        text = _without_half_characters(content.decode(json.detect_encoding(content)))
+        text = without_half_characters(content.decode(json.detect_encoding(content)))
     except UnicodeDecodeError as error:
-        raise _not_json(path, content.count(b"\n", 0, error.start) + 1, error) from None
+        raise not_json(path, error, content.count(b"\n", 0, error.start) + 1) from None
     del content
     line, start, end = 1, 0, 0
     while following := _NOT_BLANK.search(text, end):
         line, start = line + text.count("\n", start, following.start()), following.start()
         try:
-            value, end = _DECODER.raw_decode(text, start)
+            value, end = LENIENT.raw_decode(text, start)
         except (ValueError, RecursionError) as error:
             if end and _is_cut_short(error, text.endswith("\n")) and "\n" not in text[start:].rstrip():
                 skipped[CUT_SHORT] += 1
                 return
-            raise _not_json(path, getattr(error, "lineno", line), error) from None
+            raise not_json(path, error, getattr(error, "lineno", line)) from None
         yield line, value
-
-
-def _without_half_characters(text: str) -> str:
-    return _SURROGATES.sub(lambda found: found[0] if found[1] else r"\ufffd", text)
 
 
 def _is_cut_short(error: Exception, has_line_end: bool) -> bool:
@@ -219,18 +212,8 @@ def _is_cut_short(error: Exception, has_line_end: bool) -> bool:
     return not has_line_end and not isinstance(error, RecursionError)
 
 
-def _not_json(path: Path, line: int, error: Exception) -> TabAgentError:
-    if isinstance(error, json.JSONDecodeError):
-        cause = error.msg.removesuffix(" at").removesuffix(" starting")
-        return TabAgentError(f"{path}, line {line}, column {error.colno}: not valid JSON ({cause})")
-    if isinstance(error, RecursionError):
-        return TabAgentError(f"{path}, line {line}: nested deeper than the limit of 250 levels")
-    cause = "not UTF-8 text; save the file as UTF-8" if isinstance(error, UnicodeError) else "a number is too long"
-    return TabAgentError(f"{path}, line {line}: {cause}")
-
-
 def read_parquet(path: Path) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each row after its number, as plain JSON values."""
+    """Give each row after its number, as plain JSON values."""
     from arro3.io import read_parquet as read_batches
 
     damaged = TabAgentError(f"{path}: the Parquet data is damaged or cut short")

@@ -127,7 +127,7 @@ class Logs:
         self.reading_ahead: Iterable[tuple[Path, WholeRuns | None]] = ((path, None) for path in self.files)
         """Each file in order, with what other machines made of it, if anything."""
         self.read_elsewhere = 0
-        self._readers: dict[str, Reader] = {"mapped record": self.mapped} if self.mapped else READERS
+        self._readers = (Reader("mapped record", lambda _: True, self.mapped.read),) if self.mapped else READERS
         self._records = records
         self._known_records = 0
 
@@ -205,10 +205,10 @@ class Logs:
         what = "record"
         try:
             if isinstance(value, dict):
-                for what, reader in self._readers.items():
-                    if reader.recognises(value) and not (depth and is_message(value)):
+                for what, recognises, read in self._readers:
+                    if recognises(value) and not (depth and is_message(value)):
                         self._known_records += 1
-                        for found in reader.read(value, source):
+                        for found in read(value, source):
                             if run := self._take(found, source, what):
                                 yield run
                         return

@@ -25,7 +25,7 @@ ROLES = {
     **dict.fromkeys([USER, "human"], USER),
     **dict.fromkeys([ASSISTANT, "ai", "model", "gpt", "agent", "bot", "tool-call"], ASSISTANT),
     **dict.fromkeys([TOOL, "function", "observation", "ipython", "tool-response", "function_response"], TOOL),
-    **dict.fromkeys([SYSTEM, "developer"], SYSTEM),
+    **dict.fromkeys([SYSTEM, "developer", "exit"], SYSTEM),
 }
 _CALL_PARTS = {"tool_use", "server_tool_use", "mcp_tool_use", "tool_call", "tool-call", "function_call"}
 _RESULT_PARTS = ("tool_result", "tool_call_response", "tool-result")
@@ -121,7 +121,7 @@ class Transcript:
         start = len(self.events)
         for message in messages:
             self.add(message, ASSISTANT)
-        self._charge(start, usage)
+        self.charge(start, usage)
 
     def add(self, message: Any, default_role: str = USER) -> None:
         if not isinstance(message, dict):
@@ -202,7 +202,7 @@ class Transcript:
         elif content and isinstance(opening := self.events[start], ToolCall):
             opening.said = content
         if counts := first(message, *_USAGES):
-            self._charge(start, usage_of(counts))
+            self.charge(start, usage_of(counts))
         return None
 
     def _add_ui_steps(self, parts: list[Any]) -> None:
@@ -219,7 +219,7 @@ class Transcript:
             if not calls:
                 self.answer("\n".join(self._read_parts(step)))
 
-    def _charge(self, start: int, usage: Usage | None) -> None:
+    def charge(self, start: int, usage: Usage | None) -> None:
         """Put the usage on the last reply since `start`: on its first call, or else on its text."""
         payer: ToolCall | ModelStep | None = None
         for event in self.events[start:]:
@@ -343,7 +343,7 @@ def _calls_beside_content(message: dict[str, Any]) -> list[dict[str, Any]]:
 
 def _is_part(part: Any) -> bool:
     """Tell a part from plain data. Bedrock's parts have no type."""
-    return isinstance(part, dict) and ("type" in part or part.keys() == {"text"})
+    return isinstance(part, dict) and ("type" in part or part.keys() in ({"text"}, {"cachePoint"}))
 
 
 def _as_object(message: Any, default_role: str) -> dict[str, Any]:

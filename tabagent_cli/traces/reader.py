@@ -1,7 +1,7 @@
 """What the reader of a format is given, and what it gives back.
 
-Readers trust a record's shape, for speed. This turns what a wrong shape raises into a message about its place.
-The JMESPath expressions that users type.
+Readers trust a record's shape, for speed, and so do the JMESPath expressions that users type. `explained` turns what a
+wrong shape raises into a message about its place.
 """
 
 import re
@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple
 
 import jmespath
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
@@ -58,12 +58,14 @@ class Tools:
 Found = Run | Piece | Tools
 
 
-class Reader(Protocol):
-    """Each format's module is one."""
+class Reader(NamedTuple):
+    """How to read one format."""
 
-    def recognises(self, record: dict[str, Any]) -> bool: ...
-
-    def read(self, record: dict[str, Any], source: Source) -> Iterable[Found]: ...
+    name: str
+    """What one record is called in a message."""
+    recognises: Callable[[dict[str, Any]], bool]
+    """Asked of every record, so it has to be quick."""
+    read: Callable[[dict[str, Any], Source], Iterable[Found]]
 
 
 FAULTS = (Malformed, RecursionError, TypeError, AttributeError, LookupError, ValueError)
@@ -92,7 +94,7 @@ def reading(place: str, what: str) -> Iterator[None]:
 
 Expression = Callable[[Any], Any]
 
-MAX_LENGTH = 2000
+MAX_EXPRESSION_LENGTH = 2000
 # JMESPath wants backticks around a constant. Without them it refuses `1`, and silently takes `true` for a field.
 _BARE_CONSTANT = re.compile(
     r"""('[^']*'|"[^"]*"|`[^`]*`)|([=!]=|[<>]=?)\s*(-?\d+(?:\.\d+)?|(?i:true|false|null))(?![\w.])"""
@@ -100,8 +102,8 @@ _BARE_CONSTANT = re.compile(
 
 
 def compiled(text: str, place: str) -> Expression:
-    if len(text) > MAX_LENGTH:
-        raise TabAgentError(f"{place}: longer than the limit of {MAX_LENGTH} characters")
+    if len(text) > MAX_EXPRESSION_LENGTH:
+        raise TabAgentError(f"{place}: longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
     try:
         expression = jmespath.compile(_BARE_CONSTANT.sub(lambda at: at[1] or f"{at[2]} `{at[3].lower()}`", text))
     except (JMESPathError, RecursionError):

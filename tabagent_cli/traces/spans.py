@@ -1,4 +1,4 @@
-"""A trace's spans as one run. A call can show in a model's output, in a tool's span, and in layers of each."""
+"""Make one run of a trace's spans. A call can show in a model's output, in a tool's span, or in layers of each."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,6 +9,8 @@ from tabagent_cli.traces.messages import Transcript, is_message, request_in
 from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import as_text, parsed
+
+_EMPTY = "model calls whose 'input' and 'output' were logged empty"
 
 
 @dataclass(slots=True)
@@ -52,11 +54,13 @@ class Trace:
         return Span(id, parent, as_text(name), start or 0, end)
 
     def run(self, request: str, record: Any, format: str) -> Run:
-        """Without a `request`, the first that a model was given stands in."""
+        """Make the run. Without a `request`, the first that a model was given stands in."""
         timeline = _Timeline(self)
         events = timeline.events()
         catalog = merged(model.catalog for model in self.models)
         request, unread = request or request_in(events), self.unread + timeline.unread
+        if not (request and any(isinstance(event, ToolCall) for event in events)):
+            unread += [_EMPTY for model in self.models if not (model.prompt or model.reply)]
         return Run("", None, request, events, None, catalog, record, format, timeline.system, unread)
 
 
@@ -177,7 +181,7 @@ def _end_of(tool: ToolSpan) -> float:
 
 
 def _content(result: Any) -> Any:
-    """What the model was shown, where a framework logs the whole tool message."""
+    """Give what the model was shown, where a framework logs the whole tool message."""
     if is_message(message := parsed(result)):
         return next((event.content for event in Transcript([message]).events if isinstance(event, ToolResult)), result)
     return result

@@ -1,6 +1,6 @@
 """An AppWorld experiment's `tasks/ID/logs/api_calls.jsonl`. The data root gives the API names and the requests.
 
-AppWorld's logs. They hold bare HTTP calls, which only the API docs turn into tool calls.
+The logs hold bare HTTP calls, which only the API docs turn into tool calls.
 """
 
 import os

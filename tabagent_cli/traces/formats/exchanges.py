@@ -1,7 +1,8 @@
-"""Requests logged with their responses, from Chat Completions, Responses, Anthropic's Messages or Gemini.
+"""Requests logged with their responses, from Chat Completions, Responses, Anthropic, Gemini or Bedrock.
 
 A conversation takes many such records. Each repeats the history, or names the response that it follows.
-A line that `tabagent proxy` recorded names the earlier lines that it repeats.
+Bedrock's invocation logs and LiteLLM's logs are such records under other keys. A line that `tabagent proxy` recorded
+names the earlier lines that it repeats.
 """
 
 from collections import defaultdict
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tabagent_cli.traces.formats.message_list import transcript_of
-from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, Transcript, answer_in, reply_in, request_in
+from tabagent_cli.traces.messages import ANTHROPIC, BEDROCK, RESPONSES, Transcript, answer_in, reply_in, request_in
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
 from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, UserText
 from tabagent_cli.traces.tools import merged, tools_of
@@ -19,6 +20,7 @@ RECORDING, RECORDING_VERSION = "tabagent_recording", 1
 ROLLOUT = "responses_create_params"
 _REQUESTS = (ROLLOUT, "request", "request_body", "kwargs", "body")
 _RESPONSES = ("response", "response_body", "completion")
+_LOGGER = "tabagent_format"
 _PROMPTS = ("messages", "input", "contents")
 _ANSWERS = ("choices", "candidates")
 
@@ -57,8 +59,69 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Found]:
     if not key:
         events = transcript_of(request).events
         key, order = f"{conversation_in(record)}/{hash(request_in(events))}", len(events)
-    is_chainable = ("output" in response or "thread" in request) and isinstance(response.get("id"), str)
+    is_chainable = (isinstance(response.get("output"), list) or "thread" in request) and isinstance(
+        response.get("id"), str
+    )
     yield Piece(_assemble, key, record, order, [response["id"]] if is_chainable else ())
+
+
+def is_bedrock_log(record: dict[str, Any]) -> bool:
+    return record.get("schemaType") == "ModelInvocationLog" or (
+        isinstance(record.get("input"), dict) and "inputBodyJson" in record["input"]
+    )
+
+
+def read_bedrock_log(record: dict[str, Any], source: Source) -> Iterator[Found]:
+    request, response = (parsed(dig(record, side, f"{side}BodyJson")) for side in ("input", "output"))
+    if not isinstance(request, dict) or request.keys().isdisjoint(_PROMPTS):
+        unread = [] if request else ["Bedrock calls with no 'inputBodyJson', which goes to S3 when it is large"]
+        yield Run("", None, "", [], unread=unread)
+        return
+    response = _streamed_message(response) if isinstance(response, list) else response or {}
+    others = {key: value for key, value in record.items() if key not in ("input", "output")}
+    yield from read({**others, "request": request, "response": response, _LOGGER: BEDROCK}, source)
+
+
+def _streamed_message(chunks: list[Any]) -> dict[str, Any]:
+    """Join the chunks of Anthropic's stream, as Bedrock logs them."""
+    blocks: dict[Any, dict[str, Any]] = defaultdict(lambda: {"type": "text"})
+    usage: dict[str, Any] = {}
+    for chunk in chunks:
+        usage |= dig(chunk, "message", "usage") or chunk.get("usage") or {}
+        if chunk.get("type") == "content_block_start":
+            blocks[chunk["index"]] = {**chunk["content_block"], "input": ""}
+        for logged, key in (("text", "text"), ("partial_json", "input")):
+            if piece := dig(chunk, "delta", logged):
+                block = blocks[chunk["index"]]
+                block[key] = block.get(key, "") + piece
+    return {"role": "assistant", "content": list(blocks.values()), "usage": usage}
+
+
+def is_litellm_log(record: dict[str, Any]) -> bool:
+    return "call_type" in record and ("messages" in record or "proxy_server_request" in record)
+
+
+def read_litellm_log(record: dict[str, Any], source: Source) -> Iterator[Found]:
+    """Read a standard logging payload or a row of the spend logs."""
+    request = _body(record.get("proxy_server_request"), {})
+    if request.keys().isdisjoint(_PROMPTS):
+        parameters = {"tools": tools_of(record), "system": dig(record, "model_parameters", "system")}
+        messages = parsed(record.get("messages"))
+        request = (
+            messages
+            if isinstance(messages, dict)
+            else {"input" if isinstance(messages, str) else "messages": messages, **parameters}
+        )
+    if "embedding" in as_text(record["call_type"]):
+        yield Run("", None, "", [])
+    elif not first(request, *_PROMPTS) or "redacted-by-litellm" in as_text(record.get("messages"))[:200]:
+        yield Run("", None, "", [], unread=["LiteLLM calls whose 'messages' were not stored"])
+    else:
+        # It makes up a session for each call that names none, so its sessions would cut conversations apart.
+        others = {key: value for key, value in record.items() if key not in ("session_id", "messages")}
+        yield from read(
+            {**others, "request": request, "response": _body(record.get("response"), {}), _LOGGER: "litellm"}, source
+        )
 
 
 def follows(body: dict[str, Any]) -> str | None:
@@ -96,13 +159,21 @@ def _run_of(record: dict[str, Any]) -> Run:
 
 def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
     request, response = _sides(record)
-    milliseconds = number(first(record, "latency_ms", "duration_ms", "response_ms"))
+    milliseconds = first(record, "latency_ms", "duration_ms", "response_ms", "request_duration_ms")
+    milliseconds = number(milliseconds or dig(response.get("metrics"), "latencyMs"))
     seconds = first(record, "latency", "latency_s", "duration", "response_time") or (
         milliseconds and milliseconds / 1e3
     )
     counts = first(response, "usage", "usageMetadata", "usage_metadata")
-    usage = usage_of(counts, seconds, first(record, "cost", "response_cost", "cost_usd"))
-    api = RESPONSES if "output" in response else ANTHROPIC if response.get("type") == "message" else ""
+    usage = usage_of(counts, seconds, first(record, "cost", "response_cost", "cost_usd", "spend"))
+    api = (
+        RESPONSES
+        if isinstance(response.get("output"), list)
+        else ANTHROPIC
+        if response.get("type") == "message"
+        else ""
+    )
+    api = record.get(_LOGGER) or (BEDROCK if "stopReason" in response else api)
     if RECORDING in record:
         api, outcome = record["api"], record["tabagent"]
         if usage and not outcome["shadow"]:  # Counts go with the run's catalog, which has the hidden tools too.
@@ -129,7 +200,7 @@ def _assemble_recording(records: Iterator[Any]) -> list[Run]:
 
 
 def _assemble(records: Iterator[Any]) -> list[Run]:
-    """Records that open alike, shortest first. Each extends a conversation that ends where its history does."""
+    """Join records that open alike, shortest first. Each extends the run that ends where its history does."""
     runs: list[Run] = []
     ending_in: dict[int, list[Run]] = defaultdict(list)
     after_response: dict[str | None, Run] = {}
@@ -173,7 +244,7 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
 
 
 def _states(events: list[Event]) -> list[int]:
-    """A hash of each start of the events. Clients trim and reword old results and answers, so those count as kinds."""
+    """Hash each start of the events. Clients trim and reword old results and answers, so those count as kinds."""
     states = [0]
     for event in events:
         said = (

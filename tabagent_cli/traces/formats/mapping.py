@@ -48,9 +48,6 @@ class MappedReader:
         mapping = validate(Mapping, read_yaml(path), path)
         self._expressions = {key: compiled(text, f"{path}: {key}") for key, text in mapping if text}
 
-    def recognises(self, record: dict[str, Any]) -> bool:
-        return True
-
     def read(self, record: dict[str, Any], source: Source) -> Iterator[Found]:
         for inner in self._list("records", record):
             if "run" not in self._expressions:
