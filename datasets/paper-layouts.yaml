@@ -87,31 +87,43 @@ layouts:
     chart: dots
 
   v2-table-1:
-    title: "v2, Table 1: every decision"
+    title: "v2, Table 1: ranking and classification"
     sources: v2 table-1
     rows:
-      - {benchmark: appworld, decision: tool-shortlisting, metric: [p_at_r, recall_at_9],
+      - {benchmark: appworld, decision: tool-shortlisting, metric: p_at_r,
          slice: &apps [amazon, gmail, phone, simple_note, spotify]}
-      - {benchmark: tau2, decision: tool-shortlisting, metric: [p_at_r, recall_at_9],
-         slice: [airline, retail, telecom, all]}
-      - {benchmark: [oak, bpo, skillsbench], metric: [p_at_r, recall_at_9], slice: all}
+      - {benchmark: tau2, decision: tool-shortlisting, metric: p_at_r, slice: &domains [airline, retail, telecom, all]}
+      - {benchmark: [oak, bpo, skillsbench], metric: p_at_r, slice: all}
       - {benchmark: [appworld, mind2web], metric: macro_f1, slice: all}
-      - {benchmark: mind2web, metric: [recall_at_3, recall_at_5], slice: [entertainment, shopping, travel]}
-      - {benchmark: [appworld, llmrouterbench, skillsbench], decision: [subagent-routing, model-routing, skill-gating],
-         metric: route_at_1, slice: all}
-    columns:
-      method: [tabagent, tabagent-paper, tabagent-paper-synth,
-               chance, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, best-fixed, oracle]
-    intervals: false
+      - {benchmark: mind2web, metric: recall_at_3, slice: &web [entertainment, shopping, travel]}
+    columns: {method: [tabagent-paper, tabagent-paper-synth, chance, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]}
     note: >-
-      The order of rows and columns is ours, since only the values of v2 are known. Where it gives only the better of its
-      two variants, it stands beside our head, tabagent.
+      The order of rows and columns is ours, since only the values of v2 are known. On AppWorld it gives only the better
+      of its two variants, which stands beside the one that v1 shows it to be.
+  v2-table-1-recall:
+    title: "v2, Table 1: recall of a longer list"
+    sources: v2 table-1
+    rows:
+      - {benchmark: appworld, decision: tool-shortlisting, metric: recall_at_9, slice: *apps}
+      - {benchmark: tau2, decision: tool-shortlisting, metric: recall_at_9, slice: *domains}
+      - {benchmark: [oak, bpo, skillsbench], metric: recall_at_9, slice: all}
+      - {benchmark: mind2web, metric: recall_at_5, slice: *web}
+    columns: {method: [tabagent-paper, tabagent-paper-synth, chance, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]}
+  v2-table-1-policies:
+    title: "v2, Table 1: Route@1 of the policy decisions"
+    sources: v2 table-1
+    where: {metric: route_at_1}
+    rows:
+      benchmark: [appworld, llmrouterbench, skillsbench]
+      decision: [subagent-routing, model-routing, skill-gating]
+      slice: all
+    columns: {method: [tabagent-paper, best-fixed, chance, oracle, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]}
   v2-table-11:
     title: "v2, Table 11: Recall@9 on τ²-bench"
     sources: v2 table-11
     where: {benchmark: tau2, decision: tool-shortlisting, metric: recall_at_9}
-    rows: {slice: [airline, retail, telecom, all]}
-    columns: {method: [tabagent-paper, tabagent, popularity, chance]}
+    rows: {slice: *domains}
+    columns: {method: [tabagent-paper, popularity, chance, tabagent, tabagent-static]}
   v2-table-20:
     title: "v2, Table 20: paired differences"
     sources: v2 table-20
@@ -128,9 +140,10 @@ layouts:
     sources: v1 table-1
     where: &shortlisting {benchmark: appworld, decision: tool-shortlisting}
     rows:
-      method: [bm25, dsr-zs, dsr-ft, dsr-ft-synth, "llama-*", few-shot, tabagent-paper, tabagent-paper-synth, tabagent]
-    columns: {metric: [p_at_r, recall_at_7, recall_at_9], slice: *apps}
-    intervals: false
+      metric: [p_at_r, recall_at_7, recall_at_9]
+      method: [bm25, dsr-zs, dsr-ft, dsr-ft-synth, "llama-*", few-shot, tabagent-paper, tabagent-paper-synth, tabagent,
+               tabagent-static]
+    columns: {slice: *apps}
   v1-table-7:
     title: "v1, Table 7: a clear gain over DSR-FT with synthesis, after Holm's correction"
     sources: v1 table-7
@@ -165,7 +178,7 @@ layouts:
     title: "v1, Table 13: app selection"
     sources: v1 table-13
     where: {benchmark: appworld, decision: app-selection, slice: all}
-    rows: {method: [dsr-zs, dsr-ft, tabagent-paper, tabagent]}
+    rows: {method: [dsr-zs, dsr-ft, tabagent-paper, tabagent, tabagent-static]}
     columns: {metric: [auc, accuracy, precision, recall, macro_f1]}
 
   v2-table-2:
@@ -176,7 +189,6 @@ layouts:
     without: {slice: all}
     rows: {method: "*-trained-on-*"}
     columns: {slice: "*"}
-    intervals: false
     chart: heatmap
     x: Tested on
   study-transfer-means:
@@ -230,7 +242,6 @@ layouts:
     where: {slice: all}
     rows: {method: "*"}
     columns: {metric: [latency_s, latency_p95_s, cost_usd, refit_s]}
-    intervals: false
   v1-table-12:
     title: "v1, Table 12: cost and time of one decision"
     study: cost
@@ -238,7 +249,6 @@ layouts:
     where: {<<: *shortlisting, slice: all}
     rows: {method: "*"}
     columns: {metric: [cost_usd, latency_s]}
-    intervals: false
   v2-figure-4:
     title: "v2, Figure 4: quality against latency and cost"
     study: cost
@@ -246,7 +256,6 @@ layouts:
     where: {slice: all}
     rows: {method: "*"}
     columns: {metric: [latency_s, p_at_r, cost_usd, on_pareto_front]}
-    intervals: false
     chart: pareto
     x: Seconds per decision; a larger mark costs more
     y: P@R
@@ -289,7 +298,6 @@ layouts:
     rows: {method: "*"}
     columns: {slice: [own-agent-mean, "*"]}
     drawn: {slice: own-agent-mean}
-    intervals: false
     chart: dots
   study-renamed-loss:
     title: What renaming costs
@@ -305,7 +313,6 @@ layouts:
     where: {slice: all}
     rows: {method: "*"}
     columns: {metric: [error_detection_auroc, aurc, ece, brier, coverage_pct, risk_pct]}
-    intervals: false
   study-risk-coverage:
     title: Risk against coverage
     study: calibration
@@ -338,7 +345,6 @@ layouts:
     where: {slice: all}
     rows: {method: "*"}
     columns: {metric: [novel_composition_share_pct, unseen_tool_share_pct, "misses_*"]}
-    intervals: false
   v1-table-2:
     title: "v1, Tables 2 and 5: decisions and candidates"
     study: statistics

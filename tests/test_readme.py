@@ -6,8 +6,6 @@ from pathlib import Path
 
 import pytest
 
-from tabagent_cli.report.paper import claims
-
 RESULTS = Path(__file__).parents[1] / "results"
 
 
@@ -30,12 +28,3 @@ def test_report_makes_our_committed_cells_again_byte_for_byte_with_no_data(tabag
     tabagent("report", "stored")
     for name in ("cells.csv", "comparisons.csv"):
         assert (tmp_path / "stored" / name).read_bytes() == (RESULTS / folder / name).read_bytes()
-
-
-@pytest.mark.parametrize("folder", sorted(path.parent.name for path in RESULTS.glob("*/scorecard.csv")))
-def test_no_stored_claim_of_a_tie_holds_with_an_interval_wholly_below_zero(folder):
-    claimed = {claim.says for claim in claims() if claim.test == "no-loss"}
-    with (RESULTS / folder / "scorecard.csv").open(encoding="utf-8", newline="") as file:
-        ties = [row for row in csv.DictReader(file) if row["claim"] in claimed and row["ci_high"]]
-    assert ties
-    assert not [row for row in ties if row["verdict"] == "holds" and float(row["ci_high"]) < 0]

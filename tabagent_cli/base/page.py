@@ -6,6 +6,7 @@ from typing import Any
 
 from tabagent_cli.base.charts import DOTS_PER_INCH, Picture
 from tabagent_cli.base.errors import printable
+from tabagent_cli.base.tables import Bold, is_heading
 
 _CSS_PIXELS_PER_INCH = 96
 
@@ -24,6 +25,7 @@ def render(template: str, **values: Any) -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {"data_url": _data_url, "css_width": _css_width, "value_and_rest": _value_and_rest}
+    environment.tests |= {"heading": is_heading, "bold": lambda text: isinstance(text, Bold)}
     return environment.get_template(template).render(values)
 
 

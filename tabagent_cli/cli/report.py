@@ -4,12 +4,13 @@ from typing import Annotated
 import typer
 
 from tabagent_cli.cli.options import Against, DoCheck, Tolerance
-from tabagent_cli.cli.output import AsJson, examples, fail
+from tabagent_cli.cli.output import AsJson, examples, fail, warn
 from tabagent_cli.cli.results import finish, publish, reference
 
 EXAMPLES = examples(
     "report results/appworld",
     "report results/appworld --out tables --json",
+    "report mine results/all --baseline tabagent-paper --out merged",
     "report shards --out merged --check --against results/all",
 )
 
@@ -17,20 +18,51 @@ EXAMPLES = examples(
 def report(
     folders: Annotated[
         list[Path],
-        typer.Argument(metavar="RESULTS...", help="A folder that reproduce or eval wrote, or folders with shards."),
+        typer.Argument(metavar="RESULTS...", help="Folders that reproduce or eval wrote, or folders with shards."),
     ],
     out: Annotated[Path | None, typer.Option(help="Write there, and leave RESULTS as it is.")] = None,
+    baseline: Annotated[
+        str | None, typer.Option(metavar="METHOD", help="Test each method against this one, in tables/comparison.*")
+    ] = None,
+    methods: Annotated[
+        list[str] | None, typer.Option("--method", "-m", help="A row of that table. Repeatable.")
+    ] = None,
+    decisions: Annotated[
+        list[str] | None,
+        typer.Option("--decision", "-d", help="A column of it: BENCHMARK, DECISION or BENCHMARK/DECISION. Repeatable."),
+    ] = None,
+    metrics: Annotated[
+        list[str] | None,
+        typer.Option("--metric", help="Its metric, in place of each decision's first. Repeatable."),
+    ] = None,
     as_json: AsJson = False,
     check: DoCheck = False,
     against: Against = None,
     tolerance: Tolerance = None,
 ) -> None:
-    """Make the scorecard, every table and every figure from stored results or shards, with no data and no network."""
-    from tabagent_cli.evaluation.shards import read_or_merge
+    """Make the scorecard, every table and every figure from stored results or shards, with no data and no network.
+
+    Several runs with the same data and folds are merged, so that their methods are compared in pairs.
+    """
+    from tabagent_cli.evaluation.results import ComparisonChoice, read_results
+    from tabagent_cli.evaluation.shards import read_or_merge, shard_folders
+    from tabagent_cli.report.comparison import decisions_in_focus
+    from tabagent_cli.report.paired import merge
 
     if out is None and len(folders) > 1:
         fail("several folders need --out, for the merged results")
-    results, shards = read_or_merge(folders)
+    focus, notes = None, []
+    if len(folders) == 1 or any(map(shard_folders, folders)):
+        results, shards = read_or_merge(folders)
+    else:
+        runs = [read_results(folder) for folder in folders]
+        (results, notes), shards, focus = merge(list(zip(folders, runs, strict=True))), 0, decisions_in_focus(runs)
+    if focus or baseline or methods or decisions or metrics:
+        kept = results.comparison or ComparisonChoice(decisions=focus or [])
+        given = {"baseline": baseline, "methods": methods, "decisions": decisions, "metrics": metrics}
+        results.comparison = kept.model_copy(update={name: value for name, value in given.items() if value})
+    for note in notes:
+        warn(note)
     out = out or folders[0]
     names = {each.study or each.benchmark for each in results.tasks} | {each.study for each in results.measurements}
     stored = reference(names.pop() if len(names) == 1 else "all", out, check, against, tolerance)

@@ -99,7 +99,9 @@ def publish(
     check = Check(results, report.cells, *stored) if stored else None
     report.save(out, every_figure, check.files() if check else {})
     if as_json:
-        checked = {"check": {"passed": check.passed, "cells": dict(check.counts)}} if check else {}
+        checked = (
+            {"check": {"passed": check.passed, "cells": dict(check.counts), "causes": check.causes}} if check else {}
+        )
         print_json({"out": str(out), **report.as_json(), **checked})
     else:
         print_tables(report.for_terminal(), results.notes)

@@ -17,6 +17,7 @@ from tabagent_cli.head.settings import Seed
 ALPHA = 0.05
 _NOISE_DECIMALS = 9
 """Sums differ in their last bits between machines; rounding that away keeps ties, and the tables, the same."""
+_NORMAL = NormalDist()
 
 Key = TypeVar("Key")
 
@@ -56,28 +57,46 @@ class Estimate:
         if len(self.left_out) < 2 or not len(resampled):
             return None
         levels = [alpha / 2, 1 - alpha / 2]
-        if method == "bca":
-            levels = self._corrected(levels, resampled)
+        if method == "bca" and (correction := self._bca(resampled)):
+            bias, acceleration = correction
+            shifted = [bias + _NORMAL.inv_cdf(level) for level in levels]
+            levels = [_NORMAL.cdf(bias + z / (1 - acceleration * z)) for z in shifted]
         low, high = np.quantile(resampled, levels).round(_NOISE_DECIMALS)
         return float(low), float(high)
 
-    def p_value(self) -> float:
-        """Return the two-sided p-value against a true value of 0."""
-        resampled = self.resampled[np.isfinite(self.resampled)]
-        as_large = np.abs(resampled - self.value).round(_NOISE_DECIMALS) >= abs(self.value)
-        return float((1 + as_large.sum()) / (1 + len(resampled)))
+    def p_value(self, method: str) -> float:
+        """Return the smallest alpha at which the interval excludes 0, so that the two can never disagree.
 
-    def _corrected(self, levels: list[float], resampled: Floats) -> list[float]:
-        """Shift the percentile levels for bias and acceleration (BCa)."""
+        It is two-sided, and at least 1 / (1 + resamples).
+        """
+        resampled = np.sort(self.resampled[np.isfinite(self.resampled)])
+        correction = self._bca(resampled) if method == "bca" else None
+        tails = []
+        for sign in (1, -1):  # The upper end is the lower end of the mirrored resamples.
+            level = _level_of_zero(sign * resampled[::sign])
+            if correction and 0 < level < 1:
+                bias, acceleration = (sign * each for each in correction)
+                w = _NORMAL.inv_cdf(level) - bias
+                level = _NORMAL.cdf(w / max(1 + acceleration * w, 1e-9) - bias)
+            tails.append(level)
+        return float(np.clip(2 * min(tails), 1 / (1 + len(resampled)), 1))
+
+    def _bca(self, resampled: Floats) -> tuple[float, float] | None:
+        """Return the bias and the acceleration by which BCa shifts the percentile levels, where they are defined."""
         share_below = float(np.mean(resampled < self.value) + np.mean(resampled <= self.value)) / 2
         influence = self.left_out.mean() - self.left_out
         if not (0 < share_below < 1 and 0 < np.ptp(self.left_out) < np.inf):
-            return levels
-        normal = NormalDist()
-        bias = normal.inv_cdf(share_below)
-        acceleration = np.sum(influence**3) / (6 * np.sum(influence**2) ** 1.5)
-        shifted = [bias + normal.inv_cdf(level) for level in levels]
-        return [normal.cdf(bias + z / (1 - acceleration * z)) for z in shifted]
+            return None
+        return _NORMAL.inv_cdf(share_below), np.sum(influence**3) / (6 * np.sum(influence**2) ** 1.5)
+
+
+def _level_of_zero(ascending: Floats) -> float:
+    """Invert `np.quantile`: return the highest level whose quantile is not above 0."""
+    count = int(np.searchsorted(ascending, 0, side="right"))
+    if count in (0, len(ascending)):
+        return float(count > 0)
+    below, above = ascending[count - 1 : count + 1]
+    return float(count - 1 - below / (above - below)) / (len(ascending) - 1)
 
 
 @dataclass(frozen=True)
@@ -166,6 +185,13 @@ def holm(p_values: Sequence[float]) -> list[float]:
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.array(p_values)[order] * np.arange(len(order), 0, -1))
     return adjusted.clip(max=1).tolist()
+
+
+def holm_alphas(p_values: Sequence[float]) -> list[float]:
+    """Return the alpha at which Holm's procedure tests each p-value. Those after it stops share the last one."""
+    ranks = np.argsort(np.argsort(p_values, kind="stable"))
+    rejected = sum(p < ALPHA for p in holm(p_values))
+    return (ALPHA / (len(ranks) - np.minimum(ranks, rejected))).tolist()
 
 
 def _draws(count: int, settings: BootstrapSettings) -> Iterator[np.ndarray]:

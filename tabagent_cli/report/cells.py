@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations, product
@@ -13,17 +13,20 @@ import numpy as np
 import pandas as pd
 
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, TaskResult
-from tabagent_cli.evaluation.statistics import ALPHA, Estimate, Interval, bootstrap, holm
-from tabagent_cli.report.paper import KEY, Key, published_for_ours, sources_of
+from tabagent_cli.evaluation.results import QUOTED, DecisionResult, Measurement, MethodRun, TaskResult
+from tabagent_cli.evaluation.statistics import ALPHA, Estimate, Interval, bootstrap, holm, holm_alphas
+from tabagent_cli.report.paper import KEY, Key, published_for
 
 WHOLE = "all"
 NOT_RUN = "not run"
 UNDEFINED = "undefined"
+NOT_COMPARABLE = "not comparable"
+CONSISTENT, LOWER, HIGHER = (f"{side} on other data" for side in ("consistent", "lower", "higher"))
 NO_CLEAR_DIFFERENCE = "no clear difference"
 NO_SUCH_CELL = "the paper has no such cell"
 STUDY = "study:"
 """Starts the protocol of a study's rows, whose keys would else repeat those of a benchmark's own."""
+USUAL_LEVEL = 100 * (1 - ALPHA)
 _ROUNDING_OF_QUALITY = 0.5
 
 _YES_OR_NO = re.compile(r".*_significant|on_pareto_front")
@@ -53,7 +56,7 @@ class Cell(NamedTuple):
     reason: str = ""
     source: str = ""
     """Where the paper has the value, such as `v2 table-1`."""
-    rounding: float | None = None
+    ci_level: float = USUAL_LEVEL
     task: int = -1
     """The place of the cell's task in `Summary.tasks`. A study's measurement has none."""
 
@@ -66,6 +69,11 @@ class Cell(NamedTuple):
         return None if self.value is None else Interval(self.value, self.ci_low, self.ci_high)
 
     @property
+    def differs(self) -> str:
+        """Say how the data or the method differs from the paper's, if it does."""
+        return "" if self.reason == NO_SUCH_CELL else self.reason
+
+    @property
     def basis(self) -> str:
         """Say what the cell was measured on."""
         study = self.protocol.removeprefix(STUDY)
@@ -73,7 +81,7 @@ class Cell(NamedTuple):
 
 
 class Difference(NamedTuple):
-    """`method` minus `against`, on the same resamples. comparisons.csv has the fields up to `verdict`."""
+    """`method` minus `against`, on the same resamples. comparisons.csv has the fields up to `ci_level`."""
 
     benchmark: str
     edition: str
@@ -84,11 +92,13 @@ class Difference(NamedTuple):
     against: str
     metric: str
     difference: float
-    ci_low: float
-    ci_high: float
-    p_value: float
+    ci_low: float | None = None
+    ci_high: float | None = None
+    p_value: float = 1.0
     p_holm: float = 1.0
     verdict: str = NO_CLEAR_DIFFERENCE
+    ci_level: float = USUAL_LEVEL
+    """The interval's level in percent, which Holm's correction raises."""
     a: float = 0.0
     """The value of `method`, as `b` is that of `against`."""
     b: float = 0.0
@@ -101,7 +111,7 @@ class Difference(NamedTuple):
 
 
 CELL_COLUMNS = list(Cell._fields[: Cell._fields.index("reason") + 1])
-COMPARISON_COLUMNS = list(Difference._fields[: Difference._fields.index("verdict") + 1])
+COMPARISON_COLUMNS = list(Difference._fields[: Difference._fields.index("ci_level") + 1])
 Row = TypeVar("Row", Cell, Difference)
 
 
@@ -164,7 +174,7 @@ def summarise(tasks: Iterable[TaskResult], measurements: Iterable[Measurement]) 
     cells += (Cell(**each.model_dump(include=set(CELL_COLUMNS)), protocol=STUDY + each.study) for each in measurements)
     frame = as_frame(cells, Cell)
     parts = [
-        beside_paper(own, published_for_ours(sources_of(name.removeprefix(STUDY)) if STUDY in name else None))
+        beside_paper(own, published_for(name.removeprefix(STUDY) if name.startswith(STUDY) else ""))
         for name, own in frame.groupby("protocol")
     ]
     return Summary(tasks, pd.concat(parts).sort_index() if parts else frame, as_frame(comparisons, Difference))
@@ -225,20 +235,30 @@ def _cells(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Cell]:
 def beside_paper(cells: pd.DataFrame, published: pd.DataFrame) -> pd.DataFrame:
     """Set published values beside the cells, and give each cell that has a value its verdict."""
     paper = cells[KEY].merge(published, how="left", on=KEY).set_axis(cells.index)
-    rounding = paper.rounding.mask(cells.metric.map(is_out_of_100).astype(bool), _ROUNDING_OF_QUALITY)
-    measured, reason = cells.value.notna(), cells.reason.replace(NO_SUCH_CELL, "")
-    comparable = measured & paper.paper_value.notna() & (reason == "") & ~cells.metric.str.endswith("_significant")
-    above = cells.ci_low.fillna(cells.value) - rounding > paper.paper_value
-    below = cells.ci_high.fillna(cells.value) + rounding < paper.paper_value
-    verdict = np.select([~comparable, above, below], ["not comparable", "above", "below"], "matches")
+    cells = cells.assign(paper_value=paper.paper_value, source=paper.source.fillna(""))
+    measured = cells.value.notna()
+    verdicts = [
+        judge(cell, cell.paper_value, rounding) if cell.value is not None else cell.verdict
+        for cell, rounding in zip(as_rows(cells, Cell), paper.rounding, strict=True)
+    ]
+    reason = cells.reason.replace(NO_SUCH_CELL, "")
     return cells.assign(
-        paper_value=paper.paper_value,
-        source=paper.source.fillna(""),
-        rounding=rounding,
-        comparable=comparable,
-        verdict=cells.verdict.mask(measured, verdict),
+        comparable=np.isin(verdicts, ["above", "below", "matches"]),
+        verdict=verdicts,
         reason=reason.mask(measured & (reason == "") & paper.paper_value.isna(), NO_SUCH_CELL),
     )
+
+
+def judge(cell: Cell, paper_value: float | None, rounding: float) -> str:
+    """Say on which side of a published value the cell's whole interval lies, allowing for that value's rounding."""
+    on_other_data = bool(cell.differs) and cell.edition != "paper" and cell.reason != QUOTED
+    is_mark = cell.metric.endswith("_significant")
+    if cell.interval is None or paper_value is None or is_mark or (cell.differs and not on_other_data):
+        return NOT_COMPARABLE
+    low, high = cell.interval.bounds
+    rounding = _ROUNDING_OF_QUALITY if is_out_of_100(cell.metric) else rounding
+    below, matches, above = (LOWER, CONSISTENT, HIGHER) if on_other_data else ("below", "matches", "above")
+    return above if low - rounding > paper_value else below if high + rounding < paper_value else matches
 
 
 class Pair(NamedTuple):
@@ -258,31 +278,35 @@ def _pairs(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Pair]:
         yield Pair(name, method, against, metric, estimates[name][method, metric], estimates[name][against, metric])
 
 
-def differences(task: TaskResult, pairs: Iterable[Pair]) -> list[Difference]:
-    """Subtract each pair, and correct by Holm. A difference with no interval is left out.
+def differences(
+    task: TaskResult, pairs: Iterable[Pair], family: Sequence[str] = ("method", "against", "metric", "is_whole")
+) -> list[Difference]:
+    """Subtract each pair, and correct by Holm within each family. A difference over one group is left out.
 
-    As in the paper, a family is one pair of methods on one metric over the slices, and the whole stands alone.
+    By default a family is, as in the paper, one pair of methods on one metric over the slices, and the whole stands
+    alone. Each interval has the level at which Holm's procedure tested it, so it always agrees with the verdict.
     """
-    place, caveats = (
-        (task.benchmark, task.edition, protocol_of(task), task.name),
-        {r.name: r.caveat for r in task.methods},
-    )
-    rows = []
-    for name, method, against, metric, first, second in pairs:
-        lead = first.minus(second)
-        if (ends := lead.interval(task.bootstrap.interval)) and not math.isnan(lead.value):
-            reason = task.reason or caveats.get(method) or caveats.get(against, "")
-            figures = lead.value, *ends, lead.p_value()
-            rows.append(
-                Difference(
-                    *place, name, method, against, metric, *figures, a=first.value, b=second.value, reason=reason
-                )
-            )
+    place, kind = (task.benchmark, task.edition, protocol_of(task), task.name), task.bootstrap.interval
+    caveats = {run.name: run.caveat for run in task.methods}
+    rows, leads = [], []
+    for pair in pairs:
+        lead = pair.first.minus(pair.second)
+        if len(lead.left_out) > 1 and not math.isnan(lead.value):
+            row = Difference(*place, *pair[:4], lead.value, p_value=lead.p_value(kind))
+            reason = task.reason or caveats.get(pair.method) or caveats.get(pair.against, "")
+            rows.append(row._replace(a=pair.first.value, b=pair.second.value, reason=reason))
+            leads.append(lead)
     frame = as_frame(rows, Difference)
-    frame["p_holm"] = frame.groupby(["method", "against", "metric", frame.slice == WHOLE]).p_value.transform(holm)
-    clear = frame.p_holm < ALPHA
-    sides = [clear & (frame.ci_low > 0), clear & (frame.ci_high < 0)]
-    return as_rows(frame.assign(verdict=np.select(sides, ["above", "below"], NO_CLEAR_DIFFERENCE)), Difference)
+    p_values = frame.assign(is_whole=frame.slice == WHOLE).groupby(list(family)).p_value
+    tested = zip(rows, leads, p_values.transform(holm), p_values.transform(holm_alphas), strict=True)
+    corrected = []
+    for row, lead, p_holm, alpha in tested:
+        # Too few resamples cannot show where so wide an interval ends.
+        found = Interval.of(lead, kind, alpha) if alpha * (1 + len(lead.resampled)) > 1 else Interval(lead.value)
+        verdict = "above" if found.is_above(0) else "below" if found.is_below(0) else NO_CLEAR_DIFFERENCE
+        row = row._replace(ci_low=found.low, ci_high=found.high, ci_level=round(100 * (1 - alpha), 4))
+        corrected.append(row._replace(p_holm=p_holm, verdict=verdict))
+    return corrected
 
 
 def _comparisons_as_cells(comparisons: pd.DataFrame) -> pd.DataFrame:
@@ -295,19 +319,23 @@ def _comparisons_as_cells(comparisons: pd.DataFrame) -> pd.DataFrame:
     both = both.assign(**blank, method=both.method + "-minus-" + both.against, model="")
     delta = both.assign(metric=both.metric + "_delta", value=both.difference)
     significant = both.assign(metric=both.metric + "_significant", value=is_gain, ci_low=np.nan, ci_high=np.nan)
-    numbers = dict.fromkeys(["value", "paper_value", "rounding"], float)
+    numbers = dict.fromkeys(["value", "paper_value"], float)
     return pd.concat([each[list(Cell._fields)].astype(numbers) for each in (delta, significant)])
 
 
-def written(metric: str, figure: Interval | float | None) -> str:
-    """Write a value, with its interval if it has one, in the style that suits the metric."""
+def written(metric: str, figure: Interval | float | None, level: float = USUAL_LEVEL) -> str:
+    """Write a value in the style that suits the metric, with its interval and any unusual level of that."""
     if figure is None:
         return UNDEFINED
+    figure = figure if isinstance(figure, Interval) else Interval(figure)
     if _YES_OR_NO.fullmatch(metric):
-        return "yes" if (figure.value if isinstance(figure, Interval) else figure) else "no"
+        return "yes" if figure.value else "no"
     sign = "+" if metric.endswith(("_delta", "_gain_pct")) else ""
-    style = ",.0f" if _COUNTS.fullmatch(metric) else ".3g" if _ANY_SIZE.fullmatch(metric) else ".1f"
-    return f"{figure:{sign}z{style}}"
+    # An end that only just misses 0 gets the digits that show on which side it lies.
+    digits = next((n for n in (1, 2, 3) if not sign or all(round(end, n) or not end for end in figure.bounds)), 4)
+    style = ",.0f" if _COUNTS.fullmatch(metric) else ".3g" if _ANY_SIZE.fullmatch(metric) else f".{digits}f"
+    text = f"{figure:{sign}z{style}}"
+    return text if level == USUAL_LEVEL else text.replace("]", f"; {level:.4g}%]")
 
 
 def as_published(metric: str, value: float) -> str:
@@ -316,6 +344,11 @@ def as_published(metric: str, value: float) -> str:
 
 def is_out_of_100(metric: str) -> bool:
     return not any(pattern.fullmatch(metric) for pattern in (_YES_OR_NO, _COUNTS, _ANY_SIZE))
+
+
+def merit(metric: str, value: float | None) -> float:
+    """Give a key by which the better value of a task's metric sorts last."""
+    return -math.inf if value is None else -value if metric == "cost" else value
 
 
 def reasons(texts: Iterable[str]) -> str:

@@ -3,19 +3,21 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
-from typing import Literal, NamedTuple
+from itertools import groupby, product
+from typing import Any, Literal, NamedTuple
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 import pandas as pd
 
 from tabagent_cli.base.tables import Table, markdown_table, one_line
-from tabagent_cli.evaluation.results import NEURAL_IS_OFF, Results
+from tabagent_cli.evaluation.results import NEURAL_IS_OFF, Results, TaskResult
 from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, as_rows, is_out_of_100, protocol_of, summarise
 
 MAX_ROWS_SHOWN = 100
 NOTHING_COMPARED = "no cell could be compared"
 _TIMED = re.compile(r".*_s|cost_usd|on_pareto_front")
+_ONLY_SELECTS = re.compile(r"(\S+\.)?(methods|metrics|edition) was ")
+"""Settings that choose what is measured, and cannot move a value."""
 _PLACE = ["benchmark", "protocol", "decision"]
 
 Status = Literal["passed", "failed", "skipped"]
@@ -29,6 +31,8 @@ class CheckedCell(NamedTuple):
 
 
 class Check:
+    """A run's cells against stored ones, with the differences between the two runs that could explain a drift."""
+
     def __init__(self, results: Results, cells: pd.DataFrame, stored: Results, against: str, tolerance: float) -> None:
         self.against, self.tolerance = against, tolerance
         self._checksums, self._stored_checksums = _checksums(results), _checksums(stored)
@@ -37,6 +41,7 @@ class Check:
             for place, now in self._checksums.items()
             if now and now != (self._stored_checksums.get(place) or now)
         }
+        self.causes = list(dict.fromkeys(_causes(results, stored)))
         benchmarks = set(cells.benchmark)
         before = summarise((task for task in stored.tasks if task.benchmark in benchmarks), stored.measurements).cells
         self.cells = [
@@ -60,6 +65,7 @@ class Check:
         skipped = Counter(cell.reason for cell in self.cells if cell.status == "skipped")
         notes = [f"{len(failed) - MAX_ROWS_SHOWN} more are in check.xml."] * (len(failed) > MAX_ROWS_SHOWN)
         notes += [f"Skipped {count}: {reason}." for reason, count in skipped.items()]
+        notes += self.causes
         header = ["Decision", "Cell", "Drift"] * bool(failed)
         return Table("Check", header, (), [failed[:MAX_ROWS_SHOWN]] * bool(failed), [*notes, self.verdict])
 
@@ -92,7 +98,8 @@ class Check:
         allowed = self.tolerance * (1 if is_out_of_100(cell.metric) else abs(before.value) / 100)
         if abs(drift := cell.value - before.value) <= allowed + 1e-9:
             return "passed", ""
-        return "failed", f"was {before.value:.5g}, and is {cell.value:.5g} ({drift:+.3g})"
+        cause = f"; the model was {before.model}, and is {cell.model}" * (cell.model != before.model)
+        return "failed", f"was {before.value:.5g}, and is {cell.value:.5g} ({drift:+.3g}){cause}"
 
     def _other_data(self, cell: Cell) -> str:
         now, then = self._checksums.get(_place(cell)), self._stored_checksums.get(_place(cell))
@@ -114,6 +121,44 @@ class Check:
                     SubElement(case, "failure" if cell.status == "failed" else "skipped", message=one_line(cell.reason))
         indent(root)
         return tostring(root, "utf-8", xml_declaration=True).decode() + "\n"
+
+
+def _causes(results: Results, stored: Results) -> Iterator[str]:
+    """Name what differs between two runs: data, folds, models and their files, settings, and packages."""
+    before = {(task.benchmark, protocol_of(task), task.name): task for task in stored.tasks if task.methods_run}
+    for task in results.tasks:
+        if not task.methods_run or not (old := before.get((task.benchmark, protocol_of(task), task.name))):
+            continue
+        place = f"{task.benchmark}: {task.name}"
+        if old.data_sha256 not in ("", task.data_sha256):
+            yield f"The data differs ({place}): it was {_described(old)}, and is {_described(task)}."
+        elif {each.id: each.fold for each in old.decisions} != {each.id: each.fold for each in task.decisions}:
+            yield f"The folds differ ({place})."
+        for old_run, run in product(old.methods_run, task.methods_run):
+            if old_run.name == run.name:
+                fields = {"model", "checksums", "parameters"}
+                changes = _changes(old_run.model_dump(include=fields), run.model_dump(include=fields))
+                yield from (f"The model of {run.name} differs: {change}." for change in changes)
+    for old_config, config in product(stored.configs, results.configs):
+        name = config.get("study") or config.get("benchmark")
+        changes = [each for each in _changes(old_config, config) if not _ONLY_SELECTS.match(each)]
+        if changes and name == (old_config.get("study") or old_config.get("benchmark")):
+            yield f"Settings differ ({name}): {'; '.join(changes)}."
+    if changes := list(_changes(stored.versions, results.versions)):
+        yield f"Packages differ: {'; '.join(changes)}."
+
+
+def _described(task: TaskResult) -> str:
+    return f"{len(task.decisions)} decisions of the {task.edition} edition with checksum {task.data_sha256[:12]}"
+
+
+def _changes(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> Iterator[str]:
+    """Describe each value that both have, at any depth, and that differs."""
+    for key in (key for key in new if key in old and old[key] != new[key]):
+        if isinstance(old[key], dict) and isinstance(new[key], dict):
+            yield from _changes(old[key], new[key], f"{prefix}{key}.")
+        else:
+            yield f"{prefix}{key} was {old[key]}, and is {new[key]}"
 
 
 def _totals(cells: Sequence[CheckedCell]) -> dict[str, str]:

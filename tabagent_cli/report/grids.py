@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cache
 from itertools import groupby
@@ -14,8 +14,8 @@ from tabagent_cli.base import charts
 from tabagent_cli.base.charts import Panel, Picture, Point
 from tabagent_cli.base.tables import Table, as_csv
 from tabagent_cli.report.cells import (
-    NOT_RUN,
     STUDY,
+    USUAL_LEVEL,
     Cell,
     Summary,
     as_frame,
@@ -26,7 +26,7 @@ from tabagent_cli.report.cells import (
     reasons,
     written,
 )
-from tabagent_cli.report.paper import KEY, PAPER, Selector, TableSpec, label, published
+from tabagent_cli.report.paper import KEY, PAPER, RECIPE, Selector, TableSpec, is_our_head, label, published
 
 Heading = tuple[str, ...]
 """The names of a row or a column, one for each field that its selector has."""
@@ -50,26 +50,42 @@ class Grid:
     columns: list[Heading]
     cells: pd.DataFrame
     """With the places of their headings in `row` and `column`. One that only the paper has is without a protocol."""
+    left_out: Sequence[str] = ()
+
+    def measured(self) -> "Grid":
+        """Leave out the rows and the columns in which nothing was measured."""
+        found = self.cells.dropna(subset="value")
+        cells = self.cells[self.cells.row.isin(found.row) & self.cells.column.isin(found.column)]
+        (rows, row), (columns, column) = (np.unique(cells[axis], return_inverse=True) for axis in ("row", "column"))
+        grid = Grid(self.spec, [self.rows[at] for at in rows], [self.columns[at] for at in columns], cells)
+        left_out = [*_left_out(self.rows, grid.rows), *_left_out(self.columns, grid.columns)]
+        return replace(grid, cells=cells.assign(row=row, column=column), left_out=left_out)
 
     def table(self) -> Table:
+        """Make the table. Where its rows differ in three or more names, all but the last go into a heading."""
         fields, above = _varying(self.rows), _varying(self.columns)[:-1]
-        headings = [self.spec.heading or label(column[-1]) for column in self.columns]
+        named = fields if len(fields) < 3 else fields[-1:]
+        spans = [", ".join(label(column[at]) for at in above) for column in self.columns]
+        if not above and any(map(_is_ours, self.columns)):
+            spans = ["Our head" if _is_ours(column) else "" for column in self.columns]
         table = Table(
             self.spec.title,
-            [self._row_fields[field].capitalize() for field in fields] + headings,
-            range(len(fields), len(fields) + len(self.columns)),
+            [self._row_fields[field].capitalize() for field in named]
+            + [self.spec.heading or label(column[-1]) for column in self.columns],
+            range(len(named), len(named) + len(self.columns)),
             notes=list(self._notes()),
-            spans=[""] * len(fields) + [", ".join(label(column[at]) for at in above) for column in self.columns],
+            spans=[""] * len(named) + spans,
         )
-        entries = self.cells.assign(text=list(map(self._entry, as_rows(self.cells, Cell))))
+        entries = self.cells.assign(text=list(map(_entry, as_rows(self.cells, Cell))))
         texts = plain_values(entries.pivot(index="row", columns="column", values="text").fillna(""))
         previous: Heading = ()
         for row, own in zip(self.rows, texts, strict=True):
-            if not previous or (len(fields) > 1 and row[fields[0]] != previous[fields[0]]):
+            starts = not previous or row[:-1] != previous[:-1]
+            if starts or _is_ours(row) != _is_ours(previous):
                 table.sections.append([])
-                previous = ()
-            labels = ["" if row[: field + 1] == previous[: field + 1] else label(row[field]) for field in fields]
-            table.sections[-1].append(labels + own)
+            if starts and named != fields:
+                table.sections[-1].append([", ".join(map(label, row[:-1]))] + [""] * len(own))
+            table.sections[-1].append([label(row[at]) * (starts or at == named[-1]) for at in named] + own)
             previous = row
         return table
 
@@ -81,7 +97,8 @@ class Grid:
         return as_csv(header, ([*row, *own] for row, own in zip(self.rows, plain_values(wide), strict=True)))
 
     def figure(self) -> Picture | None:
-        panels = list(self.panels())
+        # A Pareto chart is there to show the published points among ours.
+        panels = list((self if self.spec.chart == "pareto" else self.measured()).panels())
         return charts.draw(_CHARTS[self.spec.chart], panels) if panels else None
 
     def panels(self) -> Iterator[Panel]:
@@ -106,24 +123,53 @@ class Grid:
     def _row_fields(self) -> list[str]:
         return list(_DATA_SET | self.spec.rows[0])
 
-    def _entry(self, cell: Cell) -> str:
-        ours = "-" if cell.value is None else written(cell.metric, cell.interval if self.spec.intervals else cell.value)
-        if cell.paper_value is None:
-            return ours
-        return f"{ours} ({as_published(cell.metric, cell.paper_value)}{f', {cell.verdict}' * cell.comparable})"
-
     def _notes(self) -> Iterator[str]:
         if self.spec.note:
             yield self.spec.note
+        if self.cells.ci_low.notna().any():
+            widened = " Holm's correction over the slices raises some to the level shown."
+            yield "In brackets: the 95% interval." + widened * bool((self.cells.ci_level != USUAL_LEVEL).any())
         if self.cells.paper_value.notna().any():
             yield (
                 f"In parentheses: the value in {PAPER}, {', '.join(self.spec.sources)}, with a verdict only where the"
-                f" cell is comparable. A dash: {NOT_RUN} here."
+                " cell is comparable." + " A dash: not run here." * bool(self.cells.value.isna().any())
             )
+        if self.spec.sources and any(map(is_our_head, self.cells.method)):
+            yield f"{RECIPE} is the paper's recipe. tabagent is our own head, for which the paper has no value."
+        if self.left_out:
+            yield f"Not run here, and left out: {'; '.join(dict.fromkeys(self.left_out))}."
         measured = self.cells.dropna(subset="value")
         data_sets = [f"{cell.benchmark}: {cell.decision} ({cell.basis})" for cell in as_rows(measured, Cell)]
         for data_set, why in measured.reason.groupby(np.array(data_sets), sort=False).agg(reasons).items():
             yield data_set + (f". Not comparable: {why}." if why else ".")
+
+
+def against_published(summary: Summary) -> dict[str, list[Cell]]:
+    """Gather the benchmarks' cells that the paper has too, by decision, under the paper's protocol where that ran."""
+    cells = summary.preferring("paper").dropna(subset=["value", "paper_value"])
+    by_decision = cells.groupby(["benchmark", "decision"])
+    return {f"{benchmark}: {decision}": as_rows(own, Cell) for (benchmark, decision), own in by_decision}
+
+
+def _entry(cell: Cell) -> str:
+    ours = "-" if cell.value is None else written(cell.metric, cell.interval, cell.ci_level)
+    if cell.paper_value is None:
+        return ours
+    return f"{ours} ({as_published(cell.metric, cell.paper_value)}{f', {cell.verdict}' * cell.comparable})"
+
+
+def _is_ours(heading: Heading) -> bool:
+    return any(map(is_our_head, heading))
+
+
+def _left_out(headings: list[Heading], kept: list[Heading]) -> Iterator[str]:
+    """Name each heading that is not kept: by the first of its names that no kept one has, or else in full."""
+    in_use = {name for heading in kept for name in heading}
+    fields = _varying(headings)
+    for heading in headings:
+        if heading not in kept:
+            in_full = ", ".join(label(heading[at]) for at in fields)
+            yield next((label(name) for name in heading if name not in in_use), in_full)
 
 
 def arrange(spec: TableSpec, summary: Summary) -> Grid | None:
@@ -137,7 +183,7 @@ def arrange(spec: TableSpec, summary: Summary) -> Grid | None:
             (Cell(b, "", "", d, s, m, "", metric) for b, d, s, m, metric in plain_values(theirs[KEY])), Cell
         )
         cells = beside_paper(pd.concat([cells, blanks], ignore_index=True).drop_duplicates(KEY), theirs)
-    cells = select(cells, spec.where).dropna(subset=["value", "paper_value"], how="all")
+    cells = select(cells, spec.where)
     if spec.without:
         cells = cells.drop(select(cells, spec.without).index)
     if spec.first_metric_only:
@@ -170,12 +216,18 @@ def _first_fit(name: str, patterns: tuple[str, ...]) -> int:
 
 
 def _headings(cells: pd.DataFrame, axis: Sequence[Selector]) -> pd.Series:
-    """Give each cell that fits the axis its heading, sorted as the axis lists the names, and within a glob as met."""
-    headings = {}
+    """Give each cell that fits the axis its heading, in order.
+
+    That is the order in which the axis lists the names, and within a glob that in which they were met. Our own heads
+    come after the other methods.
+    """
+    headings: dict[int, Heading] = {}
     for selector in axis:
         own, fields = select(cells, selector), list(selector)
         met = [own.groupby(fields[: depth + 1], sort=False).ngroup() for depth in range(len(fields))]
         keys = [key for pair in zip(_ranks(own, selector), met, strict=True) for key in pair]
+        if "method" in fields:
+            keys.insert(2 * fields.index("method"), np.array(list(map(is_our_head, own.method)), bool))
         own = own.iloc[np.lexsort(keys[::-1])]
         headings |= dict(zip(own.index, own[fields].itertuples(index=False, name=None), strict=True))
         cells = cells.drop(own.index)
@@ -188,10 +240,6 @@ def _numbered(headings: pd.Series) -> tuple[pd.Series, list[Heading]]:
 
 
 def _varying(headings: list[Heading]) -> list[int]:
-    """List the fields that tell the headings apart, and always the last."""
-    last = len(headings[0]) - 1
-    return [
-        at
-        for at in range(last)
-        if len({heading[: at + 1] for heading in headings}) > len({heading[:at] for heading in headings})
-    ] + [last]
+    """List the fields in which the headings differ, and always the last."""
+    *others, last = range(len(headings[0]))
+    return [at for at in others if len({heading[at] for heading in headings}) > 1] + [last]

@@ -1,4 +1,4 @@
-"""Paired differences between two runs over the same decisions: two protocols, or two results folders."""
+"""Runs over the same decisions, such as two protocols or several results folders: subtract them, or merge them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,8 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.tables import Table
-from tabagent_cli.evaluation.results import TaskResult, read_results
+from tabagent_cli.evaluation.results import DecisionResult, Measurement, Results, TaskResult, read_results
+from tabagent_cli.evaluation.runner import Measures
 from tabagent_cli.report.cells import COMPARISON_COLUMNS, Difference, Pair, differences, estimate, slices, written
 from tabagent_cli.report.paper import label
 from tabagent_cli.report.tables import title_of
@@ -40,7 +41,7 @@ def protocol_tables(tasks: Sequence[TaskResult]) -> Iterator[Table]:
 def compare_folders(a: Path, b: Path) -> FolderComparison:
     """Subtract each method of B from the same one of A. Where they share none, subtract each from each."""
     first, second = ([task for task in read_results(folder).tasks if task.methods_run] for folder in (a, b))
-    result = FolderComparison([], [], [f"A is {a}, and B is {b}. p is corrected by Holm over the slices."])
+    result = FolderComparison([], [], [f"A is {a}, and B is {b}. Holm corrects p and the intervals over the slices."])
     for task in first:
         other = next((each for each in second if _is_same_decision(task, each)), None)
         if other is None:
@@ -64,8 +65,95 @@ def compare_folders(a: Path, b: Path) -> FolderComparison:
     return result
 
 
+def merge(runs: Sequence[tuple[Path, Results]]) -> tuple[Results, list[str]]:
+    """Join the results of several runs, so that their methods can be paired. Also give notes on what was changed.
+
+    Runs of one decision must have the same data and folds. The first run's bootstrap settings apply.
+    """
+    tasks: list[tuple[Path, TaskResult]] = []
+    measurements: dict[tuple[str, ...], tuple[Path, Measurement]] = {}
+    notes: list[str] = []
+    for folder, results in runs:
+        unmatched = list(range(len(tasks)))
+        for task in results.tasks:
+            same = [at for at in unmatched if _is_same_decision(tasks[at][1], task)]
+            if not same:
+                tasks.append((folder, task))
+                continue
+            at = next((at for at in same if tasks[at][1].benchmark == task.benchmark), same[0])
+            unmatched.remove(at)
+            tasks[at] = _joined(*tasks[at], folder, task, notes)
+        for row in results.measurements:
+            key = row.study, row.benchmark, row.decision, row.slice, row.method, row.metric
+            first_folder, first = measurements.get(key, (folder, row))
+            if first.value is None or first is row:
+                measurements[key] = folder, row
+            elif row.value not in (None, first.value):
+                notes.append(f"The {row.study} study has other figures in {folder}; those of {first_folder} are kept.")
+    every = [results for _, results in runs]
+    merged = Results(
+        tasks=[task for _, task in tasks],
+        measurements=[row for _, row in measurements.values()],
+        notes=list(dict.fromkeys(note for each in every for note in each.notes)),
+        configs=[config for each in every for config in each.configs],
+        versions={name: version for each in reversed(every) for name, version in each.versions.items()},
+        started=min(each.started for each in every),
+        seconds=sum(each.seconds for each in every),
+        failures=[failure for each in every for failure in each.failures],
+    )
+    return merged, list(dict.fromkeys(notes))
+
+
+def _joined(a_in: Path, a: TaskResult, b_in: Path, b: TaskResult, notes: list[str]) -> tuple[Path, TaskResult]:
+    """Add the methods of `b` to `a`. One that has other scores under the same name is named after its folder."""
+    if not (a.methods_run and b.methods_run):
+        return (b_in, b) if b.methods_run else (a_in, a)
+    place = f"{a_in} and {b_in} cannot be merged: {a.benchmark}: {a.name}"
+    _check_same_data(a, b, place)
+    aligned = _in_the_same_folds(a, b, place)
+    if not (metrics := _same_metrics(a, b)):
+        raise TabAgentError(f"{place}: no metric is in both: {', '.join(a.metrics)} against {', '.join(b.metrics)}")
+    if lost := [name for name in (*a.metrics, *b.metrics) if name not in metrics]:
+        notes.append(f"{a.benchmark}: {a.name}: left out {', '.join(lost)}, which not every run has.")
+
+    def scores_of(method: str, decisions: list[DecisionResult]) -> list[Measures]:
+        return [{metric: decision.scores[method][metric] for metric in metrics} for decision in decisions]
+
+    methods = {run.name: run for run in a.methods}
+    scores = {name: scores_of(name, a.decisions) for name in _names(a)}
+    for run in b.methods_run:
+        name, theirs = run.name, scores_of(run.name, aligned)
+        while scores.get(name, theirs) != theirs:
+            name += f" ({b_in.resolve().name})"
+        if name != run.name:
+            notes.append(f"{run.name} has other scores in {b_in} than in {a_in}; they are kept as {name}.")
+        if name not in scores:
+            methods[name], scores[name] = run.model_copy(update={"name": name}), theirs
+    joined = a.model_copy(update={"metrics": metrics, "methods": [*methods.values()], "reason": a.reason or b.reason})
+    joined.decisions = [
+        decision.model_copy(update={"scores": {name: column[at] for name, column in scores.items()}})
+        for at, decision in enumerate(a.decisions)
+    ]
+    return a_in, joined
+
+
+def _in_the_same_folds(a: TaskResult, b: TaskResult, place: str) -> list[DecisionResult]:
+    """Put the decisions of `b` in the order of those of `a`, which must have the same groups and folds."""
+    of_b = {(each.id, each.apart): each for each in b.decisions}
+    if {(each.id, each.apart) for each in a.decisions} != set(of_b):
+        raise TabAgentError(f"{place}: the folds differ: only one of them cross-validates each slice apart")
+    aligned = [of_b[each.id, each.apart] for each in a.decisions]
+    pairs = zip(a.decisions, aligned, strict=True)
+    if moved := [own.id for own, other in pairs if (own.fold, own.group) != (other.fold, other.group)]:
+        raise TabAgentError(
+            f"{place}: the folds differ for {len(moved)} of {len(aligned)} decisions, such as {moved[0]!r};"
+            " run both with the same `folds` settings"
+        )
+    return aligned
+
+
 def _is_same_decision(a: TaskResult, b: TaskResult) -> bool:
-    """A user's set is named after its folder, so the same data may come under two names."""
+    """Match two tasks. A user's set is named after its folder, so the same data may come under two names."""
     same_set = a.benchmark == b.benchmark or a.data_sha256 == b.data_sha256 != ""
     return same_set and (a.study, a.name, a.protocol) == (b.study, b.name, b.protocol)
 
@@ -119,7 +207,7 @@ def _table(title: str, of_one_metric: list[Difference]) -> Table:
                     row.method if row.method == row.against else f"{row.method} - {row.against}",
                     written(metric, row.a),
                     written(metric, row.b),
-                    written(f"{metric}_delta", row.interval),
+                    written(f"{metric}_delta", row.interval, row.ci_level),
                     f"{row.p_holm:.4f}",
                     row.verdict if row.verdict in ("above", "below") else "unclear",  # Fits 80 columns.
                 ]

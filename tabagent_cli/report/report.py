@@ -1,7 +1,6 @@
 """Make every table, figure and page of a set of results, and write them to its folder."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +9,14 @@ import pandas as pd
 from tabagent_cli.base.charts import Picture
 from tabagent_cli.base.latex import as_latex, latex_table
 from tabagent_cli.base.page import render
-from tabagent_cli.base.tables import Chapter, Table, as_csv, as_markdown, markdown_table, records_as_csv
+from tabagent_cli.base.tables import Chapter, Table, as_csv, as_markdown, markdown_table
 from tabagent_cli.evaluation.results import Results, write_results
 from tabagent_cli.report.cells import CELL_COLUMNS, COMPARISON_COLUMNS, NOT_RUN, STUDY, plain_values, summarise
-from tabagent_cli.report.grids import arrange
+from tabagent_cli.report.comparison import ComparisonTable
+from tabagent_cli.report.grids import against_published, arrange
 from tabagent_cli.report.paired import protocol_tables
-from tabagent_cli.report.paper import PAPER, table_specs
-from tabagent_cli.report.scorecard import LEGEND, Finding, brief_scorecard, scorecard, scorecard_table, tally
+from tabagent_cli.report.paper import PAPER, RECIPE, is_our_head, label, table_specs
+from tabagent_cli.report.scorecard import LEGEND, Finding, Scorecard
 from tabagent_cli.report.tables import decision_tables, overview
 
 _AT_A_GLANCE = "benchmarks-overview"
@@ -27,9 +27,10 @@ class Report:
         self.results = results
         self.summary = summary = summarise(results.tasks, results.measurements)
         self.cells = summary.cells
-        self.scorecard = scorecard(summary)
+        self.scorecard = Scorecard(summary)
+        self.comparison = ComparisonTable(summary, results.comparison) if results.comparison else None
         self._grids = {name: grid for name, spec in table_specs().layouts.items() if (grid := arrange(spec, summary))}
-        self._laid_out = {name: grid.table() for name, grid in self._grids.items() if grid.spec.table}
+        self._laid_out = {name: grid.measured().table() for name, grid in self._grids.items() if grid.spec.table}
         self._benchmarks = [task for task in summary.tasks if not task.study]
         self._by_decision = Chapter("Each decision", [*decision_tables(summary), *protocol_tables(self._benchmarks)])
         of_studies = [table for name, table in self._laid_out.items() if self._grids[name].spec.study]
@@ -49,19 +50,23 @@ class Report:
 
     def for_terminal(self) -> list[Table]:
         """Choose the tables to print. Several benchmarks would fill many screens, so they get an overview."""
+        if self.comparison:
+            return [self.comparison.table()]
         if len({task.benchmark for task in self._benchmarks}) > 1:
             shown = [overview(self.summary)]
         else:
             shown = self._by_decision.tables + self._studies.tables
         if self._studies.notes:
             shown.append(Table("Studies", notes=self._studies.notes))
-        return shown + [brief_scorecard(self.scorecard)] * bool(self.scorecard)
+        return shown + [self.scorecard.brief_table()] * bool(self.scorecard.claims)
 
     def as_json(self) -> dict[str, Any]:
         return {
             "cells": _records(self.cells[CELL_COLUMNS]),
             "comparisons": _records(self.summary.comparisons[COMPARISON_COLUMNS]),
-            "scorecard": [asdict(finding) for findings in self.scorecard for finding in findings],
+            "scorecard": [finding._asdict() for finding in self.scorecard.verdicts],
+            "findings": [finding._asdict() for finding in self.scorecard.details],
+            **({"comparison": self.comparison.records()} if self.comparison else {}),
             "notes": self.results.notes,
             "failures": self.results.failures,
         }
@@ -70,20 +75,26 @@ class Report:
         chapters = self._chapters()
         yield "cells.csv", as_csv(CELL_COLUMNS, plain_values(self.cells[CELL_COLUMNS]))
         yield "comparisons.csv", as_csv(COMPARISON_COLUMNS, plain_values(self.summary.comparisons[COMPARISON_COLUMNS]))
-        yield "report.html", self._page(chapters, drawn)
-        if self.scorecard:
-            yield "scorecard.csv", records_as_csv(Finding, (each for findings in self.scorecard for each in findings))
-            chapters = [Chapter("Scorecard", [scorecard_table(self.scorecard)]), *chapters]
+        if scatter := self._scatter():
+            yield "figures/published-against-ours.svg", scatter
+        yield "report.html", self._page(chapters, drawn, scatter)
+        if self.comparison:
+            yield from self.comparison.files().items()
+        if (card := self.scorecard).claims:
+            yield "scorecard.csv", as_csv(Finding._fields, card.verdicts)
+            yield "findings.csv", as_csv(Finding._fields, card.details)
+            chapters = [Chapter("Scorecard", [card.table()], details=card.details_table()), *chapters]
         yield "report.md", as_markdown(chapters)
         yield "report.tex", as_latex(chapters)
         for name, table in self._laid_out.items():
             yield f"tables/{name}.md", markdown_table(table)
             yield f"tables/{name}.tex", latex_table(table)
-            yield f"tables/{name}.csv", self._grids[name].csv()
+            yield f"tables/{name}.csv", self._grids[name].measured().csv()
 
     def _chapters(self) -> list[Chapter]:
         of_paper = [table for name, table in self._laid_out.items() if not self._grids[name].spec.study]
         chapters = [
+            Chapter("Comparison", [self.comparison.table()] if self.comparison else []),
             Chapter("The paper's tables", of_paper, list(table_specs().not_rebuilt) if of_paper else []),
             self._studies,
             self._by_decision,
@@ -91,7 +102,14 @@ class Report:
         ]
         return [chapter for chapter in chapters if chapter.tables or chapter.notes]
 
-    def _page(self, chapters: list[Chapter], drawn: dict[str, Picture]) -> str:
+    def _scatter(self) -> str:
+        """Draw each published value against ours. As SVG it needs no plotting library, and each point has a tooltip."""
+        panels = against_published(self.summary)
+        methods = sorted({cell.method for cells in panels.values() for cell in cells})
+        methods.sort(key=lambda name: not name.startswith(RECIPE))  # The recipe gets the warm colours.
+        return render("report/templates/published.svg", panels=panels, methods=methods, label=label) if panels else ""
+
+    def _page(self, chapters: list[Chapter], drawn: dict[str, Picture], scatter: str) -> str:
         """Render report.html, with only the figures that are always drawn, so that a run and `report` agree."""
         measured = self.cells.dropna(subset="value")
         glance = self._grids.get(_AT_A_GLANCE)
@@ -101,9 +119,10 @@ class Report:
             subjects=sorted(set(measured.benchmark + " (" + measured.edition + " data)")),
             failures=self.results.failures,
             card=self.scorecard,
-            tally=tally(self.scorecard),
+            scatter=scatter,
+            is_our_head=is_our_head,
             legend=LEGEND,
-            glance=list(glance.panels()) if glance else [],
+            glance=list(glance.measured().panels()) if glance else [],
             chapters=chapters,
             folded=self._by_decision,
             pictures={

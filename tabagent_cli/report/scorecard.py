@@ -1,30 +1,52 @@
-"""Test each claim of the paper on what was measured."""
+"""Test each claim of the paper on what was measured, weighing both the direction and the size of an effect."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import product
+from typing import NamedTuple
 
 from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.statistics import Interval
-from tabagent_cli.report.cells import NO_SUCH_CELL, STUDY, Cell, Summary, as_rows, reasons, written
-from tabagent_cli.report.paper import Claim, Key, claims, label
+from tabagent_cli.report.cells import (
+    CONSISTENT,
+    HIGHER,
+    LOWER,
+    NOT_COMPARABLE,
+    STUDY,
+    USUAL_LEVEL,
+    Cell,
+    Summary,
+    as_rows,
+    estimate,
+    judge,
+    plain_values,
+    reasons,
+    slices,
+    written,
+)
+from tabagent_cli.report.paper import KEY, OUR_HEADS, RECIPE, Claim, Key, claims, is_our_head, label, published_for
 
-HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = VERDICTS = "holds", "fails", "inconclusive", "not tested"
-_WORST_FIRST = (FAILS, NOT_TESTED, INCONCLUSIVE, HOLDS)
+HOLDS, FAILS, INCONCLUSIVE, NOT_TESTED = "holds", "fails", "inconclusive", "not tested"
+SMALLER = "smaller than published"
+VERDICTS = (HOLDS, SMALLER, FAILS, INCONCLUSIVE, CONSISTENT, LOWER, HIGHER, NOT_TESTED)
+LARGEST_LOSS_IN_A_TIE = 5
+"""In points. An interval that reaches further below 0 does not show a tie."""
 _ABOUT_A_VALUE = ("reaches", "stays-under")
 _LOWER_IS_CLAIMED = ("stays-under", "loss")
 
 LEGEND = (
-    "A claim about a value is tested only on the paper's data and protocol. A claim about a direction is tested on"
-    " whatever data ran, and is inconclusive where the interval does not settle it. Where a claim covers several"
-    " cells, the figure is the one least in its favour. tabagent-paper is the paper's recipe; tabagent is our head."
+    f"Verdicts are those of the paper's recipe, {RECIPE}; our own head is tested apart, in the details. An effect is"
+    " smaller than published where it is clear but our interval rules out the paper's size. It fails where it has the"
+    " other sign, or is not clear and that size is ruled out. A value that we measured on other data is only called"
+    " consistent, lower or higher. Where a claim covers several cells, the figure is that of the cell which gives the"
+    " verdict. Intervals are at 95%, or at the level shown after Holm's correction."
 )
 
 
-@dataclass(kw_only=True)
-class Finding:
-    """A row of scorecard.csv: one claim, for one head under one protocol."""
+class Finding(NamedTuple):
+    """A verdict on a claim, or on one of its cells: a row of scorecard.csv and findings.csv."""
 
     claim: str
     paper: str
@@ -37,169 +59,257 @@ class Finding:
     ci_low: float | None = None
     ci_high: float | None = None
     reason: str = ""
+    ci_level: float = USUAL_LEVEL
+    paper_value: float | None = None
+    counts: str = ""
+    """For how many of its cells the claim holds, and which were not run."""
+    if_strict: str = ""
+    """The verdict under the strict protocol, where that is another."""
+    topic: str = ""
+
+    @property
+    def interval(self) -> Interval | None:
+        return None if self.value is None else Interval(self.value, self.ci_low, self.ci_high)
 
     @property
     def ours(self) -> str:
-        return "" if self.value is None else written(self.metric, Interval(self.value, self.ci_low, self.ci_high))
+        return written(self.metric, self.interval, self.ci_level) if self.interval else ""
+
+    @property
+    def theirs(self) -> str:
+        return "" if self.paper_value is None else f"{self.paper_value:{'+' * self.metric.endswith('_delta')}.4g}"
+
+    @property
+    def scope(self) -> str:
+        if_strict = self.if_strict and f"under the strict protocol: {self.if_strict}"
+        return "; ".join(filter(None, [self.cell, self.counts, if_strict]))
 
 
-Scorecard = list[list[Finding]]
-"""By claim. The first finding is the verdict on the claim, and the nearest to what the paper did."""
+@dataclass
+class ScoredClaim:
+    verdict: Finding
+    """Of the paper's recipe under the paper's protocol, or the nearest to that which ran."""
+    cells: Sequence[Finding] = ()
+    """Those behind the verdict, if there are several."""
+    others: Sequence[Finding] = ()
+    """The verdicts under the other protocol, for the recipe's other variant, and for our own heads."""
+
+    @property
+    def details(self) -> list[Finding]:
+        return [*self.cells, *self.others]
 
 
-def scorecard(summary: Summary) -> Scorecard:
-    """Empty for results that no claim is about, such as those of a user's own set."""
-    by_protocol = {
-        name: {cell.key: cell for cell in as_rows(summary.under(name), Cell)} for name in set(summary.cells.protocol)
-    }
-    card = [_telling(_findings(claim, by_protocol)) for claim in claims()]
-    if not any(card):
-        return []
-    card = [findings or [_absent(claim, summary)] for claim, findings in zip(claims(), card, strict=True)]
-    return sorted(card, key=lambda findings: (not findings[0].ours, findings[0].verdict == NOT_TESTED))
+class Scorecard:
+    """Every claim with its verdict. It has none for results that no claim is about, such as those of a user's set."""
 
+    def __init__(self, summary: Summary) -> None:
+        self._summary = summary
+        self._cells = {
+            protocol: {cell.key: cell for cell in as_rows(summary.under(protocol).dropna(subset="value"), Cell)}
+            for protocol in set(summary.cells.protocol)
+        }
+        # Most decisions have only one protocol, which then is also the nearest to the paper's.
+        self._cells["paper"] = self._cells.get("strict", {}) | self._cells.get("paper", {})
+        self._own_cells = as_rows(summary.cells, Cell)
+        scored = [self._scored(claim) for claim in claims()]
+        is_relevant = any(each.verdict.basis or each.others for each in scored)
+        self.claims = sorted(scored, key=lambda each: VERDICTS.index(each.verdict.verdict)) if is_relevant else []
+        self.verdicts = [each.verdict for each in self.claims]
+        self.details = [finding for each in self.claims for finding in each.details]
 
-def tally(card: Scorecard) -> dict[str, int]:
-    counts = Counter(findings[0].verdict for findings in card)
-    return {verdict: counts[verdict] for verdict in VERDICTS}
+    def tally(self) -> dict[str, int]:
+        return dict(Counter(each.verdict for each in self.verdicts))
 
-
-def scorecard_table(card: Scorecard) -> Table:
-    sections = [
-        [
-            [
-                *(["", ""] if number else [each.claim, each.paper]),
-                each.verdict,
-                each.ours,
-                "; ".join(filter(None, [each.head, each.cell, each.basis, each.reason])),
-            ]
-            for number, each in enumerate(findings)
+    def table(self) -> Table:
+        header = ["Claim", "Paper", "Verdict", "Here", "Measured on"]
+        rows = [
+            [each.claim, each.paper, each.verdict, each.ours, reasons([each.scope, each.basis, each.reason])]
+            for each in self.verdicts
         ]
-        for findings in card
-    ]
-    return Table(_title(card), ["Claim", "Paper", "Verdict", "Here [95%]", "Basis"], [3], sections, [LEGEND])
+        return Table(self._title(), header, [3], [rows], [LEGEND])
 
+    def details_table(self) -> Table:
+        table = Table("Each cell, protocol and head", ["Head", "Basis", "Cell", "Here", "Paper", "Verdict"], [3, 4])
+        for claim in self.claims:
+            rows = [[each.head, each.basis, each.scope, each.ours, each.theirs, each.verdict] for each in claim.details]
+            if rows:
+                table.sections.append([[claim.verdict.claim, *[""] * 5], *rows])
+        return table
 
-def brief_scorecard(card: Scorecard) -> Table:
-    """For a terminal: the claims that could be tested."""
-    rows = [[each.verdict, each.claim, each.ours, each.head] for each, *_ in card if each.verdict != NOT_TESTED]
-    notes = ["report.html has each claim's edition and protocol, and why the others could not be tested."]
-    return Table(_title(card), ["Verdict", "Claim", "Here [95%]", "Head"] if rows else [], [2], [rows], notes)
+    def brief_table(self) -> Table:
+        """List the claims that were tested, for a terminal."""
+        tested = [each for each in self.verdicts if each.verdict != NOT_TESTED]
+        rows = [[each.verdict, each.topic, each.ours, each.theirs] for each in tested]
+        note = f"These are the verdicts of {RECIPE}. report.html has each claim in full, and tests our own head too."
+        return Table(self._title(), ["Verdict", "Claim", "Here", "Paper"] * bool(rows), [2, 3], [rows], [note])
 
+    def _title(self) -> str:
+        return "The paper's claims: " + ", ".join(f"{verdict} {count}" for verdict, count in self.tally().items())
 
-def _title(card: Scorecard) -> str:
-    return "The paper's claims: " + ", ".join(f"{verdict} {count}" for verdict, count in tally(card).items())
+    def _scored(self, claim: Claim) -> ScoredClaim:
+        blank = Finding(claim.says, claim.paper, topic=claim.topic)
+        names_a_head = any("{M}" in method for selector in claim.cells for method in selector["method"])
+        heads = dict.fromkeys([*claim.heads, *OUR_HEADS]) if names_a_head else [""]
+        protocols = [STUDY + claim.study] if claim.study else ["paper", "strict"]
+        tested: list[ScoredClaim] = []
+        for head, protocol in product(heads, protocols):
+            if (found := self._test(claim, head, protocol)) and found not in tested:
+                tested.append(found)
+        if not tested:
+            return ScoredClaim(blank._replace(reason=self._why_absent(claim)))
+        first = tested[0].verdict
+        if claim.needs and first.reason and claim.found_in not in first.reason:
+            reason = f"it is about {claim.needs}, which this data lacks"
+            return ScoredClaim(blank._replace(basis=first.basis, reason=reason))
+        if first.head and first.head not in claim.heads:
+            return ScoredClaim(blank._replace(reason=self._why_absent(claim)), (), [each.verdict for each in tested])
+        others = [each.verdict for each in tested[1:]]
+        if others and others[0].head == first.head and others[0].verdict != first.verdict:
+            first = first._replace(if_strict=others[0].verdict)
+        return ScoredClaim(first, tested[0].cells, others)
 
+    def _test(self, claim: Claim, head: str, protocol: str) -> ScoredClaim | None:
+        """Test a claim for one head under one protocol. Give None if none of its cells was measured there."""
+        keys = _keys(claim, head)
+        in_paper = _keys(claim, claim.heads[0]) if is_our_head(head) else keys
+        findings, missing = [], []
+        for key, paper_key in zip(keys, in_paper, strict=True):
+            if not (cell := self._measured(claim, key, protocol)):
+                missing.append(key)
+                continue
+            paper_value, rounding = _published(claim, paper_key)
+            name = ", ".join([label(cell.metric), *_distinguishing([key], keys)])
+            verdict = _verdict(claim, cell, paper_value, rounding)
+            finding = Finding(claim.says, claim.paper, verdict, head, cell.basis, name, cell.metric, topic=claim.topic)
+            figures = {name: getattr(cell, name) for name in ("value", "ci_low", "ci_high", "ci_level")}
+            findings.append(finding._replace(**figures, reason=cell.differs, paper_value=paper_value))
+        if not findings:
+            return None
+        ranked = sorted(findings, key=lambda each: _favour(claim, each))
+        deciding = ranked[(len(ranked) - 1) // 2 if claim.quorum == "most" else 0]
+        if len(keys) == 1:
+            return ScoredClaim(deciding)
+        counts = _counts(claim, findings, len(keys))
+        if missing:
+            counts += f"; not run: {', '.join(_distinguishing(missing, keys)) or 'the rest'}"
+        # What was not run may yet refute the claim, unless what ran already does.
+        if missing and _favour(claim, deciding)[0] > _worst_first(claim).index(INCONCLUSIVE):
+            no_figure = dict.fromkeys(["value", "ci_low", "ci_high", "paper_value"])
+            deciding = deciding._replace(verdict=INCONCLUSIVE, cell="", **no_figure)
+        return ScoredClaim(deciding._replace(counts=counts), findings)
 
-def _telling(findings: Iterable[Finding]) -> list[Finding]:
-    """A head whose test was not possible under one protocol need not say so under the other."""
-    kept: list[Finding] = []
-    for finding in findings:
-        if finding.verdict != NOT_TESTED or all(each.head != finding.head for each in kept):
-            kept.append(finding)
-    return kept
+    def _measured(self, claim: Claim, key: Key, protocol: str) -> Cell | None:
+        cells = self._cells.get(protocol, {})
+        cell, other = cells.get(key), cells.get(key._replace(**claim.minus))
+        if not (cell and other and claim.minus):
+            return cell if other else None
+        lead = self._subtracted(cell, other)
+        return cell._replace(metric=f"{key.metric}_delta", value=lead.value, ci_low=lead.low, ci_high=lead.high)
 
+    def _subtracted(self, cell: Cell, other: Cell) -> Interval:
+        """Subtract on paired resamples where both cells have the same groups, or else give the widest interval."""
+        assert cell.interval
+        assert other.interval
+        if cell.task == other.task >= 0:
+            task = self._summary.tasks[cell.task]
+            parts = [slices(task.decisions)[each.slice] for each in (cell, other)]
+            if {each.group for each in parts[0]} == {each.group for each in parts[1]}:
+                first, second = (estimate(task, part) for part in parts)
+                lead = first[cell.method, cell.metric].minus(second[other.method, other.metric])
+                return Interval.of(lead, task.bootstrap.interval)
+        (low, high), (other_low, other_high) = cell.interval.bounds, other.interval.bounds
+        ends = () if cell.ci_low is None and other.ci_low is None else (low - other_high, high - other_low)
+        return Interval(cell.interval.value - other.interval.value, *ends)
 
-def _findings(claim: Claim, by_protocol: dict[str, dict[Key, Cell]]) -> Iterator[Finding]:
-    for head, protocol in product(claim.heads, [STUDY + claim.study] if claim.study else ["paper", "strict"]):
-        cells = by_protocol.get(protocol, {})
-        found = {key: _measured(claim, key, cells) for key in _keys(claim, head)}
-        outcomes = [(_outcome(claim, cell, cells), cell) for cell in found.values() if cell]
-        if not outcomes:
-            continue
-        verdict, weakest = min(outcomes, key=lambda pair: (_WORST_FIRST.index(pair[0]), _margin(claim, pair[1])))
-        # What keeps a value from being comparable also bounds what a direction shows.
-        reason = "" if weakest.reason == NO_SUCH_CELL else weakest.reason
-        if (missing := [key for key, cell in found.items() if not cell]) and verdict in (HOLDS, INCONCLUSIVE):
-            lacking = ", ".join(_names(missing, list(found)))
-            reason = reasons([f"{verdict} on {len(outcomes)} of {len(found)} cells, and not run: {lacking}", reason])
-            verdict = NOT_TESTED
-        yield Finding(
-            claim=claim.says,
-            paper=claim.paper,
-            verdict=verdict,
-            head=head,
-            basis=weakest.basis,
-            cell=", ".join(dict.fromkeys([label(weakest.metric), *_names([weakest.key], list(found))])),
-            metric=weakest.metric,
-            value=weakest.value,
-            ci_low=weakest.ci_low,
-            ci_high=weakest.ci_high,
-            reason=reason,
-        )
+    def _why_absent(self, claim: Claim) -> str:
+        """Say why nothing bears on a claim: as the stored cells say it, or else by the command that measures it."""
+        keys = _keys(claim, claim.heads[0])
+        methods = {name for key in keys for name in key.method.split("-minus-")}
+        protocols = [STUDY + claim.study] if claim.study else ["paper", "strict"]
+        stored = [cell for cell in self._own_cells if cell.key[:2] == keys[0][:2] and cell.protocol in protocols]
+        nothing_ran = all(cell.value is None for cell in stored)
+        why = reasons(cell.reason for cell in stored if cell.value is None and (nothing_ran or cell.method in methods))
+        lacking = ", ".join(sorted(methods - {cell.method for cell in stored})) if stored else ""
+        command = f"tabagent reproduce {claim.study or keys[0].benchmark}"
+        return f"not run: {why}" if why else f"these results lack {lacking or 'it'}; see `{command}`"
 
 
 def _keys(claim: Claim, head: str) -> list[Key]:
-    names = (name for each in claim.cells for name in product(*(each.get(field, ("all",)) for field in Key._fields)))
+    names = (name for each in claim.cells for name in product(*(each.get(field, ("all",)) for field in KEY)))
     return [key._replace(method=key.method.format(M=head)) for key in map(Key._make, names)]
 
 
-def _measured(claim: Claim, key: Key, cells: dict[Key, Cell]) -> Cell | None:
-    cell, other = cells.get(key), cells.get(key._replace(**claim.minus))
-    if not cell or not other or cell.value is None or other.value is None:
-        return None
-    if not claim.minus:
-        return cell
-    # The two cells are not resampled together, so this interval is the widest that theirs allow.
-    (low, high), (other_low, other_high) = _bounds(cell), _bounds(other)
-    delta = cell._replace(metric=f"{key.metric}_delta", value=cell.value - other.value)
-    if cell.ci_low is None and other.ci_low is None:
-        return delta
-    return delta._replace(ci_low=low - other_high, ci_high=high - other_low)
+def _published(claim: Claim, key: Key) -> tuple[float | None, float]:
+    """Give the paper's figure for one cell of a claim, and by how much rounding may have moved it."""
+    if (stated := claim.size if claim.bound is None else claim.bound) is not None:
+        return stated, 0
+    values = _paper_values(claim.study)
+    if claim.minus:
+        parts = [key, key._replace(**claim.minus)]
+    elif key in values or "-minus-" not in key.method:
+        return values.get(key, (None, 0))
+    else:
+        metric = key.metric.removesuffix("_delta")
+        parts = [key._replace(method=method, metric=metric) for method in key.method.split("-minus-")]
+    if not all(part in values for part in parts):
+        return None, 0
+    (first, first_rounding), (second, second_rounding) = (values[part] for part in parts)
+    return round(first - second, 9), first_rounding + second_rounding
 
 
-def _bounds(cell: Cell) -> tuple[float, float]:
+@cache
+def _paper_values(study: str) -> dict[Key, tuple[float, float]]:
+    rows = plain_values(published_for(study)[[*KEY, "paper_value", "rounding"]])
+    return {Key(*key): (value, rounding) for *key, value, rounding in rows}
+
+
+def _verdict(claim: Claim, cell: Cell, paper_value: float | None, rounding: float) -> str:
     assert cell.interval
-    return cell.interval.bounds
-
-
-def _outcome(claim: Claim, cell: Cell, cells: dict[Key, Cell]) -> str:
-    if claim.test in _ABOUT_A_VALUE and claim.bound is None:
+    if claim.test in _ABOUT_A_VALUE:
+        side = judge(cell, paper_value, rounding)
         wrong_side = "above" if claim.test in _LOWER_IS_CLAIMED else "below"
-        return NOT_TESTED if not cell.comparable else FAILS if cell.verdict == wrong_side else HOLDS
-    if claim.test in _ABOUT_A_VALUE and cell.reason not in ("", NO_SUCH_CELL):
-        return NOT_TESTED
-    side = _side(claim, cell, cells) * (-1 if claim.test in _LOWER_IS_CLAIMED else 1)
-    if claim.test == "no-loss" and side == 0 and _bounds(cell)[1] < (claim.bound or 0):
-        return INCONCLUSIVE  # The interval shows a loss that the p-value does not confirm, which is no tie.
-    return FAILS if side < 0 else HOLDS if side > 0 or claim.test not in ("gain", "loss") else INCONCLUSIVE
+        known = {NOT_COMPARABLE: INCONCLUSIVE, wrong_side: FAILS}
+        return side if side in (CONSISTENT, LOWER, HIGHER) else known.get(side, HOLDS)
+    if cell.ci_low is None and not claim.minus:  # Only two plain figures, such as prices, need no interval.
+        return INCONCLUSIVE
+    # From here on, more is in the claim's favour.
+    sign = -1 if claim.test in _LOWER_IS_CLAIMED else 1
+    low, high = sorted(sign * (end - (claim.bound or 0)) for end in cell.interval.bounds)
+    if high < 0:
+        return FAILS
+    if claim.test == "no-loss":
+        return HOLDS if low > -LARGEST_LOSS_IN_A_TIE else INCONCLUSIVE
+    has_size = paper_value is not None and claim.bound is None and cell.ci_low is not None
+    size = sign * (paper_value or 0) - rounding if has_size else 0
+    if high < size:
+        return SMALLER if low > 0 else FAILS
+    return HOLDS if low > 0 else INCONCLUSIVE
 
 
-def _side(claim: Claim, cell: Cell, cells: dict[Key, Cell]) -> int:
-    """1, -1, or 0 where the interval, or Holm's correction if it applies, leaves the sign open."""
-    if cell.ci_low is None and not claim.minus:  # Two plain figures, such as prices, need no interval.
-        return 0
-    low, high = _bounds(cell)
-    if claim.bound is not None:
-        return (low > claim.bound) - (high < claim.bound)
-    side = (low > 0) - (high < 0)
-    winner_first = "-minus-".join(cell.method.split("-minus-")[:: side or 1])
-    clear = cells.get(cell.key._replace(method=winner_first, metric=cell.metric.replace("_delta", "_significant")))
-    return side if clear is None or clear.value else 0
+def _worst_first(claim: Claim) -> list[str]:
+    against, beyond = (HIGHER, LOWER) if claim.test in _LOWER_IS_CLAIMED else (LOWER, HIGHER)
+    return [FAILS, against, INCONCLUSIVE, SMALLER, CONSISTENT, beyond, HOLDS]
 
 
-def _margin(claim: Claim, cell: Cell) -> float:
-    margin = (cell.value or 0) - ((cell.paper_value or 0) if claim.test in _ABOUT_A_VALUE else 0)
-    return -margin if claim.test in _LOWER_IS_CLAIMED else margin
+def _favour(claim: Claim, finding: Finding) -> tuple[int, float]:
+    """Give a key that sorts the cell least in a claim's favour first."""
+    against_paper = claim.test in _ABOUT_A_VALUE or finding.verdict == SMALLER
+    margin = (finding.value or 0) - against_paper * (finding.paper_value or 0)
+    return _worst_first(claim).index(finding.verdict), -margin if claim.test in _LOWER_IS_CLAIMED else margin
 
 
-def _names(keys: Sequence[Key], among: Sequence[Key]) -> Iterator[str]:
-    """What tells these keys from the others: in each field, the names, unless they are all the names."""
-    for at in range(len(Key._fields)):
+def _counts(claim: Claim, findings: Sequence[Finding], total: int) -> str:
+    """Say for how many of its cells a claim holds. An effect that is smaller than published counts."""
+    verdicts = Counter(each.verdict for each in findings)
+    if sides := [f"{side.split()[0]} for {verdicts[side]}" for side in (LOWER, CONSISTENT, HIGHER) if verdicts[side]]:
+        return f"{', '.join(sides)} of {total} {claim.over}"
+    text = f"holds for {verdicts[HOLDS] + verdicts[SMALLER]} of {total} {claim.over}"
+    return text + f" ({verdicts[SMALLER]} {SMALLER})" * bool(verdicts[SMALLER])
+
+
+def _distinguishing(keys: Sequence[Key], among: Sequence[Key]) -> Iterator[str]:
+    """Name what tells these keys from the others: their decisions, slices and methods, unless those are all."""
+    for at in map(KEY.index, ("decision", "slice", "method")):
         names = dict.fromkeys(key[at] for key in keys)
         if len(names) < len({key[at] for key in among}):
-            yield from (label(name.rpartition("-minus-")[2]) for name in names)
-
-
-def _absent(claim: Claim, summary: Summary) -> Finding:
-    """Why nothing bears on the claim: what the stored cells say, or else the command that measures it."""
-    keys = _keys(claim, claim.heads[0])
-    methods = {name for key in keys for name in key.method.split("-minus-")}
-    cells = summary.preferring(STUDY + claim.study if claim.study else "paper")
-    stored = as_rows(cells[(cells.benchmark == keys[0].benchmark) & (cells.decision == keys[0].decision)], Cell)
-    nothing_ran = all(cell.value is None for cell in stored)
-    why = reasons(cell.reason for cell in stored if cell.value is None and (nothing_ran or cell.method in methods))
-    lacking = ", ".join(sorted(methods - {cell.method for cell in stored})) if stored else ""
-    command = f"tabagent reproduce {claim.study or keys[0].benchmark}"
-    reason = f"not run: {why}" if why else f"these results lack {lacking or 'it'}; see `{command}`"
-    return Finding(claim=claim.says, paper=claim.paper, reason=reason)
+            yield from (name.rpartition("-minus-")[2] for name in names)

@@ -8,8 +8,8 @@ from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import TaskResult
-from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Difference, Summary, reasons, written
-from tabagent_cli.report.paper import PAPER
+from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Difference, Summary, merit, reasons, written
+from tabagent_cli.report.paper import PAPER, RECIPE, is_our_head
 
 
 def title_of(task: TaskResult) -> str:
@@ -51,11 +51,12 @@ def _cells_table(task: TaskResult, all_cells: list[Cell]) -> Table:
         rows: list[list[str]] = []
         for method, of_method in groupby(in_slice, key=lambda cell: cell.method):
             cells = list(of_method)
-            row = ["" if rows else f"{slice_name} ({cells[0].n_decisions})", method]
+            ours = " (our head)" * bool(published and is_our_head(method))
+            row = ["" if rows else f"{slice_name} ({cells[0].n_decisions})", method + ours]
             for cell in cells:
                 row.append(written(cell.metric, cell.interval))
                 if cell.metric == judged:
-                    row += [_paper(cell), cell.verdict]
+                    row += [_paper(cell), _verdict(cell)]
                 elif cell.metric in published:
                     row.append(_paper(cell) + f", {cell.verdict}" * cell.comparable)
             rows.append(row)
@@ -64,12 +65,13 @@ def _cells_table(task: TaskResult, all_cells: list[Cell]) -> Table:
 
 
 def overview(summary: Summary) -> Table:
-    """Make a line for each decision and protocol, with its first method on its first metric."""
-    header = ["Decision", "Metric", "Here [95%]", "Paper", "Verdict", "Best other"]
-    table = Table("Overview", header, [2, 3])
+    """Make a line for each decision and protocol, on its first metric: the first method, then the paper's recipe."""
     tasks = [(task, summary.cells_of(number)) for number, task in enumerate(summary.tasks) if not task.study]
-    leaders = dict.fromkeys(task.methods_run[0].name for task, _ in tasks if task.methods_run)
-    table.notes.append(f"Here: {', '.join(leaders)}, under the strict protocol unless marked. The report has the rest.")
+    names = ([run.name for run in task.methods_run if run.name != RECIPE] for task, _ in tasks)
+    leader = next((own[0] for own in names if own), "")
+    header = ["Decision", "Metric", leader, "Best baseline", RECIPE, "Paper", "Verdict"]
+    notes = ["With 95% intervals, under the strict protocol unless marked. The report has the rest."]
+    table = Table("Overview", header, [2, 4, 5], notes=notes, spans=[""] * 4 + ["The paper's recipe"] * 3)
     by_benchmark = defaultdict(list)
     for task, cells in tasks:
         by_benchmark[f"{task.benchmark} ({task.edition})"].append((task, cells))
@@ -77,23 +79,32 @@ def overview(summary: Summary) -> Table:
         rows = [[benchmark] + [""] * (len(header) - 1)]
         for task, cells in sorted(own, key=lambda each: each[0].name):
             if task.methods_run:
-                rows.append([f"  {task.name}" + ", paper" * (task.protocol == "paper"), *_headline(task, cells)])
+                name = task.name + ", paper" * (task.protocol == "paper")
+                rows.append([f"  {name}", *_headline(task, cells, leader)])
             else:
-                rows.append([f"  {task.name}", "", "", "", NOT_RUN, ""])
+                rows.append([f"  {task.name}", NOT_RUN, *[""] * (len(header) - 2)])
                 why = reasons(cell.reason for cell in cells)
                 table.notes.append(f"{NOT_RUN.capitalize()} ({task.benchmark}: {task.name}): {why}.")
         table.sections.append(rows)
-    return table
+    return table.without_empty_columns()
 
 
-def _headline(task: TaskResult, cells: list[Cell]) -> list[str]:
+def _headline(task: TaskResult, cells: list[Cell], leader: str) -> list[str]:
     metric = task.metrics[0]
-    first, *others = (
-        cell for cell in cells if (cell.slice, cell.metric) == (WHOLE, metric) and cell.verdict != NOT_RUN
-    )
-    best = max((cell for cell in others if cell.method != ORACLE), key=lambda cell: cell.value or 0, default=None)
-    rival = f"{written(metric, best.value)} {best.method}" if best else ""
-    return [metric_title(task, metric), written(metric, first.interval), _paper(first), first.verdict, rival]
+    found = {c.method: c for c in cells if (c.slice, c.metric) == (WHOLE, metric) and c.verdict != NOT_RUN}
+    baselines = [cell for name, cell in found.items() if name not in (leader, ORACLE) and "tabagent" not in name]
+    best = max(baselines, key=lambda cell: merit(metric, cell.value), default=None)
+    first, recipe = found.get(leader), found.get(RECIPE)
+    return [
+        metric_title(task, metric),
+        written(metric, first.interval) if first else "",
+        f"{written(metric, best.value)} {best.method}" if best else "",
+        *([written(metric, recipe.interval), _paper(recipe), _verdict(recipe)] if recipe else [""] * 3),
+    ]
+
+
+def _verdict(cell: Cell) -> str:
+    return "" if cell.paper_value is None else cell.verdict
 
 
 def _paper(cell: Cell) -> str:
@@ -129,7 +140,7 @@ def _notes(task: TaskResult, cells: list[Cell]) -> Iterator[str]:
         yield f"Not comparable with the paper: {task.reason.rstrip('.')}."
     yield from (f"{run.name}: {run.caveat.rstrip('.')}." for run in task.methods_run if run.caveat)
     if sources := sorted({cell.source for cell in cells if cell.source}):
-        yield f"Paper: {PAPER}, {', '.join(sources)}. Beside tabagent stands the paper's better variant."
+        yield f"Paper: {PAPER}, {', '.join(sources)}. Its values for TabAgent stand beside {RECIPE}, its recipe."
 
 
 def _not_run(task: TaskResult) -> Iterator[str]:

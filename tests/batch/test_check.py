@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 from dataclasses import replace
@@ -58,6 +59,29 @@ def test_a_drift_fails_just_past_the_tolerance(run, committed, tmp_path, monkeyp
     run("report", "R", "--against", "results/set", "--tolerance", drift)
 
 
+def test_a_drift_comes_with_the_model_and_the_file_that_differ(run, tmp_path, monkeypatch):
+    monkeypatch.setattr(Bm25, "checksums", {"weights.bin": "aaaa"}, raising=False)
+    run(*EVAL, "--out", "results/set")
+    assert json.loads(run(*EVAL, "--out", "R", "--check", "--json"))["check"]["causes"] == []
+    before = Bm25().model
+    worsen_bm25(monkeypatch)
+    monkeypatch.setattr(Bm25, "model", "BM26")
+    monkeypatch.setattr(Bm25, "checksums", {"weights.bin": "bbbb"})
+    run(*EVAL, "--out", "R", "--check", status=1)
+    said = (tmp_path / "R" / "check.md").read_text()
+    assert f"; the model was {before}, and is BM26 |" in said
+    assert "The model of bm25 differs: checksums.weights.bin was aaaa, and is bbbb." in said
+    assert "chance differs" not in said
+
+
+def test_other_folds_and_settings_are_named(run, committed):
+    check = "--against", "results/set", "--tolerance", 99
+    printed = json.loads(run(*EVAL, "--set", "folds.count=3", "--out", "R", *check, "--json"))
+    folds, settings = printed["check"]["causes"]
+    assert folds.startswith("The folds differ (set: ")
+    assert "folds.count was 5, and is 3" in settings
+
+
 def test_a_cell_that_can_no_longer_be_run_fails(run, committed, tmp_path, monkeypatch):
     def unavailable(*_):
         raise NotAvailable("an extra is missing")
@@ -88,7 +112,9 @@ def test_a_decision_or_a_studys_set_that_is_lost_fails(run, tmp_path, monkeypatc
 def test_comparing_nothing_does_not_pass(run, committed, tmp_path):
     assert "no cell could be compared" in run("eval", "set", "-m", "popularity", "--out", "R", "--check", status=1)
     write_folder(tmp_path / "set", travel_decisions(15, seed=1))
-    assert "has another data checksum" in run(*EVAL, "--out", "R", "--check", status=1)
+    said = run(*EVAL, "--out", "R", "--check", status=1)
+    assert "has another data checksum" in said
+    assert re.search(r"The data differs \(set: .*\): it was \d+ decisions .* and is \d+ decisions", said)
     found = junit(tmp_path / "R")
     assert (found["passed"], found["failure"], len(found["skipped"])) == ([], ["any cell"], 6)
 

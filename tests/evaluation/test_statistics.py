@@ -36,8 +36,8 @@ def test_pairing_finds_a_small_steady_gain_that_the_separate_intervals_hide():
     difference = both["a"].minus(both["b"])
     assert both["a"].interval("bca")[0] < both["b"].value
     assert difference.interval("bca")[0] > 0
-    assert difference.p_value() == 1 / 2001
-    assert both["b"].minus(both["b"]).p_value() == 1
+    assert difference.p_value("percentile") == 1 / 2001
+    assert both["b"].minus(both["b"]).p_value("percentile") == 1
 
 
 def test_one_group_has_no_interval():

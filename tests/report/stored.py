@@ -1,6 +1,7 @@
 """Results written by hand, as a run would have stored them."""
 
 import csv
+import subprocess
 
 from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, Results, TaskResult
@@ -72,3 +73,18 @@ def row(path, **wanted):
 def contents(folder):
     files = (path for path in folder.rglob("*") if path.is_file() and not path.name.startswith("."))
     return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def compiled(folder, body, options="", width="5.5in"):
+    """Compile a document with this body, and give pdfLaTeX's log."""
+    packages = rf"\usepackage[textwidth={width}]{{geometry}}\usepackage{{array,booktabs}}"
+    source = folder / "own.tex"
+    source.write_text(rf"\documentclass[{options}]{{article}}{packages}\begin{{document}}{body}\end{{document}}")
+    return compiled_file(source, folder)
+
+
+def compiled_file(source, folder):
+    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "-draftmode", source]
+    done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")
+    assert done.returncode == 0, done.stdout[-1500:]
+    return done.stdout

@@ -7,8 +7,9 @@ from html.parser import HTMLParser
 import pytest
 from markdown_it import MarkdownIt
 
+from tabagent_cli.evaluation.results import ComparisonChoice
 from tabagent_cli.report.report import Report
-from tests.report.stored import around, measurement, results, rows, task
+from tests.report.stored import around, compiled, compiled_file, measurement, results, rows, task
 
 MARKUP = r"<script>document.title='run'</script>|![x](http://a.test/x) *b* `c` [bold]"
 TEX = r"\input{gone} $\nosuch{$ 100% #1 a_b ^~& 日本 😀 é"
@@ -22,7 +23,9 @@ def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hostile")
     own = task(dict.fromkeys(NAMES, around(50)), slices=NAMES, benchmark=MARKUP, name=TEX, reason=CONTROL)
     shares = [measurement("shap", "shap_share_pct", 25, slice=f"feature:{name}", benchmark="#" + TEX) for name in NAMES]
-    Report(results(own, *shares, notes=NAMES)).save(folder, every_figure=True)
+    stored = results(own, task({"bm25": around(50)}, edition=MARKUP), *shares, notes=NAMES)
+    stored.comparison = ComparisonChoice(baseline=TEX)
+    Report(stored).save(folder, every_figure=True)
     return folder
 
 
@@ -48,7 +51,7 @@ def test_a_spreadsheet_finds_no_formula(folder):
 
 def test_markdown_renders_names_as_they_are(folder):
     page = Page(MarkdownIt("commonmark").enable("table").render((folder / "report.md").read_text()))
-    assert page.tags == {"h1", "h2", "h3", "p", "ul", "li", "table", "thead", "tbody", "tr", "th", "td"}
+    assert page.tags == {"h1", "h2", "h3", "p", "strong", "ul", "li", "table", "thead", "tbody", "tr", "th", "td"}
     assert {MARKUP, TEX, FORMULA} < set(page.texts)
     assert "heading" not in page.texts
     assert any(text.startswith("#" + TEX) for text in page.texts)
@@ -75,12 +78,9 @@ def test_a_browser_runs_nothing(folder, tmp_path):
 def test_latex_compiles(folder, saved, tmp_path):
     benchmark = saved(task({"tabagent": around(60), "bm25": around(50)}))
     inputs = "".join(rf"\input{{{path}}}" for each in (folder, benchmark) for path in each.glob("tables/*.tex"))
-    own = tmp_path / "own.tex"
-    own.write_text(rf"\documentclass{{article}}\usepackage{{array,booktabs}}\begin{{document}}{inputs}\end{{document}}")
-    for source in (folder / "report.tex", benchmark / "report.tex", own):
-        command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "-no-shell-escape", "-draftmode", source]
-        done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-        assert done.returncode == 0, done.stdout[-1500:]
+    compiled(tmp_path, inputs)
+    compiled_file(folder / "report.tex", tmp_path)
+    assert "Overfull" not in compiled_file(benchmark / "report.tex", tmp_path)
 
 
 def test_latex_has_no_command_from_a_name(folder):

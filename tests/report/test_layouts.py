@@ -1,4 +1,5 @@
 import re
+from xml.etree import ElementTree
 
 import pytest
 
@@ -13,24 +14,39 @@ def lines(folder, name):
     return (folder / "tables" / name).read_text().splitlines()
 
 
-def test_table_1_of_v1_has_methods_down_and_metrics_by_app_across(saved):
+def test_a_table_has_intervals_keeps_our_head_apart_and_lists_what_it_leaves_out(saved):
     bm25 = {app: around(10 * number, 0) for number, app in enumerate(APPS, 1)}
-    folder = saved(task({"bm25": bm25}, **SHORTLISTING, slices=APPS, metrics=METRICS, reason="other runs"))
+    values = {"tabagent": around(90, 0), "bm25": bm25, "tabagent-paper-synth": around(60, 0)}
+    folder = saved(task(values, **SHORTLISTING, slices=APPS[:4], metrics=METRICS, reason="other runs"))
     markdown = lines(folder, "v1-table-1.md")
-    assert markdown[2].startswith("| Method | P@R: amazon | P@R: gmail | P@R: phone |")
-    assert markdown[4].startswith("| bm25 | 10.0 (28) | 20.0 (19) | 30.0 (35) | 40.0 (42) | 50.0 (28) | 10.0 (48) |")
-    assert markdown[5].startswith("| dsr-zs | - (39) |")
+    assert markdown[2] == "| Metric | Method | amazon | gmail | phone | simple_note |"
+    assert markdown[4].startswith("| P@R | bm25 | 10.0 [10.0, 10.0] (28) | 20.0 [20.0, 20.0] (19) |")
+    assert markdown[6].startswith("|  | tabagent | 90.0 [90.0, 90.0] | 90.0")
+    assert "Not run here, and left out: dsr-zs; dsr-ft; dsr-ft-synth; llama-3.2-1b; spotify." in markdown
     assert markdown[-1].endswith("(paper data, strict protocol). Not comparable: other runs.")
-    assert any(r"\multicolumn{5}{c}{Recall@7}" in line for line in lines(folder, "v1-table-1.tex"))
-    numbers = row(folder / "tables/v1-table-1.csv", method="bm25")
-    assert (numbers["recall_at_9 gmail value"], numbers["recall_at_9 gmail paper_value"]) == ("20", "58")
+    numbers = row(folder / "tables/v1-table-1.csv", metric="recall_at_9", method="bm25")
+    assert (numbers["gmail value"], numbers["gmail paper_value"]) == ("20", "58")
+    markdown = lines(folder, "v2-table-1.md")
+    assert markdown[2] == "| Slice | tabagent-paper-synth | bm25 | Our head: tabagent |"
+    assert markdown[4] == "| amazon | 60.0 [60.0, 60.0] (71) | 10.0 [10.0, 10.0] | 90.0 [90.0, 90.0] |"
+
+
+def test_the_figure_has_each_published_value_against_ours(saved):
+    folder = saved(task({"tabagent": around(90), "tabagent-paper": around(50, 0), "bm25": around(65, 0)}))
+    figure = ElementTree.parse(folder / "figures/published-against-ours.svg")
+    points = {each.findtext("{*}title"): each.find("{*}circle").attrib for each in figure.findall(".//{*}title/..")}
+    assert {title: (float(at["cx"]) / 1.7, 100 - float(at["cy"]) / 1.7) for title, at in points.items()} == {
+        "tabagent-paper, all, P@R: 50.0 [50.0, 50.0] against 80; below": (80, 50),
+        "bm25, all, P@R: 65.0 [65.0, 65.0] against 65; matches": (65, 65),
+    }
+    assert "<svg" in (folder / "report.html").read_text()
 
 
 def test_each_table_is_judged_against_its_own_version(saved):
     selection = {"benchmark": "appworld", "name": "app-selection", "kind": "multi-label", "metrics": ["macro_f1"]}
     folder = saved(task({"dsr-ft": around(92, 0)}, **selection))
     assert "(90.13, above)" in (folder / "tables/v1-table-13.md").read_text()
-    assert "92.0 (92, matches)" in (folder / "tables/v2-table-1.md").read_text()
+    assert "92.0 [92.0, 92.0] (92, matches)" in (folder / "tables/v2-table-1.md").read_text()
 
 
 def test_the_significance_grid_marks_gains_and_not_losses(saved):

@@ -126,11 +126,13 @@ def on_terminal(columns, *arguments):
 
 def test_a_narrow_terminal_keeps_a_figure_with_its_verdict_and_names_what_it_left_out(saved):
     shown = on_terminal(80, "report", saved(APPWORLD))
-    assert re.search(r"tabagent-paper-synth +60\.0 \[\d\d\.\d, \d\d\.\d\] +96\.1 +not comparable", shown)
+    assert re.search(r"tabagent-paper-synth +60\.0 \[\d\d\.\d, \d\d\.\d\] +96 +not comparable", shown)
     assert "for: Recall@7, Recall@9." in shown
 
 
 def test_several_benchmarks_get_a_line_for_each_decision(saved):
-    shown = on_terminal(120, "report", saved(APPWORLD, task({"tabagent": around(80), "bm25": around(50)})))
-    assert re.search(r"skill-selection +P@R +80\.0 \[.*\] +80 +matches +50\.0 bm25", shown)
+    shown = on_terminal(
+        120, "report", saved(APPWORLD, task({"tabagent": around(90), "tabagent-paper": around(80), "bm25": around(50)}))
+    )
+    assert re.search(r"skill-selection +P@R +90\.0 \[.*\] +50\.0 bm25 +80\.0 \[.*\] +80 +matches", shown)
     assert "amazon" not in shown

@@ -1,0 +1,126 @@
+"""`report` on several runs, and the table of methods by benchmarks."""
+
+import json
+import shutil
+
+import pytest
+
+from tests.report.stored import GROUPS, around, compiled, contents, measurement, row, rows, task
+
+OAK = {"benchmark": "oak", "name": "tool-shortlisting", "data_sha256": "oak"}
+BPO = {"benchmark": "bpo", "name": "tool-shortlisting", "data_sha256": "bpo"}
+STORED = {"bm25": around(50, 30), "chance": around(10, 0), "oracle": around(100, 0)}
+
+
+def table(folder):
+    return [line for line in (folder / "tables/comparison.md").read_text().splitlines() if line.startswith("| ")]
+
+
+def test_a_new_method_is_paired_with_stored_baselines(saved, tabagent, tmp_path):
+    ahead = task({"Mine": around(52, 30)}, not_run=["bm25"])
+    ahead.decisions.reverse()
+    mine = saved(ahead, task({"Mine": around(40, 30)}, **OAK))
+    stored = saved(task(STORED, **OAK), task(STORED), task(STORED, **BPO), measurement("cost", "latency_s", 0.1))
+    assert "52.0↑" in tabagent("report", mine, stored, "--baseline", "bm25", "--out", "both").stdout
+    both = tmp_path / "both"
+    assert table(both) == [
+        "| Method | skillsbench: P@R | oak: P@R |",
+        "| --- | ---: | ---: |",
+        "| bm25 | 50.0 | **50.0** |",
+        "| Mine | **52.0↑** | 40.0↓ |",
+        "| chance | 10.0↓ | 10.0↓ |",
+        "| oracle | 100.0 | 100.0 |",
+    ]
+    lead = row(both / "tables/comparison.csv", benchmark="skillsbench", method="Mine")
+    assert [lead[name] for name in ("difference_low", "difference_high", "verdict", "best")] == [
+        "2",
+        "2",
+        "above",
+        "true",
+    ]
+    assert {cell["benchmark"] for cell in rows(both / "cells.csv")} == {"skillsbench", "oak", "bpo", "appworld"}
+    assert (
+        "paired bootstrap test over groups (percentile, 400 resamples)" in (both / "tables/comparison.tex").read_text()
+    )
+    before = contents(both)
+    tabagent("report", both)
+    assert contents(both) == before
+
+
+def test_holm_corrects_over_the_methods_in_the_table(saved, tabagent):
+    slightly = [0.6] * 15 + [0.4] * 5
+    ties = {f"tie-{number}": around(50) for number in range(4)}
+    folder = saved(task({"bm25": [0.5] * GROUPS, "Mine": slightly, **ties}, benchmark="tickets"))
+
+    def mine(*options):
+        printed = json.loads(tabagent("report", folder, "--baseline", "bm25", "--json", *options).stdout)
+        return next(each for each in printed["comparison"] if each["method"] == "Mine")
+
+    among_five, alone = mine(), mine("-m", "Mine")
+    assert among_five["p_holm"] == pytest.approx(5 * alone["p_holm"])
+    assert (among_five["verdict"], among_five["difference_level"]) == ("no clear difference", 99)
+    assert (alone["verdict"], alone["difference_level"]) == ("above", 95)
+    assert among_five["difference_low"] <= 0 < alone["difference_low"]
+
+
+def test_columns_are_chosen_by_name_and_a_lower_cost_is_better(saved, tabagent):
+    routing = {"benchmark": "own", "name": "routing", "kind": "policy", "metrics": ["route_at_1", "cost"]}
+    values = {"cheap": around(20), "dear": around(60)}
+    folder = saved(task(values, **routing), task(values, **OAK))
+    tabagent("report", folder, "-d", "own/routing", "--metric", "cost", "--metric", "route_at_1")
+    assert table(folder)[2:] == ["| cheap | **0.2** | 20.0 |", "| dear | 0.6 | **60.0** |"]
+
+
+def test_the_strict_protocol_fills_a_column_and_runs_on_other_benchmarks_add_columns(saved, tabagent, tmp_path):
+    first = saved(task({"bm25": around(70)}, protocol="paper"), task({"bm25": around(50)}))
+    tabagent("report", first, saved(task({"Mine": around(40)}, **OAK)), "--out", "both")
+    assert table(tmp_path / "both")[2:] == ["| bm25 | **50.0** | - |", "| Mine | - | **40.0** |"]
+
+
+def test_a_method_in_both_runs_is_one_row_if_it_agrees_and_else_two(saved, tabagent, tmp_path):
+    a = saved(task({"bm25": around(50), "Mine": around(60)}, metrics=["p_at_r", "recall_at_9"]))
+    b = saved(task({"bm25": around(50), "Mine": around(61)}, benchmark="a copy"), folder=tmp_path / "tuned")
+    warnings = tabagent("report", a, b, "--out", "both").stderr
+    assert "they are kept as Mine (tuned)" in warnings
+    assert "left out recall_at_9" in warnings
+    assert table(tmp_path / "both")[2:] == ["| bm25 | 50.0 |", "| Mine | 60.0 |", "| Mine (tuned) | **61.0** |"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda own: setattr(own, "data_sha256", "def"), "the data differs: paper data with checksum def against"),
+        (lambda own: setattr(own.decisions[3], "fold", 9), "the folds differ for 1 of 20 decisions, such as 'None/3'"),
+        (lambda own: setattr(own.decisions[3], "group", "x"), "the folds differ"),
+        (lambda own: setattr(own.decisions[3], "apart", True), "the folds differ"),
+        (lambda own: own.decisions.pop(), "1 decisions are in only one of them"),
+        (lambda own: own.metrics.remove("p_at_r"), "no metric is in both: recall_at_9 against p_at_r"),
+    ],
+)
+def test_other_data_or_folds_are_refused_by_name(saved, tabagent, tmp_path, change, message):
+    change(own := task({"Mine": around(52)}, metrics=["p_at_r", "recall_at_9"]))
+    a, b = saved(own), saved(task(STORED))
+    said = " ".join(tabagent("report", a, b, "--out", "both", status=2).stderr.split())
+    assert f"{a} and {b} cannot be merged: skillsbench: skill-selection: {message}" in said
+    assert not (tmp_path / "both").exists()
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "meant"),
+    [("--baseline", "BM25", "bm25"), ("-m", "chanse", "chance"), ("-d", "oaks", "oak"), ("--metric", "p@r", "p_at_r")],
+)
+def test_an_unknown_name_is_refused(saved, tabagent, option, name, meant):
+    said = tabagent("report", saved(task(STORED, **OAK)), option, name, status=2).stderr
+    assert f"the results have no {name!r}" in said
+    assert meant in said
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+@pytest.mark.parametrize(("benchmarks", "environment"), [(2, "table"), (24, "table*")])
+def test_the_table_fits_a_page_of_two_columns(saved, tabagent, tmp_path, benchmarks, environment):
+    values = STORED | {"my_method 100%": around(70)}
+    folder = saved(*(task(values, benchmark=f"bench_{number}") for number in range(benchmarks)))
+    tabagent("report", folder, "--baseline", "bm25")
+    assert (folder / "tables/comparison.tex").read_text().startswith(rf"\begin{{{environment}}}")
+    log = compiled(tmp_path, rf"Text.\input{{{folder}/tables/comparison.tex}}", "twocolumn,11pt", width="6.3in")
+    assert "Overfull" not in log
