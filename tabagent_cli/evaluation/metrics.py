@@ -52,15 +52,15 @@ def top_shares(scores: Floats, k: int) -> Floats:
     if cut == UNRANKED:
         return (scores > cut).astype(float)
     above, tied = scores > cut, scores == cut
-    return above + tied * ((k - above.sum()) / tied.sum())
+    return np.where(tied, (k - np.count_nonzero(above)) / np.count_nonzero(tied), above)
 
 
 def _recall_at(k: int, scored: Scored) -> float:
-    return float(top_shares(scored.scores, k) @ scored.labels / scored.labels.sum())
+    return float(top_shares(scored.scores, k) @ scored.labels) / int(np.count_nonzero(scored.labels))
 
 
 def _p_at_r(scored: Scored) -> float:
-    return _recall_at(int(scored.labels.sum()), scored)
+    return _recall_at(int(np.count_nonzero(scored.labels)), scored)
 
 
 def _label_of_best(scored: Scored) -> float:
@@ -74,10 +74,10 @@ def _cost_of_best(scored: Scored) -> float:
 
 
 def _of_answer(formula: Callable[[float, float, float, int], float], scored: Scored) -> float:
-    """A multi-label answer is every candidate at 0.5 or above, or else the best one."""
+    """Measure a multi-label answer, which is every candidate at 0.5 or above, or else the best one."""
     passing = scored.scores >= 0.5
     answer = passing.astype(float) if passing.any() else top_shares(scored.scores, 1)
-    return formula(float(answer @ scored.labels), answer.sum(), scored.labels.sum(), len(answer))
+    return formula(float(answer @ scored.labels), float(answer.sum()), float(scored.labels.sum()), len(answer))
 
 
 _precision = partial(_of_answer, lambda hits, answered, right, offered: hits / max(answered, 1e-9))
@@ -87,12 +87,15 @@ _agreement = partial(_of_answer, lambda hits, answered, right, offered: 1 - (ans
 
 
 def _class_counts(scored: Scored) -> Value:
-    """By class number: its hits, and its mentions as the answer or as the truth."""
+    """Count, by class number, its hits and its mentions as the answer or as the truth."""
     answer = top_shares(scored.scores, 1)
-    counts = {"hits": answer * scored.labels, "mentions": answer + scored.labels}
-    return {
-        f"{name}:{scored.columns[at]}": float(count[at]) for name, count in counts.items() for at in count.nonzero()[0]
-    }
+    parts = {}
+    for name, counts in (("hits", answer * scored.labels), ("mentions", answer + scored.labels)):
+        at = counts.nonzero()[0]
+        parts.update(
+            zip([f"{name}:{column}" for column in scored.columns[at].tolist()], counts[at].tolist(), strict=True)
+        )
+    return parts
 
 
 def _macro_f1(totals: Floats, counts: Floats, parts: Sequence[str]) -> Floats:
@@ -150,7 +153,7 @@ def _average_precision(scored: Scored) -> float:
 
 
 def _auc(scored: Scored) -> Value:
-    """The share of pairs of a right and a wrong candidate that are in order. A tie counts half."""
+    """Return the share of pairs of a right and a wrong candidate that are in order. A tie counts half."""
     right, wrong = scored.scores[scored.labels > 0], np.sort(scored.scores[scored.labels == 0])
     if not len(wrong):
         return {"undefined": 1.0}

@@ -6,7 +6,7 @@ Only this module splits, and what it hands to a method's `score` carries no labe
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -178,8 +178,8 @@ class CrossValidation:
         penalty = self._cost_penalty(train)
         for decision, row in zip(test, scores, strict=True):
             columns = self.decision_set.columns(decision.candidates)
-            costs = None if decision.costs is None else self._dense(decision.costs)[columns]
-            yield Scored(row - penalty[columns], self._dense(decision.labels)[columns], columns, costs)
+            costs = None if decision.costs is None else self._in_order(decision.costs, decision)
+            yield Scored(row - penalty[columns], self._in_order(decision.labels, decision), columns, costs)
 
     def measure(self, scored: Scored) -> Measures:
         return {name: metric.measure(scored) for name, metric in self.metrics.items()}
@@ -192,17 +192,20 @@ class CrossValidation:
 
     def measures_of(self, scores_of: Callable[[Decision], Mapping[str, float]], others: float) -> dict[str, Measures]:
         """Measure scores that need no fit. They are given by candidate id, and any other candidate gets `others`."""
-        whole = self.decision_set
-        rows = (self._dense(scores_of(each), others)[whole.columns(each.candidates)] for each in self.scored)
-        scored = replace(self, cost_weight=0).labelled(rows, whole, self.scored)
+        rows = (self._in_order(scores_of(each), each, others) for each in self.scored)
+        scored = replace(self, cost_weight=0).labelled(rows, self.decision_set, self.scored)
         return {each.id: averaged([self.measure(row)]) for each, row in zip(self.scored, scored, strict=True)}
 
     def oracle(self) -> dict[str, Measures]:
         return self.measures_of(lambda decision: decision.labels, others=0.0)
 
-    def _dense(self, by_id: Mapping[str, float], others: float = 0.0) -> Floats:
+    def _in_order(self, by_id: Mapping[str, float], decision: Decision, others: float = 0.0) -> Floats:
+        """Return a value for each candidate that the decision offers."""
+        if decision.candidates:
+            return np.array([by_id.get(name, others) for name in decision.candidates], float)
         dense = np.full(len(self.decision_set.ids), others)
-        dense[self.decision_set.columns(list(by_id))] = list(by_id.values())
+        for name, value in by_id.items():
+            dense[self.decision_set.column_of[name]] = value
         return dense
 
     def _cost_penalty(self, train: DecisionSet) -> Floats:
@@ -245,12 +248,17 @@ def checked_scores(given: Any, queries: Sequence[Query], catalog: DecisionSet, p
 def averaged(per_seed: Sequence[Measures]) -> Measures:
     """Average one decision's measures over the seeds, to the digits that are stored."""
 
-    def mean(amounts: list[float]) -> float:
-        return float(f"{fmean(amounts):.{STORED_DIGITS}g}")
-
     def mean_value(values: list) -> Value:
         if not isinstance(values[0], dict):
-            return mean(values)
-        return {part: mean([value.get(part, 0.0) for value in values]) for part in sorted(set().union(*values))}
+            return _stored(fmean(values))
+        if len(values) == 1:  # The usual case, and a tie gives a part for every class.
+            return {part: _stored(amount) for part, amount in sorted(values[0].items())}
+        parts = sorted(set().union(*values))
+        return {part: _stored(fmean([value.get(part, 0.0) for value in values])) for part in parts}
 
     return {name: mean_value([measures[name] for measures in per_seed]) for name in per_seed[0]}
+
+
+@lru_cache(maxsize=4096)
+def _stored(amount: float) -> float:
+    return float(f"{amount:.{STORED_DIGITS}g}")

@@ -37,7 +37,7 @@ SHARD_FORMAT = FolderFormat("shard", 1, (UNITS,))
 class Outcome(BaseModel):
     """What one unit gave: one fit, or one study on one set. As JSON it holds no more than the results do."""
 
-    model_config = ConfigDict(arbitrary_types_allowed=True)
+    model_config = ConfigDict(arbitrary_types_allowed=True, validate_assignment=True)
 
     seconds: float = 0.0
     """As measured when it was computed."""

@@ -229,3 +229,13 @@ def test_a_card_with_a_users_operator_is_never_cached(run, tmp_path, monkeypatch
     assert cells(lambda text, tool: 0) != cells(lambda text, tool: tool["id"] in answers.get(text, ()))
     planned = units(tmp_path / "set", [], ["tabagent", "bm25"], tmp_path / "card.yaml")
     assert {unit.label for unit in planned if unit.stays_here} == {"set: ranking: tabagent"}
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", ["multi-label", "single-class"])
+def test_measures_come_back_from_the_cache_as_they_were_computed(run, tmp_path, kind):
+    write_folder(tmp_path / "set", [each | {"chosen": each["chosen"][0]} for each in travel_decisions(10)])
+    run(*EVAL, "--kind", kind)
+    first = (tmp_path / "R" / "scores.jsonl").read_bytes()
+    assert "10 of 10 units" in run(*EVAL, "--kind", kind)
+    assert (tmp_path / "R" / "scores.jsonl").read_bytes() == first
