@@ -3,6 +3,7 @@ benchmark: appworld
 data:  # Each key is explained in docs/benchmarks.md.
   root: null  # The folder that holds AppWorld's `data`. Null: $APPWORLD_ROOT, else a download into the cache.
   outputs: []  # Further experiments: your own, or the leaderboard's unpacked bundles.
+  labels: null  # One system whose runs alone give the labels. `cuga` fetches CUGA's from the leaderboard.
   cuga: []  # CUGA trajectories. With these, tool shortlisting has one decision per shortlister call.
   # apps: [amazon, gmail, phone, simple_note, spotify]  # The apps whose tools are shortlisted.
   # invalid_outcomes: [funcall_deepseekv4flash_test_normal]  # Experiments that give labels, and never rewards.
@@ -12,13 +13,14 @@ decisions:
     metrics: [p_at_r, recall_at_7, recall_at_9]
   app-selection:
     metrics: [macro_f1, precision, recall]
-    methods: [tabagent, tabagent-paper, tabagent-paper-synth, bm25, popularity, chance, dsr-zs, dsr-ft, dsr-ft-masked]
+    methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
+              dsr-zs, dsr-ft, dsr-ft-masked]
   subagent-routing:
     metrics: [route_at_1, headroom]
-    methods: [tabagent, tabagent-paper, tabagent-paper-synth, bm25, best-fixed, chance, oracle,
+    methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, best-fixed, chance, oracle,
               dsr-zs, dsr-ft, few-shot, ft-slm]
 
-methods: [tabagent, tabagent-paper, tabagent-paper-synth, bm25, popularity, chance,
+methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
           dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, few-shot, ft-slm]
 folds: {count: 5, stratify: true, seed: 0}
 seeds: [20260720, 20260726, 20260727]

@@ -16,7 +16,7 @@ decisions:
       # These queries cost a ten-thousandth of a dollar, so here a right answer is worth a tenth of a cent.
       compact: {cost_weight: 1000, seeds: [20260720]}
 
-methods: [tabagent, tabagent-paper, bm25, best-fixed, chance, oracle, dsr-zs, dsr-ft, few-shot, ft-slm]
+methods: [tabagent, tabagent-paper, minilm-lr, bm25, best-fixed, chance, oracle, dsr-zs, dsr-ft, few-shot, ft-slm]
 seeds: [20260720, 20260726, 20260727]
 paper_card:
   features:

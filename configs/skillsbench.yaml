@@ -6,7 +6,7 @@ data:
 decisions:
   skill-selection:
     metrics: [p_at_r, recall_at_9]
-    methods: [tabagent, tabagent-paper, bm25, popularity, chance,
+    methods: [tabagent, tabagent-paper, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-masked, cross-encoder, few-shot, ft-slm]
     paper_card:  # No prior: nearly every skill belongs to one task.
       features:

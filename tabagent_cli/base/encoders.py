@@ -214,6 +214,12 @@ def model_label(name: str) -> str:
     return f"{name}@{weights.checksum[:8]}" if weights else name
 
 
+def model_checksums(name: str) -> dict[str, str]:
+    """Return the SHA-256 of a pinned model's weights, by their file, as results record it."""
+    weights = weights_named(name)
+    return {f"{weights.repository}/{TENSORS}": weights.checksum} if weights else {}
+
+
 def prefix_for(model: str, role: Role) -> str:
     """Return what goes before a text: e5 models were trained with the role there."""
     return f"{role}: " if model == "e5" or "e5-" in model.lower() else ""

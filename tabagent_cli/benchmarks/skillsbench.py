@@ -4,7 +4,6 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 
@@ -52,10 +51,14 @@ def load(options: Options, files: Files) -> Benchmark:
 
 
 def _earlier_copy(files: Files) -> Benchmark:
-    """Load the compact edition. Its tasks have no front matter, so there is only one protocol."""
+    """Load the compact edition. Its tasks have no front matter, so the protocols differ only in a skill's text."""
     library = read_library(files, "instruction.md", read_text(shipped("datasets", "withheld.txt")).split())
-    task = Task("skill-selection", _selection(library, str.strip, stated_description), "strict", EARLIER_COPY)
-    return Benchmark(files.edition, [task], {"skill-gating": NO_RUNS}, [_counts(library)])
+    texts: dict[Protocol, Callable[[str], str]] = {"strict": stated_description, "paper": opening}
+    tasks = [
+        Task("skill-selection", _selection(library, str.strip, describe), protocol, EARLIER_COPY)
+        for protocol, describe in texts.items()
+    ]
+    return Benchmark(files.edition, tasks, {"skill-gating": NO_RUNS}, [_counts(library)])
 
 
 def _official(options: Options, files: Files) -> Benchmark:
@@ -68,7 +71,7 @@ def _official(options: Options, files: Files) -> Benchmark:
         "paper": (str, ""),
     }
     for protocol, (request, differs) in protocols.items():
-        skills = _selection(library, request, partial(opening, chars=SKILL_CHARS))
+        skills = _selection(library, request, opening)
         benchmark.tasks.append(Task("skill-selection", skills, protocol, differs))
         if gates := gating_decisions(library, rewards, request):
             arms = DecisionSet.build(ARMS, gates, Kind.POLICY)
@@ -123,7 +126,7 @@ def instruction(task_text: str) -> str:
     return _FRONT_MATTER.sub("", task_text).strip().removeprefix("## prompt").strip()
 
 
-def opening(skill_text: str, chars: int) -> str:
+def opening(skill_text: str, chars: int = SKILL_CHARS) -> str:
     return " ".join(skill_text.split())[:chars]
 
 

@@ -18,6 +18,7 @@ from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.runner import FoldSettings
 from tabagent_cli.evaluation.statistics import BootstrapSettings
 from tabagent_cli.head.settings import Seed
+from tabagent_cli.schema.card import Card
 
 ALL = "all"
 MADE_UP = "example"
@@ -90,6 +91,8 @@ class Experiment(Choices):
     """For a benchmark that has no loader: each decision's folder, relative to the config."""
     decisions: dict[str, DecisionSettings] = Field(default_factory=dict)
     """Empty runs every decision that the benchmark has."""
+    study_cards: dict[str, Card] = Field(default_factory=dict)
+    """The paper's card for a set that only studies use, by the set's name."""
     folds: FoldSettings = FoldSettings()
     bootstrap: BootstrapSettings = BootstrapSettings()
     conceal_ids: bool = False

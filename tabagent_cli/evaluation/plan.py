@@ -228,6 +228,8 @@ class Plan:
             loaded = self._source(choice.source)
             where = loaded.experiment.benchmark, loaded.benchmark.edition
             own = study.choices_for(choice)
+            if card := loaded.experiment.study_cards.get(choice.decision or ""):
+                own["paper_card"] = card
             experiment = reduce(Experiment.everywhere, own, loaded.experiment.model_copy(update=own))
             task = _studied_task(choice, loaded)
             kind = experiment.choices(task.name, where[1], task.protocol).kind or task.decisions.kind

@@ -47,6 +47,9 @@ METHODS = {
     "tabagent-llm-card": Entry("wrappers:head_with_llm_card", "neural", ("head", "discovery", "llm"), seeded=True),
     "tabagent-synth": Entry("synthesis:head_with_synthesis", "trees", ("head", "card", "synth", "llm"), seeded=True),
     "tabagent-paper": Entry("synthesis:plain_recipe", "trees", ("paper_card",), seeded=True),
+    "tabagent-paper-static": Entry(
+        "synthesis:plain_recipe", "trees", ("paper_card",), seeded=True, options=("static",)
+    ),
     "tabagent-paper-synth": Entry(
         "synthesis:recipe_with_synthesis", "trees", ("paper_card", "synth", "llm"), seeded=True
     ),
@@ -56,7 +59,7 @@ METHODS = {
     "chance": Entry("baselines.simple:Chance", "cheap"),
     "tag-lookup": Entry("baselines.simple:TagLookup", "cheap", ("lookup",)),
     "minilm-lr": Entry("baselines.embedding:EmbeddingClassifier", "trees"),
-    "dsr-zs": Entry("baselines.embedding:DenseRetrieval", "neural", ("dsr",)),
+    "dsr-zs": Entry("baselines.embedding:DenseRetrieval", "trees", ("dsr",)),
     "dsr-ft": _tuned_dsr(masked=False, synth=False),
     "dsr-ft-synth": _tuned_dsr(masked=False, synth=True),
     "dsr-ft-masked": _tuned_dsr(masked=True, synth=False),
@@ -71,4 +74,4 @@ METHOD_NAMES = (*METHODS, ORACLE)
 def default_methods(kind: str) -> tuple[str, ...]:
     if kind == "policy":
         return "tabagent", "best-fixed", "chance", ORACLE
-    return "tabagent", "bm25", "popularity", "chance"
+    return "tabagent", "minilm-lr", "bm25", "popularity", "chance"

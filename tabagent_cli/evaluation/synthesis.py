@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from tabagent_cli.base.cache import fingerprint
+from tabagent_cli.base.encoders import E5
 from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.decisions import DecisionSet, Kind, Method, set_checksum
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
@@ -54,12 +55,12 @@ def train_with_synthesis(decisions: DecisionSet, card: Card | None, settings: Me
     return train_head(synthesis(decisions), head, card), synthesis.kind
 
 
-def plain_recipe(card: Card | None, seed: int, encoder: str | None = None) -> PaperRecipe:
+def plain_recipe(card: Card | None, seed: int, encoder: str = E5) -> PaperRecipe:
     return PaperRecipe(seed, encoder, card)
 
 
 def recipe_with_synthesis(
-    card: Card | None, synth: SynthSettings, llm: LlmSettings, seed: int, encoder: str | None = None
+    card: Card | None, synth: SynthSettings, llm: LlmSettings, seed: int, encoder: str = E5
 ) -> WithTrainingData:
     synthesis = Synthesis(synth, llm, partial(_papers_kind, card, encoder, synth, llm))
     return WithTrainingData(plain_recipe(card, seed, encoder), synthesis)
@@ -79,7 +80,7 @@ def _kind_with_a_clear_gain(head: Method, synth: SynthSettings, llm: LlmSettings
 
 
 def _papers_kind(
-    card: Card | None, encoder: str | None, synth: SynthSettings, llm: LlmSettings, train: DecisionSet
+    card: Card | None, encoder: str, synth: SynthSettings, llm: LlmSettings, train: DecisionSet
 ) -> SynthKind:
     """Pick as the paper does for τ²: the best of five kinds, and the earlier on a tie."""
     if (key := fingerprint(set_checksum(train), train.kind, synth, card, encoder)) not in _paper_choices:

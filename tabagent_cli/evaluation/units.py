@@ -36,7 +36,7 @@ from tabagent_cli.evaluation.wrappers import Limited
 from tabagent_cli.schema.operators import BUILT_IN
 
 LIBRARIES = (
-    *("tabagent-cli", "numpy", "scipy", "scikit-learn", "wordllama", "tokenizers", "bm25s", "jmespath"),
+    *("tabagent-cli", "numpy", "scipy", "scikit-learn", "wordllama", "tokenizers", "onnxruntime", "jmespath"),
     *("catboost", "lightgbm", "xgboost", "xgboost-cpu", "phonenumberslite", "datasketch"),
     *("torch", "transformers", "sentence-transformers", "peft", "tabstar", "rtdl-revisiting-models"),
 )

@@ -60,10 +60,9 @@ def local_workers(jobs: int) -> Iterator[Workers]:
 
     count = jobs or cpu_count()
     threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpu_count() // count)))
-    quiet = {"DISABLE_TQDM": "1"}  # Or bm25s makes a semaphore, and Python warns when a killed worker leaves it.
     # loky replaces a worker that has grown, between two units, and then warns although nothing is lost.
     warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-    pool = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=threads | quiet)
+    pool = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=threads)
     try:
         yield Workers(pool.submit, lambda: count)
         pool.shutdown()

@@ -45,6 +45,13 @@ def test_popularity_of_an_arm_is_its_mean_reward_where_it_ran():
     assert ask(Popularity().fit(train)) == [2.5, -2, 1]
 
 
+def test_bm25_counts_a_candidate_once_for_each_row_of_the_table():
+    often = {"chosen": ["a"], "candidates": ["a", "c"]}
+    bm25 = Bm25().fit(make_set({"a": "apple", "b": "pear", "c": "plum"}, often, often, often, {"chosen": ["b"]}))
+    # Of the 9 rows, 4 have the apple and 1 has the pear.
+    assert ask(bm25, "apple pear") == pytest.approx([log(1 + 5.5 / 4.5) / log(1 + 8.5 / 1.5), 1, 0])
+
+
 def test_bm25_matches_the_formula():
     # The one-letter ids are no tokens, so the documents have 2, 4 and 1 tokens.
     def term(count, length, documents_with_term):

@@ -5,7 +5,6 @@ from scipy.sparse import csc_array
 from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
-from tabagent_cli.evaluation.baselines import paper_recipe
 from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.evaluation.baselines.simple import Bm25, Chance, Popularity
@@ -154,11 +153,10 @@ def test_a_variant_differs_from_its_source_in_text_features_only(kind, copied, m
         assert np.array_equal(rows[..., -copied:].reshape(-1, copied), real[:, -copied:])
 
 
-def test_the_model_names_its_encoder(monkeypatch):
-    monkeypatch.setattr(paper_recipe, "find_spec", lambda name: False)
-    assert PaperRecipe(0).model == "CatBoost, generic card, static embedding in place of e5"
-    monkeypatch.setattr(paper_recipe, "find_spec", lambda name: True)
-    assert PaperRecipe(0).model == "CatBoost, generic card, e5"
+def test_the_model_names_its_encoder_and_its_weights():
+    assert PaperRecipe(0).model == "CatBoost, generic card, intfloat/e5-small-v2@45bfa600"
+    assert list(PaperRecipe(0).checksums) == ["intfloat/e5-small-v2/model.safetensors"]
+    assert PaperRecipe(0, STATIC).model == "CatBoost, generic card, static embedding in place of e5"
     assert PaperRecipe(0, "my/encoder").model == "CatBoost, generic card, my/encoder in place of e5"
 
 

@@ -1,3 +1,4 @@
+import csv
 import re
 import subprocess
 import sys
@@ -12,7 +13,7 @@ from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS
 from tests.tickets import tickets
 
-NEURAL = [name for name, entry in METHODS.items() if entry.cost == "neural" and name != "dsr-zs"]
+NEURAL = [name for name, entry in METHODS.items() if entry.cost == "neural"]
 NEEDS = {"few-shot": "--set llm.base_url=", "tabagent-llm-card": "llm.base_url="}
 
 
@@ -24,6 +25,19 @@ def test_a_baseline_without_its_needs_names_its_model_and_how_to_enable_it(name,
     assert method.model.startswith("my/model")
     with pytest.raises(NotAvailable, match=re.escape(NEEDS.get(name, "pip install '.[neural]'"))):
         method.fit(tickets())
+
+
+def test_without_weights_the_methods_that_need_them_are_not_run_and_say_what_to_run(tabagent, tmp_path):
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path / "no-models")}
+    needs = {"tabagent-paper": "e5", "tabagent-paper-synth": "e5", "dsr-zs": "e5", "minilm-lr": "minilm"}
+    methods = [f"--method={name}" for name in (*needs, "chance")]
+    tabagent("reproduce", "example", "--decision=app-selection", *methods, "--out=out", env=offline, own_process=True)
+    with (tmp_path / "out" / "cells.csv").open() as file:
+        cells = {cell["method"]: cell for cell in csv.DictReader(file)}
+    assert cells["chance"]["value"]
+    for name, model in needs.items():
+        assert not cells[name]["value"]
+        assert f"`tabagent data get {model}`" in cells[name]["reason"]
 
 
 def test_the_help_and_the_docs_list_every_method():

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from tabagent_cli.base.encoders import MINILM, Role, Vectors, encoder_named, model_label
+from tabagent_cli.base.encoders import MINILM, Role, Vectors, encoder_named, model_checksums, model_label
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.weights import WEIGHTS
 from tabagent_cli.decisions import DecisionSet, Query, Scores
@@ -26,7 +26,7 @@ class DenseRetrieval:
     margin = TEMPERATURE * math.log(2)
 
     def __init__(self, settings: DsrSettings) -> None:
-        self.settings = settings
+        self.settings, self.checksums = settings, model_checksums(settings.model)
 
     @property
     def model(self) -> str:
@@ -71,6 +71,7 @@ class EmbeddingClassifier:
     BM25_SHARE = 0.25
 
     model = f"{model_label(ENCODER)}, logistic regression"
+    checksums = model_checksums(ENCODER)
 
     def fit(self, train: DecisionSet) -> Self:
         from sklearn.exceptions import ConvergenceWarning

@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from importlib.util import find_spec
 from typing import Self
 
 import numpy as np
 from catboost import CatBoost, Pool
 from scipy.sparse import csc_array, csc_matrix, hstack
 
-from tabagent_cli.base.encoders import E5, STATIC, encoder_named, usable_threads
+from tabagent_cli.base.encoders import E5, STATIC, encoder_named, model_checksums, model_label, usable_threads
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, DecisionSet, Kind, Query, Scores
 from tabagent_cli.schema.card import Card, Feature
@@ -25,20 +24,19 @@ QUIET = {"logging_level": "Silent", "allow_writing_files": False}
 
 
 class PaperRecipe:
-    """`encoder=None` is e5 where the embed extra is installed."""
+    """The recipe as published has e5. With another encoder it must run under another name."""
 
-    def __init__(self, seed: int, encoder: str | None = None, card: Card | None = None) -> None:
-        self.seed = seed
-        self.encoder = encoder or (E5 if find_spec("sentence_transformers") else STATIC)
+    def __init__(self, seed: int, encoder: str = E5, card: Card | None = None) -> None:
+        self.seed, self.encoder, self.checksums = seed, encoder, model_checksums(encoder)
         self._given_card = card
         self.keeps: Callable[[Feature], bool] = lambda feature: True
         """Which of the card's features to use. An ablation sets it before `fit`."""
 
     @property
     def model(self) -> str:
-        stand_in = "static embedding" if self.encoder == STATIC else self.encoder
+        encoder = "static embedding" if self.encoder == STATIC else model_label(self.encoder)
         card = "the paper's card" if self._given_card else "generic card"
-        return f"CatBoost, {card}, {'e5' if self.encoder == E5 else f'{stand_in} in place of e5'}"
+        return f"CatBoost, {card}, {encoder}{'' if self.encoder == E5 else ' in place of e5'}"
 
     def card_for(self, train: DecisionSet) -> Card:
         return self._given_card or paper_card(train)

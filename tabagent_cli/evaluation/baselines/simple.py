@@ -8,13 +8,14 @@ from typing import Self
 import jmespath
 import numpy as np
 from jmespath.exceptions import JMESPathError
+from scipy.sparse import csr_array
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import DecisionSet, Query, Scores
 from tabagent_cli.evaluation.baselines.settings import LookupSettings
 from tabagent_cli.schema.fields import as_text, plain_text, tokens
 from tabagent_cli.schema.guard import safe_fields
-from tabagent_cli.schema.table import Catalog, TrainingTable, state_record
+from tabagent_cli.schema.table import TrainingTable, state_record
 
 K1, B = 1.5, 0.75
 PRIOR_WEIGHT = 1e-3
@@ -96,7 +97,10 @@ class TagLookup:
 
 
 class Bm25:
-    """The context's text against each candidate's name and description, relative to the best match on offer."""
+    """The context's text against each candidate's name and description, relative to the best match on offer.
+
+    As in the paper, the documents are the rows of the table, so a candidate counts once for each time it is offered.
+    """
 
     model = "BM25"
 
@@ -104,27 +108,33 @@ class Bm25:
         self._stem_length = stem_length
 
     def fit(self, train: DecisionSet) -> Self:
-        import bm25s
-
-        self._catalog = Catalog(train.candidates)
+        table = TrainingTable.of(train).real
+        self._catalog = table.catalog
         self._fields = [field for field in safe_fields(train) if field.type == "text"]
-        documents = [self._terms(f"{record['id_words']} {record['description']}") for record in self._catalog.records]
-        self._vocabulary = set().union(*documents)
-        # Lucene's idf is the paper's: ln(1 + (N - df + 0.5) / (df + 0.5)).
-        self._index = bm25s.BM25(k1=K1, b=B, method="lucene", dtype="float64")
-        if self._vocabulary:
-            self._index.index(documents, show_progress=False)
+        texts = (f"{record['id_words']} {record['description']}" for record in table.catalog.records)
+        documents = [Counter(self._terms(text)) for text in texts]
+        self._column = {term: column for column, term in enumerate(sorted(set().union(*documents)))}
+        entries = [(row, self._column[term], n) for row, each in enumerate(documents) for term, n in each.items()]
+        rows, columns, counts = np.array(entries, np.intp).reshape(-1, 3).T
+        # One that training never offers is still a row where it is scored.
+        repeats = table.times_offered().clip(1)
+        lengths = np.bincount(rows, counts, len(documents))
+        frequency = np.bincount(columns, repeats[rows])[columns]
+        idf = np.log(1 + (repeats.sum() - frequency + 0.5) / (frequency + 0.5))
+        saturation = K1 * (1 - B + B * lengths[rows] / np.average(lengths, weights=repeats))
+        weights = idf * counts / (counts + saturation)
+        self._weights = csr_array((weights, (columns, rows)), (len(self._column), len(documents)))
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
         return [self._score_one(query) for query in queries]
 
     def _score_one(self, query: Query) -> Scores:
-        record, offered = state_record(query), self._catalog.offered(query)
-        text = plain_text([field.read(record) for field in self._fields])
-        terms = self._vocabulary.intersection(self._terms(text))
+        record = state_record(query)
+        terms = self._column.keys() & self._terms(plain_text([field.read(record) for field in self._fields]))
         # Sorted, because a set's order changes between runs, and with it the last digit of a sum.
-        scores = self._index.get_scores(sorted(terms))[offered] if terms else np.zeros(len(offered))
+        matched = self._weights[np.array(sorted(self._column[term] for term in terms), np.intp)]
+        scores = np.bincount(matched.indices, matched.data, len(self._catalog))[self._catalog.offered(query)]
         return scores / (scores.max() or 1.0)
 
     def _terms(self, text: str) -> list[str]:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
 import numpy as np
 from scipy.special import expit
 
-from tabagent_cli.base.encoders import Role, Vectors, model_label, prefix_for
+from tabagent_cli.base.encoders import Role, Vectors, model_checksums, model_label, prefix_for
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.base.weights import TENSORS, weights_named
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
@@ -51,7 +51,7 @@ class FineTuned(Generic[ModelSettings]):
 
     def __init__(self, settings: ModelSettings, seed: int) -> None:
         self.settings: ModelSettings = settings
-        self.seed = seed
+        self.seed, self.checksums = seed, model_checksums(settings.model)
 
     @property
     def model(self) -> str:

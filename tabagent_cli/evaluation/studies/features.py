@@ -21,7 +21,7 @@ from tabagent_cli.schema.card_files import REQUEST
 DESCRIPTION_ONLY = "description-only"
 
 _MATCHES: tuple[Ingredient, ...] = ("description-match", "name-match")
-_DEPENDENCY: tuple[Ingredient, ...] = ("history", "prior", "seen")
+_DEPENDENCY: tuple[Ingredient, ...] = ("history", "prior", "seen", "lookalikes")
 _OUR_HEAD_LOSES: dict[str, tuple[Ingredient, ...]] = {
     "without-schema": (*_MATCHES, "descriptions-as-examples"),
     "without-state": (*_MATCHES, "other-fields", "ridge", "vote", "profile"),

@@ -223,7 +223,8 @@ class HeadAblation(SetStudy):
 
     def measure(self, subject: Subject) -> Findings:
         if self.negatives_per_positive or self.dimensions:
-            subject.reason = subject.reason or "to save time, the heads learn from sampled rows or shortened vectors"
+            shortcut = "to save time, the heads learn from sampled rows or shortened vectors"
+            subject.reason = "; ".join(filter(None, [subject.reason, shortcut]))
         pairs = [self._both_ways(subject, head) for head in dict.fromkeys(self.heads)]
         with_card, without = (subject.task(results) for results in zip(*pairs, strict=True))
         with_card.decisions += [

@@ -109,7 +109,6 @@ def _joined(parts: list[Scored]) -> Scored:
 class RenamedTools(SetStudy):
     """What is lost when every tool gets a meaningless name after training?"""
 
-    differs_from_paper = "the heads read the tools' descriptions, where the paper's card for this study has names only"
     reworded: dict[str, str] = Field(default_factory=dict)
     """Other descriptions, by id, for a run in which the new tools are also described anew."""
 
