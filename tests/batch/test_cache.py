@@ -136,7 +136,7 @@ def test_a_study_is_cached_unless_it_measures_time(run, tmp_path, monkeypatch, c
     def unavailable(*_):
         raise NotAvailable("the model cannot be downloaded")
 
-    config = {"study": study, "sets": [{"source": "set"}], "methods": ["bm25", "popularity", "dsr-zs"]}
+    config = {"study": study, "sets": [{"source": "set"}], "methods": ["bm25", "popularity", "dsr-ft"]}
     (tmp_path / "study.yaml").write_text(json.dumps(config))
     command = "reproduce", "study.yaml", "--out", "R", "--set", "bootstrap.resamples=100"
     with monkeypatch.context() as patch:

@@ -45,7 +45,7 @@ def bpo(site):
 def made(monkeypatch):
     """Stand in for the costly methods, and record the settings and the seed that each one is made with."""
     calls = set()
-    name_of, make = {METHODS[name]: name for name in ("tabagent", "tabagent-paper", "dsr-zs")}, Entry.make
+    name_of, make = {METHODS[name]: name for name in ("tabagent", "tabagent-paper", "dsr-ft")}, Entry.make
 
     def stand_in(entry, settings, seed):
         if entry not in name_of:
@@ -75,15 +75,15 @@ def test_a_method_that_is_not_available_is_not_run_and_the_rest_go_on(reproduce,
 
 
 def test_neural_methods_run_only_when_asked_for(reproduce, bpo, made):
-    cells, _ = reproduce("bpo", bpo=bpo | {"methods": ["chance", "dsr-zs"]})
+    cells, _ = reproduce("bpo", bpo=bpo | {"methods": ["chance", "dsr-ft"]})
     assert not made
     assert "--neural" in cells[1]["reason"]
     assert reproduce("bpo", "--neural")[0][1]["value"] == "25"
-    assert reproduce("bpo", "-m", "dsr-zs")[0][0]["value"] == "25"
+    assert reproduce("bpo", "-m", "dsr-ft")[0][0]["value"] == "25"
 
 
 def test_quick_runs_the_cheap_methods_with_one_seed(reproduce, bpo, made):
-    methods = ["tabagent", "tabagent-paper", "dsr-zs", "bm25"]
+    methods = ["tabagent", "tabagent-paper", "dsr-ft", "bm25"]
     cells, _ = reproduce("bpo", "--quick", bpo=bpo | {"methods": methods, "seeds": [4, 5]})
     assert [cell["method"] for cell in cells] == ["tabagent", "bm25"]
     assert [call[:2] for call in made] == [("tabagent", 4)]

@@ -44,7 +44,7 @@ def test_all_adds_the_studies_and_a_failing_one_stops_no_other(reproduce, shippe
         ("overload", {}, ("--quick",), "is a study"),
         ("overload", {"methods": ["oracle"]}, (), "oracle is a bound"),
         ("overload", {"choice": {"decision": "rankin"}}, (), "did you mean 'ranking'"),
-        ("overload", {"methods": ["dsr-zs"]}, (), "no result at all"),
+        ("overload", {"methods": ["dsr-ft"]}, (), "no result at all"),
         ("transfer", {}, (), "every decision needs a 'slice'"),
         ("head-ablation", {"heads": ["catbost"]}, (), "did you mean 'catboost'"),
     ],

@@ -79,12 +79,12 @@ def test_cost_prices_the_measured_time_and_drops_beaten_points_from_the_front(st
         "free": {"p_at_r": 1, "latency_s": 9, "cost_usd": 0},
     }
     settings = {"references": references, "requests": 3, "prices": {"cpu_threads": 2, "vcpu_hour_usd": 1800}}
-    results = study("cost", TOOLS, plain_decisions(), methods=["tabagent", "chance", "dsr-zs"], **settings)
+    results = study("cost", TOOLS, plain_decisions(), methods=["tabagent", "chance", "dsr-ft"], **settings)
     for metric in ("latency_s", "cost_usd"):
         assert values(results, metric)["all", "chance"] == pytest.approx(0.051)
     front = {method: value for (_, method), value in values(results, "on_pareto_front").items()}
     assert front == {"tabagent": 1, "free": 1, "dear": 0, "chance": 0}
-    assert all("--neural" in row.reason for row in results.measurements if row.method == "dsr-zs")
+    assert all("--neural" in row.reason for row in results.measurements if row.method == "dsr-ft")
 
 
 def test_data_efficiency_trains_on_as_many_runs_as_it_says(study, monkeypatch):

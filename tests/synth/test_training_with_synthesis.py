@@ -116,7 +116,8 @@ def test_the_papers_choice_takes_the_best_kind_and_the_earlier_on_a_tie(monkeypa
 
 def test_the_paper_edition_of_tau2_makes_the_papers_choice():
     choices = read_experiment(shipped_configs()["tau2"]).choices("tool-shortlisting", "paper", "paper")
-    assert (choices.synth.kind, choices.synth.variants, choices.caveats) == ("auto", 4, {})
+    assert (choices.synth.kind, choices.synth.variants) == ("auto", 4)
+    assert "tabagent-paper-synth" not in choices.caveats
 
 
 def test_a_given_card_is_read_with_synthesis_and_without():

@@ -34,7 +34,9 @@ class DenseRetrieval:
 
     def fit(self, train: DecisionSet) -> Self:
         self._texts, self._passages = DecisionTexts(train), dict[int, Vectors]()
-        self._encode([""], "query")  # Missing weights show now, and loading them is not timed as scoring.
+        # As a service would, encode a standing catalog ahead of the requests. Missing weights also show now.
+        ahead = self._texts.candidates if _share_candidates(train) else self._texts.candidates[:1]
+        self._passages.update(enumerate(self._encode(ahead, "passage")))
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
