@@ -1,3 +1,4 @@
+# ruff: noqa: RUF001 (texts in other scripts)
 import json
 import time
 
@@ -47,26 +48,74 @@ MASKED = [
     ("/blob?sv=1&sig=abcDEF123%2Bxyz&se=2", "/blob?sv=1&sig=[SECRET]&se=2"),
     ("/maps?key=ab12cd34ef56", "/maps?key=[SECRET]"),
     ("hooks.slack.com/services/T00/B00/" + RANDOM[:24], "hooks.slack.com/services/[SECRET]"),
+    ("password: purple monkey dish washer", "password: [SECRET]"),
+    ("Password: Blue Sky 42, and cancel my order", "Password: [SECRET], and cancel my order"),
+    ("password: hunter2 cancel my order", "password: [SECRET] cancel my order"),
+    ("my password is purple monkey please help", "my password is [SECRET] please help"),
+    ("password=x;y&z,9Q then log in", "password=[SECRET] then log in"),
+    ("Server=db;Password=a&b;User Id=sa", "Server=db;Password=[SECRET];User Id=sa"),
+    ("password:\n  Hunter\nhost: db", "password:\n  [SECRET]\nhost: db"),
+    ("the password of the old wifi is Tr0ub4dor, I think", "the password of the old wifi is [SECRET], I think"),
+    ("Password for admin: hunter", "Password for admin: [SECRET]"),
+    ("set aws_secret_access_key abcDEF/K7GH+ijk now", "set aws_secret_access_key [SECRET] now"),
+    ("mysqldump -u root -pHunter shop", "mysqldump -u root -p[SECRET] shop"),
+    ("sshpass -p 'two words' ssh db", "sshpass -p '[SECRET]' ssh db"),
+    ("user: jo pass: hunter2 thanks", "user: jo pass: [SECRET] thanks"),
+    ("join with the password 'sunshine' now", "join with the password '[SECRET]' now"),
+    ("Passwort: grüner Elefant tanzt", "Passwort: [SECRET]"),
+    ("my password is strong blue garden chair", "my password is [SECRET]"),
+    ("pw: P@ss w0rd! order A12", "pw: [SECRET] order A12"),
+    ("Password (new): Hunter2x, password - Hunter3x", "Password (new): [SECRET], password - [SECRET]"),
+    ("token: abcdef", "token: [SECRET]"),
+    ("client_secret: abcdef and more", "client_secret: [SECRET] and more"),
+    ("Mein Kennwort lautet Winter24 und geht nicht", "Mein Kennwort lautet [SECRET] und geht nicht"),
+    ("mon mot de passe pour le site est Hiver24.", "mon mot de passe pour le site est [SECRET]."),
+    ("senha: segredo", "senha: [SECRET]"),
+]
+OTHER_SCRIPTS = [
+    ("用5555555555554444付款", "用[CARD]付款"),
+    ("カードは５５５５ ５５５５ ５５５５ ４４４４です", "カードは[CARD]です"),
+    ("请拨+442079460958或415-555-2671找我", "请拨[PHONE]或[PHONE]找我"),
+    ("我的手机号是13812345678，谢谢", "我的手机号是[PHONE]，谢谢"),
+    ("090-1234-5678に電話して", "[PHONE]に電話して"),
+    ("发给jo@example.com再退款", "发给[EMAIL]再退款"),
+    ("jo@example.com으로 보내줘", "[EMAIL]으로 보내줘"),
+    ("an jürgen@müller.de schicken", "an [EMAIL] schicken"),
+    ("密钥sk-" + RANDOM[:20] + "失效了", "密钥[SECRET]失效了"),
+    ("密码：sunshine，请帮我登录", "密码：[SECRET]，请帮我登录"),
+    ("把密码改成Abc!2345吧", "把密码改成[SECRET]吧"),
+    ("パスワードは「Abc12345」です", "パスワードは「[SECRET]」です"),
+    ("비밀번호는 Abc12345입니다", "비밀번호는 [SECRET]입니다"),
+    ("Мой ПАРОЛЬ Лето2024, помогите", "Мой ПАРОЛЬ [SECRET], помогите"),
+    ("Mi contraseña es Verano24 y no entra", "Mi contraseña es [SECRET] y no entra"),
+    ("şifrem Yaz2024 çalışmıyor", "şifrem [SECRET] çalışmıyor"),
+    ("كلمة المرور هي Abc12345 شكرا", "كلمة المرور هي [SECRET] شكرا"),
+    ("मेरा पासवर्ड Abc12345 है", "मेरा पासवर्ड [SECRET] है"),
+    ("รหัสผ่านคือAbc12345ครับ", "รหัสผ่านคือ[SECRET]ครับ"),
 ]
 ORDINARY = [
     "order #W2378156, item 8926329222, reservation ZFA04Y, user mia_li_3668, paid by credit_card_3261838",
     "order 112-1234567-1234567 of 2024-05-15 14:30:00+02:00 at 1715783400000 for 1,234,567.89",
     "550e8400-e29b-41d4-a716-446655440000 and commit 4df5527c67c90f6d0afc05b89cc7415952c2c11d",
-    "my password is not working, reset my password please",
+    "the password is wrong every single time, my password is not working, reset my password please",
     '{"max_tokens": 100, "password": "", "token": null, "passengers": 2, "author": "Ann"}',
     "hf_hub_download_file from 192.168.100.200, version 10.20.30, up by +1500000, see @channel",
     "Args: access_token: The token of the user. SORT_KEY=created_at_desc, /items?key=color, logo@2x.png",
+    "boarding pass: LH1234 to Rome. The secret: arrive early. Cookies: chocolate chip. Drop a pin: main station",
+    "Forgot password: how do I reset it for user jo_3668? mysql -P 3306 -p shop, mkdir -p logs",
+    "password:\nusername: jo",
+    "Ich habe mein Passwort vergessen, Bestellung A12345. 我忘记密码了，订单号是A12345。密码是什么",
 ]
 
 
-@pytest.mark.parametrize(("text", "expected"), MASKED)
+@pytest.mark.parametrize(("text", "expected"), MASKED + OTHER_SCRIPTS)
 def test_a_secret_becomes_its_placeholder(text, expected):
     assert mask(text) == expected
 
 
 @pytest.mark.parametrize(("text", "expected"), [pair for pair in MASKED if not set(pair[0]) & set('"{\n')])
 def test_a_secret_on_its_own_line_of_a_json_text(text, expected):
-    assert mask(json.dumps(f"see\n{text}")) == json.dumps(f"see\n{expected}")
+    assert mask(json.dumps(f"see\n{text}", ensure_ascii=False)) == json.dumps(f"see\n{expected}", ensure_ascii=False)
 
 
 @pytest.mark.parametrize("secret", ["4111111111111111", "415-555-2671", "jo@example.com", "sk-" + RANDOM[:20]])
@@ -113,7 +162,7 @@ def test_a_cut_leaves_no_part_of_a_secret(secret):
         assert mask(text).startswith(start)
 
 
-PIECES = [part for text, _ in MASKED for part in (text, *text.split())] + list(" \"'\\:=@-.[]1")
+PIECES = [part for text, _ in MASKED + OTHER_SCRIPTS for part in (text, *text.split())] + list(" \"'\\:=@-.[]1")
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=8).map("".join)
 VALUES = st.recursive(TEXTS | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner))
 
@@ -154,6 +203,15 @@ def test_masking_a_value_twice_changes_nothing(value):
         "\\",
         "phone 1",
         "%40",
+        "password: a ",
+        "password for ",
+        "secret: a b ",
+        "密码",
+        "密码是,",
+        "mysql -",
+        "password=,",
+        "password=.",
+        "token:\n",
     ],
 )
 def test_hostile_text_takes_linear_time(unit):

@@ -1,7 +1,8 @@
 """Hide keys, tokens, passwords, e-mail addresses, phone and card numbers, the same way in training and in serving.
 
 This runs on every decision, so a pattern is tried only after a quick test has found a sign of it. Every repeat
-in a pattern is bounded, or can start only once in a stretch of text, which keeps hostile text linear.
+in a pattern is bounded, or can start only once in a stretch of text, which keeps hostile text linear. The patterns
+are ASCII ones, so that a letter of another script ends a secret as a space does: many scripts have no spaces.
 """
 
 import re
@@ -10,109 +11,172 @@ from functools import cache, lru_cache
 from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits
 from typing import Any
 
-from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.reading import check_nesting
 
 SECRET, EMAIL, PHONE, CARD = "[SECRET]", "[EMAIL]", "[PHONE]", "[CARD]"
 MAX_NESTING = 128
 _MAX_PASSES = 32
-# Enough characters to recognise any secret from its start.
-_RECOGNISED_WITHIN = 64
+_RECOGNISED_WITHIN = 64  # Enough characters to recognise any secret from its start.
 _LONGEST_SECRET = 8000  # A private key.
 
 _FOLDED = bytes.maketrans(f"{ascii_uppercase}{digits}".encode(), f"{ascii_lowercase}{'0' * 10}".encode())
 _TOKEN_CHARACTERS = bytes.maketrans(f"{ascii_letters}{digits}_-".encode(), b"x" * 64)
-_NUMBER_PUNCTUATION = " -.()/\u00a0".encode()
+# One character for one, so that places carry over: full-width forms, Arabic, Indian and Thai digits, spaces and quotes.
+_PLAIN = {0xFEE0 + code: code for code in range(0x21, 0x7F)} | str.maketrans("\u00a0\u3000“”„«»「」", '  """""""')
+_PLAIN |= {zero + digit: ord("0") + digit for zero in (0x660, 0x6F0, 0x966, 0x9E6, 0xE50) for digit in range(10)}
+# U+0130, the dotted capital I, is left out because its lower case is two characters.
+_NOT_PLAIN = rf"[{''.join(map(chr, _PLAIN))}\u00c0-\u012f\u0131-\u052f\u1e00-\u1eff]+"
 
+_LETTER = r"\w\u00c0-\u052f\u1e00-\u1eff"  # Latin, Greek and Cyrillic.
+_OTHER_SCRIPT = r"[\u0590-\u1dff\u3040-\ud7af]"
 # In a result that is JSON, a line starts after the two characters of an escape, and the second is a letter.
 _NEW_LINE = r"(?<=\\[nrt])"
 _QUOTE = r"\\{0,7}[\"']"
-_SECRET_NAME = (
-    r"(?:pass(?:word|wd|phrase|code)s?|secrets?|token|pwd|credentials?|authorization|cookies?|cv[vc]2?"
-    r"|(?:api|access|secret|private|auth|account|signing|encryption|license|subscription|master)[ _-]?keys?"
-    rf"|(?:(?<![a-z])|{_NEW_LINE})(?:pass|auth|pin))"
+_PASSWORD_ELSEWHERE = (
+    "passwort|kennwort|mot de passe|contraseña|contrasena|clave|senha|palavra-passe|wachtwoord|hasło|haslo|heslo|şifre"
+    "|sifre|parola|lösenord|passord|adgangskode|salasana|jelszó|kata sandi|mật khẩu|пароль|κωδικός|密码|密碼|口令"
+    "|パスワード|暗証番号|비밀번호|비번|كلمة المرور|كلمة السر|رمز عبور|סיסמה|पासवर्ड|পাসওয়ার্ড|รหัสผ่าน"
 )
-_CONTACT_NAME = r"(?:phone|mobile|(?<![a-z])(?:tel|cell|fax))(?:[ _-]?(?:number|no))?"
-_CARD_NAME = r"(?:card[ _-]?(?:number|num|no)|credit[ _-]?card)"
+_PASSWORD = rf"(?:pass(?:word|wd|phrase|code)s?|pwd|(?:\b|{_NEW_LINE})pw\b|{_PASSWORD_ELSEWHERE})"
+_TICKET = r"(?<!boarding.)(?<!season.)(?<!parking.)(?<!guest.)(?<!day.)(?<!bus.)(?<!ski.)(?<!rail.)"
+_PLAIN_WORD = (
+    rf"secrets?|token|credentials?|authorization|cookies?|(?:(?<![a-z])|{_NEW_LINE})(?:{_TICKET}pass|auth|pin)"
+)
+_SECRET_NAME = (
+    rf"(?:(?P<password>{_PASSWORD})|(?P<word>{_PLAIN_WORD})|cv[vc]2?|密钥|令牌"
+    r"|(?:api|access|secret|private|auth|account|signing|encryption|license|subscription|master)[ _-]?keys?)"
+)
+_CONTACT_NAME = (
+    r"(?:phone|mobile|t[eé]l[eé]fono?|telefone|(?<![a-z])(?:tel|cell|fax)|телефон|电话|手机|電話|携帯|전화)"
+    r"(?:[ _-]?(?:number|nummer|no))?"
+)
+_CARD_NAME = r"(?:card[ _-]?(?:number|num|no)|credit[ _-]?card|卡号|卡號|カード番号|카드 ?번호)"
 _CALL_ME = r"(?:call|text|reach|contact) (?:me|us)|my number"
 # Signs are looked for in text that is folded: lower case, and 0 for every digit.
-_NAME_SIGN = r"pass(?!en)|pwd|pin\b|secret|token|keys?\b|credential|cookie|cv[vc]|auth(?:orization|\b)|sig(?:nature)?="
+_NAME_SIGN = (
+    r"pass(?!en)|pwd|pw\b|pin\b|secret|token|keys?\b|credential|cookie|cv[vc]|auth(?:orization|\b)|sig(?:nature)?="
+)
+_ASCII_PASSWORDS = [word for word in _PASSWORD_ELSEWHERE.split("|") if word.isascii() and "pass" not in word]
 _CONTACT_SIGN = rf"(?:phone|mobile|tel|cell|fax|card|{_CALL_ME})[^0]{{1,26}}0(?:[ .()/-]{{0,2}}0){{6}}"
 _NATIONAL_SIGN = r"00(?:0[ .-]0000|0 000|\) ?-?000| 000000|[ .]00[ .]00[ .]00)"
-# What people say about a password, as against what it is.
-_NOT_A_PASSWORD = (
-    r"(?:not|no|wrong|expired|incorrect|invalid|correct|required|missing|too|being|still|now|the|a|an|my|in|on|to"
-    r"|locked|lost|forgotten|weak|strong|old|new|reset|changed|needed|working|compromised|something|same|and|or)\b"
+# The words that go on with the sentence, and those that people say about a password, as against what it is.
+_SMALL_WORD = (
+    r"(?i:the|an?|your|and|or|but|so|then|please|thanks?|i|it|is|was|to|for|in|on|at|with|if|how|what|why|can(?:not)?"
+    r"|could|not|no|now|too|still|again|since|every|because|after|when|und|bitte|et|merci|y|e|por|и)"
+    r"(?![\w@#$%&*+=-])"
 )
+_ABOUT_A_PASSWORD = (
+    r"(?i:wrong|expired|incorrect|invalid|correct|required|missing|being|my|locked|lost|forgotten|weak|strong|old|new"
+    r"|reset|changed|needed|working|compromised|something|same)\b"
+)
+_IS = r"is|was|to|ist|lautet|auf|est|es|é|è|är|er|on|je|jest|это|на|adalah|là|هي|היא"
 _VENDOR_PREFIX = (
     r"[spr]k[-_](?:live|test|proj|ant|lf|or)[-_]|sk[-_]|gh[pousr]_|github_pat_|glpat-|xox[a-z]-|xapp-|AIza|hf_|npm_"
     r"|pypi-|gsk_|xai-|pplx-|lsv2_|whsec_|tvly-|SG\.|ya29\."
 )
 _VENDOR_SIGN = rf"{_VENDOR_PREFIX}|A[KS]IA"
 
+# In each pattern the secret is the group that closes last, or else the whole match.
 _PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]{0,30}PRIVATE KEY[A-Z ]{0,10}-----.*?(?:-----END [A-Z ]{1,50}-----|\Z)"
-_URL_PASSWORD = r"(://[^\s/:@\[]{0,128}:)[^\s/\"']{1,256}(?=@[\w\[])"
+_URL_PASSWORD = r"://[^\s/:@\[]{0,128}:([^\s/\"']{1,256})(?=@[\w\[])"
+_DOMAIN = rf"(?:[{_LETTER}-]{{1,63}}\.){{1,8}}[A-Za-z\u0400-\u04ff]{{2,24}}"
 _EMAIL = (
-    rf"(?:(?<![\w.%+-])|{_NEW_LINE})(?!(?<=\\)[nrt])"
-    r"[\w.%+-]++(?:'[\w.+-]{1,64})?@(?!\dx\.)(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}"
+    rf"(?:(?:(?<![{_LETTER}.%+-])|{_NEW_LINE})(?!(?<=\\)[nrt])[{_LETTER}.%+-]++(?:'[\w.+-]{{1,64}})?"
+    rf"|{_OTHER_SCRIPT}{{1,4}})@(?!\dx\.){_DOMAIN}"
 )
-_ESCAPED_EMAIL = r"(?<![\w.+-])[\w.+-]++%40(?:[\w-]{1,63}\.){1,8}[^\W\d_]{2,24}"
+_ESCAPED_EMAIL = rf"(?<![\w.+-])[\w.+-]++%40{_DOMAIN}"
 _VENDOR_KEY = (
     rf"(?:(?<![A-Za-z0-9])|{_NEW_LINE})"
     rf"(?:(?:{_VENDOR_PREFIX})[\w-]{{15,}}(?:\.[\w-]{{16,}})*|A[KS]IA[A-Z0-9]{{16}})"
 )
-_WEBHOOK = r"(hooks\.slack\.com/[a-z]{1,16}/|/api/webhooks/(?=\d{16}))[\w/-]{16,}"
-_CURL_PASSWORD = r"( (?:-u|--user) [\\\"']{0,8}[^\s:]{1,64}:)[^\s\"'\\]+"
+_WEBHOOK = r"(?:hooks\.slack\.com/[a-z]{1,16}/|/api/webhooks/(?=\d{16}))([\w/-]{16,})"
 # Most things called a key are no secret, so here the value has to look like one too.
 _LONG_KEY = (
-    rf"((?:[A-Z]_KEY(?:_BASE)?(?:{_QUOTE})? ?[:=] ?(?:{_QUOTE})?|[?&](?:key|sig|[\w-]{{0,16}}[Ss]ignature)=))"
-    r"(?=[\w%+/-]{0,40}\d)[\w%+/=-]{12,}"
+    rf"(?:[A-Z]_KEY(?:_BASE)?(?:{_QUOTE})? ?[:=] ?(?:{_QUOTE})?|[?&](?:key|sig|[\w-]{{0,16}}[Ss]ignature)=)"
+    r"(?=[\w%+/-]{0,40}\d)([\w%+/=-]{12,})"
 )
 _WEB_TOKEN = rf"(?:(?<![\w-])|{_NEW_LINE})eyJ[\w-]{{8,}}+\.[\w.-]*"
 _LONG_WORD = r"(?<![A-Za-z0-9+])[A-Za-z0-9+]{32,}={0,2}"
-_SCHEME = rf"(?i)(?:\b|{_NEW_LINE})(bearer\s{{1,4}})(?=[\w.~+/-]{{0,40}}\d|[\w.~+/-]{{16}})[\w.~+/=-]{{6,}}"
+_SCHEME = rf"(?i)(?:\b|{_NEW_LINE})bearer\s{{1,4}}(?=[\w.~+/-]{{0,40}}\d|[\w.~+/-]{{16}})([\w.~+/=-]{{6,}})"
+_COOKIES = r"(?i)cookie: ?([\w.-]{1,64}=[^\r\n\"'\\]*)"
+_TAGGED = rf"(?i){_SECRET_NAME}>([^<]{{1,512}}+)(?=</)"
+
+# A value without quotes runs to the next space. It ends sooner only where the next `name=` begins.
+_CHARACTER = rf"(?:[!#-+\--:<-\[\]-~{_LETTER}](?<!&)|\\(?![nrt\"'\\])|[,;&](?![\w .-]{{1,24}}[=:]))"
+_BARE = rf"(?![{{\[']){_CHARACTER}+(?<![.,;}}])"
+_QUOTED = r"(?P<quote>\\{0,7}[\"'`])((?:(?!(?P=quote))(?:\\.|.))+)"
+_HAS_DIGIT = r"(?=[!-/:-~\u00c0-\u052f]{0,40}\d)"
+# A password that starts with a plain word may be a phrase, which runs on until the sentence does.
+_NEXT_WORD = rf" (?!{_SMALL_WORD}|[\w*]{{1,24}}[=:]|[-(*]){_BARE}"
+_PHRASE = (
+    rf"(?:[A-Za-z\u00c0-\u052f]{{1,24}}(?:{_NEXT_WORD}){{1,8}}"
+    rf"|(?=\S{{1,64}} ){_BARE}(?:(?= [A-Za-z]+\d+[A-Za-z]){_NEXT_WORD}){{1,8}})"
+)
 _ASSIGNED = (
-    rf"(?i)(?P<name>{_SECRET_NAME}(?:{_QUOTE}, ?{_QUOTE}value)?(?:{_QUOTE}|\*\*)?"
-    r"[ \t]{0,8}(?:=>|[:=]=?)(?:\*\*(?= ))?+[ \t]{0,8})"
-    r"(?:(?P<quote>\\{0,7}[\"'`])(?:(?!(?P=quote))(?:\\.|.))+"
-    r"|\[(?=\s*\\*[\"'])[^\]]*\]?"
-    r"|(?!(?:null|none|true|false)\b|(?:the|an?|your) [a-z]{2}|\\*[\"'`]|[{\[])"
-    r"(?:(?:bearer|basic|token)\s)?[^\s,;&\"]+(?<![}\\]))"
+    rf"(?i){_SECRET_NAME}(?:{_QUOTE}, ?{_QUOTE}value)?(?P<is_key>{_QUOTE})?(?:\*\*)?"
+    r"[ \t]{0,8}(?P<sign>=>|[:=]=?)(?:\*\*(?= ))?+[ \t]{0,8}"
 )
-_COOKIES = r"(?i)(cookie: ?)[\w.-]{1,64}=[^\r\n\"'\\]*"
+_ASSIGNED_VALUE = (
+    rf"{_QUOTED}|(\[(?=\s*\\*[\"'])[^\]]*\]?)"
+    rf"|(?:\r?\n|\\n)[ \t]{{0,16}}(?![\w-]{{1,64}}:|-)({_HAS_DIGIT}{_BARE}|{_BARE}(?=\r?\n|\\n|\"|\Z))"
+    rf"|(?!(?i:null|none|true|false)\b|{_SMALL_WORD} [A-Za-z]{{2}})(?P<bare>(?i:(?:bearer|basic|token) (?!\[))?{_BARE})"
+)
+_TOLD_VALUE = rf"(?:{_QUOTED}|({_PHRASE}|{_BARE}))"
 _TOLD = (
-    rf"(?i)((?:pass(?:word|phrase|code)(?: for \S{{1,64}})? (?:is|was):? (?!{_NOT_A_PASSWORD})"
-    r"|(?:pass(?:word|phrase|code)|pwd|token|secret|api[ _-]?key|\bpin|cv[vc])(?: is:?| was| to)? "
-    r"(?=[^\s\d]{0,40}\d)(?=[^\s.,]{3})|--(?:password|token|api-key) ))"
-    r"(?!\[[A-Z]{4,6}\])(?:\"[^\"\n]{1,128}\"|'[^'\n]{1,128}'|[^\s\"]*[^\s\".,\\])"
+    rf"(?i)(?:pass(?:word|phrase|code)(?: (?:for|of|to|on)(?: [^\s,]{{1,64}}){{1,5}}?)? (?:is|was):? "
+    rf"(?!{_SMALL_WORD}|{_ABOUT_A_PASSWORD}(?!(?:{_NEXT_WORD}){{3}}))"
+    rf"|{_PASSWORD}(?: (?:for|of|to|on)(?: [^\s,:]{{1,64}}){{1,3}}): (?!{_SMALL_WORD})){_TOLD_VALUE}"
 )
-_TAGGED = rf"(?i)({_SECRET_NAME}>)[^<]{{1,512}}(?=</)"
+# In any language, what follows the word closely is a password if it has a digit in it, or stands out by its script.
+_MENTIONED = (
+    rf"(?i)(?:{_PASSWORD}(?:(?: [^\s,.]{{1,20}}){{0,4}}? (?:{_IS})| -| \(\w{{1,12}}\)|m|m?i[nz]"
+    r"|[\w-]{0,3}?(?<=[^ -~]))?:? "
+    rf"|(?:token|secret|(?:api|access|secret)[ _-]?key|\bpin|cv[vc])(?: is:?| was| to)? )"
+    rf"(?:(?=[\"'][^\s\"']{{3,64}}[\"']){_QUOTED}|{_HAS_DIGIT}(?=[^\s.,]{{3}})({_BARE}))"
+)
+_UNSPACED = (
+    rf"(?i)(?:{_PASSWORD}|密钥|令牌)(?<=[^ -\u052f])(?:[是为為はが는은:]|คือ"
+    rf"|{_OTHER_SCRIPT}{{0,6}}(?= ?:|[: \"']{{0,3}}{_HAS_DIGIT}))"
+    rf"[: \"']{{0,3}}+(?=[!-~]{{4}})({_BARE})"
+)
+_COMMAND = (
+    r"(?:(?:mysql\w{0,6}|mariadb)\b[^\n|;]{0,200}? -p|(?:sshpass|login|mongo\w{0,8})\b[^\n|;]{0,200}? -p "
+    r"|redis-cli\b[^\n|;]{0,200}? -a |--(?:pass|password|token|secret|api-key) (?!-)"
+    rf"|curl\b[^\n]{{0,400}}? (?:-u|--user) [\\\"']{{0,8}}[^\s:]{{1,64}}:)(?:{_QUOTED}|([^\s\"'\\]+))"
+)
 _CARD = (
     r"\d(?:(?<![\w#]\d)|(?<=\\[nrt]\d))(?<!\d[.-]\d)"
-    r"(?:\d{12,18}|\d{3}([ .\u00a0-])(?:\d{4}\1\d{4}\1\d{4}|\d{6}\1\d{4,5}))(?![\w]|-\w)"
+    r"(?:\d{12,18}|\d{3}(?:(?: \d{4}){3}|(?:-\d{4}){3}|(?:\.\d{4}){3}|[ .-]\d{6}[ .-]\d{4,5}))(?!\w|-\w)"
 )
-_INTERNATIONAL_PHONE = r"\+(?:(?<![\w+]\+)|(?<=\\[nrt]\+))\(?\d(?:[ .()/\u00a0-]{0,2}\d){6,16}"
+_INTERNATIONAL_PHONE = r"\+(?:(?<![\w+]\+)|(?<=\\[nrt]\+))\(?\d(?:[ .()/-]{0,2}\d){6,16}"
 _NATIONAL_PHONE = (
     rf"(?:(?<![\w#.+/-])|{_NEW_LINE})"
-    r"(?:(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}|(?:1[ .-])?\d{3}([ .-])\d{3}[ .-]\d{4}"
+    r"(?:(?:1[ .-]?)?\(\d{3}\)[ -]?\d{3}[ .-]?\d{4}|(?:1[ .-])?\d{3}[ .-]\d{3}[ .-]\d{4}"
+    r"|(?:0\d\d?|1[3-9]\d)-\d{4}-\d{4}"
     r"|0[1-9](?:[ .]\d\d){4}|(?:0[1-9]\d{0,3}|\(0[1-9]\d{0,3}\)) (?:\d{3,4} \d{3,4}|\d{6,8}))(?!\w|[.-]\d)"
 )
 _NAMED_NUMBER = (
-    rf"(?i)((?:(?P<card>{_CARD_NAME})|{_CONTACT_NAME}|{_CALL_ME})(?: back)?(?: is| at| on)?[\\\"':=#* ]{{1,12}})"
-    r"(?!\d{4}-\d\d-\d\d\b)\(?\d(?:[ .()/-]{0,2}\d){6,18}"
+    rf"(?: back)?(?: (?:{_IS}|at))?(?:[\\\"':=#* ]|{_OTHER_SCRIPT}){{0,12}}(?<!\w)"
+    r"(?!\d{4}-\d\d-\d\d\b)(\(?\d(?:[ .()/-]{0,2}\d){6,18})"
 )
 
-_Replacement = str | Callable[[re.Match[str]], str]
-_Suspect = tuple[str, _Replacement, int]
+_Span = tuple[int, int] | None
+_Suspect = tuple[str, str, int, Callable[[re.Match[str]], _Span]]
+"""A pattern, its placeholder, the first place where it could start, and what finds the secret in a match."""
 
-# Compiling waits for the first sign of a pattern, so that importing this module costs next to nothing.
-_compiled = cache(re.compile)
+
+@cache
+def _compiled(pattern: str) -> re.Pattern[str]:
+    """Compiling waits for the first sign of a pattern, so that importing this module costs next to nothing."""
+    return re.compile(pattern, re.ASCII)
 
 
 def mask(text: str) -> str:
-    """The text with a placeholder for each secret. Masking it again changes nothing."""
+    """Put a placeholder in for each secret. Masking the result again changes nothing."""
     for _ in range(_MAX_PASSES):
-        for suspect in _suspects(text):
-            if (masked := _replace(text, *suspect)) != text:
+        plain = text if text.isascii() else _plain(text)
+        for suspect in _suspects(plain):
+            if (masked := _replace(text, plain, *suspect)) != text:
                 text = masked
                 break
         else:
@@ -122,7 +186,7 @@ def mask(text: str) -> str:
 
 
 def mask_start(text: str, length: int) -> str:
-    """At most `length` characters from the start, masked before the cut so that no half of a secret is left."""
+    """Give at most `length` characters from the start, masked before the cut so that no half of a secret is left."""
     window = length + _RECOGNISED_WITHIN
     masked = mask(text[:window])
     return masked[: length if len(text) <= window else max(0, min(length, len(masked) - _RECOGNISED_WITHIN))]
@@ -136,23 +200,22 @@ def mask_end(text: str, length: int) -> str:
 
 
 def mask_value(value: Any) -> Any:
-    """Any JSON value in the same shape, with its texts masked and all that lies under a secret's name hidden."""
-    return _masked(value, None, 0)
+    """Copy any JSON value, with its texts masked and all that lies under a secret's name hidden."""
+    check_nesting(value, MAX_NESTING)
+    return _masked(value, None)
 
 
-def _masked(value: Any, placeholder: str | None, depth: int) -> Any:
+def _masked(value: Any, placeholder: str | None) -> Any:
     if isinstance(value, str):
         return placeholder if placeholder and _fits(placeholder, value) else mask(value)
-    if depth > MAX_NESTING:
-        raise TabAgentError(f"a value is nested deeper than the limit of {MAX_NESTING} levels")
     if isinstance(value, dict):
         masked = {}
         for key, inner in value.items():
             name, hides = _read_key(key) if isinstance(key, str) else (key, None)
-            masked[name] = _masked(inner, hides or placeholder, depth + 1)
+            masked[name] = _masked(inner, hides or placeholder)
         return masked
     if isinstance(value, list | tuple):
-        return [_masked(inner, placeholder, depth + 1) for inner in value]
+        return [_masked(inner, placeholder) for inner in value]
     if isinstance(value, int | float) and not isinstance(value, bool):
         if placeholder and _fits(placeholder, str(value)):
             return placeholder
@@ -167,7 +230,7 @@ def _fits(placeholder: str, text: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def _read_key(key: str) -> tuple[str, str | None]:
-    """A key as it is stored, and the placeholder for its values if it names a secret."""
+    """Give a key as it is stored, and the placeholder for its values if it names a secret."""
     masked = mask(key)
     for placeholder, name in ((SECRET, _SECRET_NAME), (PHONE, _CONTACT_NAME), (CARD, _CARD_NAME)):
         if _compiled(name + r"\Z").search(masked[-40:].strip().lower()):
@@ -175,102 +238,125 @@ def _read_key(key: str) -> tuple[str, str | None]:
     return masked, None
 
 
+def _plain(text: str) -> str:
+    """Give the text that the patterns read. They ignore the case of ASCII only, so other letters are lowered here."""
+    return _compiled(_NOT_PLAIN).sub(lambda found: found[0].lower().translate(_PLAIN), text)
+
+
 def _suspects(text: str) -> Iterator[_Suspect]:
-    """Each pattern that the text shows a sign of, its replacement, and the first place where it could start."""
+    """Give each pattern that the text shows a sign of."""
     raw = text.encode("latin-1", "replace")  # A byte per character, so that places carry over.
     folded = raw.translate(_FOLDED)
     signs = folded.decode("latin-1")  # Looking in a str is quicker than in bytes.
+    has_other_letters = not text.isascii() and _compiled(r"[\u00c0-\u1eff\u3040-\ud7af]").search(text)
     if "-----begin" in signs:
-        yield _PRIVATE_KEY, SECRET, 0
+        yield _PRIVATE_KEY, SECRET, 0, _last_group
     if "@" in signs:
         if "://" in signs:
-            yield _URL_PASSWORD, _after_name, 0
-        yield _EMAIL, EMAIL, signs.rfind(" ", 0, signs.find("@"))
-    if "%00" in signs:
-        yield _ESCAPED_EMAIL, EMAIL, 0
-    if "hooks" in signs:
-        yield _WEBHOOK, _after_name, 0
-    if "curl " in signs:
-        yield _CURL_PASSWORD, _after_name, signs.find("curl ")
-    if "bearer" in signs:
-        yield _SCHEME, _after_name, 0
-    if name := _compiled(_NAME_SIGN).search(signs):
-        start = name.start() - len("subscription_")
+            yield _URL_PASSWORD, SECRET, 0, _last_group
+        yield _EMAIL, EMAIL, signs.rfind(" ", 0, signs.find("@")), _last_group
+    for sign, pattern in (("%00", _ESCAPED_EMAIL), ("hooks", _WEBHOOK), ("bearer", _SCHEME)):
+        if sign in signs:
+            yield pattern, EMAIL if pattern is _ESCAPED_EMAIL else SECRET, 0, _last_group
+    if " -" in signs and _compiled(" -[-pau]").search(signs):
+        yield _COMMAND, SECRET, 0, _last_group
+    name = _compiled(_NAME_SIGN).search(signs)
+    is_foreign = any(map(signs.__contains__, _ASCII_PASSWORDS)) or (
+        has_other_letters and _compiled(f"{_PASSWORD_ELSEWHERE}|密钥|令牌").search(text.lower())
+    )
+    if name or is_foreign:
+        start = name.start() - len("subscription_") if name and not is_foreign else 0
         if "cookie:" in signs:
-            yield _COOKIES, _after_name, start
+            yield _COOKIES, SECRET, start, _last_group
         if ":" in signs or "=" in signs:
-            yield _ASSIGNED, lambda found: found["name"] + (found["quote"] or "") + SECRET, start
-            yield _LONG_KEY, _after_name, start
-        if "</" in signs:
-            yield _TAGGED, _after_name, start
-        yield _TOLD, _after_name, start
+            yield _ASSIGNED, SECRET, start, _assigned_value
+            yield _LONG_KEY, SECRET, start, _last_group
+        for pattern in [_TAGGED] * ("</" in signs) + [_TOLD, _MENTIONED] + [_UNSPACED] * bool(is_foreign):
+            yield pattern, SECRET, start, _last_group
     words = raw.translate(_TOKEN_CHARACTERS)
     if (start := words.find(b"x" * 11)) >= 0:
         if "eyj" in signs:
-            yield _WEB_TOKEN, SECRET, start
+            yield _WEB_TOKEN, SECRET, start, _last_group
         if b"x" * 15 in words and (key := _compiled(_VENDOR_SIGN).search(text)):
-            yield _VENDOR_KEY, _key_or_word, key.start()
+            yield _VENDOR_KEY, SECRET, key.start(), _unless_a_name
         if b"x" * 32 in words:
-            yield _LONG_WORD, _random_or_word, 0
-    if "00" in signs and b"0000000" in (numbers := folded.translate(None, _NUMBER_PUNCTUATION)):
+            yield _LONG_WORD, SECRET, 0, _if_random
+    if "00" in signs and b"0000000" in (numbers := folded.translate(None, b" -.()/")):
         if b"+0000000" in numbers:
-            yield _INTERNATIONAL_PHONE, _phone_or_number, 0
+            yield _INTERNATIONAL_PHONE, PHONE, 0, _possible_phone
         if b"0" * 13 in numbers:
-            yield _CARD, _card_or_number, 0
+            yield _CARD, CARD, 0, _if_a_card
         if b"0" * 9 in numbers and (phone := _compiled(_NATIONAL_SIGN).search(signs)):
-            yield _NATIONAL_PHONE, PHONE, phone.start() - len("(01234) 5")
-        if contact := _compiled(_CONTACT_SIGN).search(signs):
-            yield _NAMED_NUMBER, _named_number, contact.start() - len("credit_")
+            yield _NATIONAL_PHONE, PHONE, phone.start() - len("(01234) 5"), _last_group
+        if (contact := _compiled(_CONTACT_SIGN).search(signs)) or has_other_letters:
+            start = contact.start() - len("credit_") if contact and not has_other_letters else 0
+            yield f"(?i){_CARD_NAME}{_NAMED_NUMBER}", CARD, start, _last_group
+            yield f"(?i)(?:{_CONTACT_NAME}|{_CALL_ME}){_NAMED_NUMBER}", PHONE, start, _last_group
 
 
-def _replace(text: str, pattern: str, replacement: _Replacement, start: int) -> str:
+def _replace(
+    text: str, plain: str, pattern: str, placeholder: str, start: int, secret_in: Callable[[re.Match[str]], _Span]
+) -> str:
     pieces: list[str] = []
     done = 0
-    for found in _compiled(pattern).finditer(text, max(0, start)):
-        pieces += text[done : found.start()], replacement if isinstance(replacement, str) else replacement(found)
-        done = found.end()
+    for found in _compiled(pattern).finditer(plain, max(0, start)):
+        if found.start() >= done and (span := secret_in(found)):
+            pieces += text[done : span[0]], placeholder
+            done = span[1]
     return "".join([*pieces, text[done:]]) if pieces else text
 
 
-def _after_name(found: re.Match[str]) -> str:
-    return found[1] + SECRET
+def _last_group(found: re.Match[str]) -> _Span:
+    return found.span(found.lastindex or 0)
 
 
-def _named_number(found: re.Match[str]) -> str:
-    return found[1] + (CARD if found["card"] else PHONE)
+def _assigned_value(name: re.Match[str]) -> _Span:
+    """Find the value after `name:` or `name=`. In a sentence, a word such as "pass" or "secret" may be just that."""
+    text, start = name.string, name.end()
+    if not (value := _compiled(_ASSIGNED_VALUE).match(text, start)):
+        return None
+    is_prose = value["bare"] and name["sign"] == ":" and not name["is_key"]
+    if is_prose and name["password"] and (phrase := _compiled(_PHRASE).match(text, start)):
+        return phrase.span()
+    stands_alone = not _compiled(r"(?<!\\)[\w-]").match(text, max(0, name.start() - 1), name.start())
+    if (
+        is_prose
+        and name["word"]
+        and stands_alone
+        and _compiled(r"(?!Bearer|Basic)[A-Za-z][a-z]{0,11},? [A-Za-z]").match(text, start)
+    ):
+        return None
+    return _last_group(value)
 
 
-def _key_or_word(found: re.Match[str]) -> str:
+def _unless_a_name(found: re.Match[str]) -> _Span:
     """`hf_hub_download_file` has a key's prefix, but nothing random after it."""
-    is_name = _compiled(r"[a-z]{1,14}(?:[_-][a-z]{1,14})+").fullmatch(found[0])
-    return found[0] if is_name else SECRET
+    return None if _compiled(r"[a-z]{1,14}(?:[_-][a-z]{1,14})+").fullmatch(found[0]) else found.span()
 
 
-def _random_or_word(found: re.Match[str]) -> str:
+def _if_random(found: re.Match[str]) -> _Span:
     """Hashes have one letter case and long names have few digits, while a random key has plenty of all three."""
     word = found[0]
     is_random = not word.islower() and not word.isupper() and 2 < sum(map(str.isdigit, word)) < len(word)
-    return SECRET if is_random else word
+    return found.span() if is_random else None
 
 
-def _card_or_number(found: re.Match[str]) -> str:
-    number = "".join(filter(str.isdigit, found[0]))
+def _if_a_card(found: re.Match[str]) -> _Span:
     called_a_card = "card" in found.string[max(0, found.start() - 24) : found.start()].lower()
-    return CARD if called_a_card or _is_card(number) else found[0]
+    return found.span() if called_a_card or _is_card("".join(filter(str.isdigit, found[0]))) else None
 
 
 def _is_card(number: str) -> bool:
-    """An issuer's prefix and Luhn's check digit. Timestamps and most order numbers fail one of them."""
+    """Check the issuer's prefix and Luhn's digit. Timestamps and most order numbers fail one of them."""
     values = [int(digit) for digit in reversed(number)]
     checksum = sum(values[::2]) + sum(sum(divmod(2 * value, 10)) for value in values[1::2])
     return "22" <= number[:2] < "70" and checksum % 10 == 0
 
 
-def _phone_or_number(found: re.Match[str]) -> str:
-    """The longest start that some country's numbering plan allows, because another number may follow it."""
+def _possible_phone(found: re.Match[str]) -> _Span:
+    """Find the longest start that some country's numbering plan allows, because another number may follow it."""
     from phonenumbers import is_possible_number_string
 
-    for group in reversed(list(_compiled(r"\d+").finditer(found[0]))):
-        if is_possible_number_string(found[0][: group.end()], "ZZ"):
-            return PHONE + found[0][group.end() :]
-    return found[0]
+    ends = reversed([group.end() for group in _compiled(r"\d+").finditer(found[0])])
+    end = next((end for end in ends if is_possible_number_string(found[0][:end], "ZZ")), None)
+    return (found.start(), found.start() + end) if end else None

@@ -83,7 +83,8 @@ def apply_corrections(selector: RunSelector, builder: SetBuilder) -> None:
     cases = [case for case in table.cases if not case.rewards]
     if cases:
         # Of two rows for one request, the later is the newer word.
-        corrections = {case.context["request"]: (sorted(case.chosen), case.place) for case in cases}
+        latest = {as_compared(case.context["request"]): case for case in cases}.values()
+        corrections = {case.context["request"]: (sorted(case.chosen), case.place) for case in latest}
         builder.correct(corrections, table.notes)
         selector.skipped.update(table.skipped)
     selector.skipped["rows of tables that lie among the logs"] = len(selector.rows) - (len(rows) if cases else 0)

@@ -62,8 +62,8 @@ def find_files(patterns: Sequence[str | Path]) -> dict[Path, bool]:
     for pattern in patterns:
         path = Path(pattern).expanduser()
         matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-        if not matches:
-            raise TabAgentError(f"{pattern}: no such file or folder")
+        if not matches or pattern == "":
+            raise TabAgentError(f"{pattern or 'an empty name'}: no such file or folder")
         if path.name == "results.json" and path.with_name("simulations").is_dir():
             matches.append(path.with_name("simulations"))  # Where τ²-bench keeps the runs that this file indexes.
         for match in matches:

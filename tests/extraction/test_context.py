@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tabagent_cli.traces.context import RESULTS_WITH_KEYS, RunState, next_tool_query
+from tabagent_cli.traces.messages import events_of
 from tabagent_cli.traces.run import ModelStep, ToolCall, ToolResult, UserText
 
 
@@ -54,3 +55,32 @@ def test_following_a_long_run_gives_the_context_that_reading_it_at_once_does():
         known.context()
     assert known.context() == next_tool_query(events).context
     assert len(known.context()["result_keys"].split()) == RESULTS_WITH_KEYS
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [
+        "<system-reminder>\nRules\n</system-reminder>\nTrack <b>it</b>",
+        "Track <b>it</b><environment_details>Open tabs</environment_details>",
+        "<user_info>macOS</user_info><rules>Be brief</rules><user_query>Track <b>it</b></user_query>",
+        "# Context from my IDE setup:\n## Open tabs\n## My request for Codex:\nTrack <b>it</b>",
+    ],
+)
+def test_what_a_client_injects_is_not_the_request(sent):
+    texts = ["<environment_context>bash</environment_context>", sent, "<system-reminder>Later</system-reminder>"]
+    events = events_of([{"role": "user", "content": text} for text in texts])
+    context = next_tool_query(events).context
+    assert (context["request"], context["last_user"]) == ("Track <b>it</b>",) * 2
+    older = next_tool_query(events, as_sent=True).context
+    assert (older["request"], older["last_user"]) == (texts[0], texts[2])
+
+
+@pytest.mark.parametrize("masked", [True, False])
+def test_a_long_request_keeps_its_start_and_its_end(masked):
+    text = "Read this. " + "So it goes. " * 2000 + "Send it to jo@example.com"
+    request = next_tool_query([UserText(text)], masked).context["request"]
+    assert len(request) <= 4000
+    assert request.startswith("Read this.")
+    assert request.endswith("Send it to [EMAIL]" if masked else "jo@example.com")
+    assert next_tool_query([UserText(request)], masked).context["request"] == request
+    assert next_tool_query([UserText(text)], masked, as_sent=True).context["request"] == text[:4000]

@@ -6,22 +6,15 @@ from pathlib import Path
 from random import Random
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.extraction import Options, extract
+from tabagent_cli.extraction import Options, extract, extract_set
 from tabagent_cli.traces.catalogs import read_catalog
 from tests.extraction.test_formats import SHAPES
 from tests.log_files import FLAT_TOOLS, SCHEMA, TOOLS, chat_run, write_json, write_lines
 
 RUNS = [chat_run("Where is my café order?", "track"), chat_run("Please give me my money back", "track", "refund")]
 LINES = "".join(json.dumps(run, ensure_ascii=False) + "\n" for run in RUNS)
-
-
-def sentences(count, length=12):
-    random = Random(0)
-    return [" ".join("".join(random.choices("abcdefghij", k=6)) for _ in range(length)) for _ in range(count)]
 
 
 def test_the_command_writes_a_set_and_reports(tabagent, tmp_path):
@@ -127,20 +120,21 @@ def places_in(value):
         yield from places_in(value[key])
 
 
-@given(st.data())
-def test_a_wrong_value_anywhere_gives_a_result_or_a_message(tmp_path_factory, data):
-    folder = tmp_path_factory.mktemp("damaged")
-    for shapes in SHAPES.values():
-        records = json.loads(json.dumps(shapes[data.draw(st.sampled_from(sorted(shapes)))]))
-        places = list(places_in(records))
-        holder, key = places[data.draw(st.integers(0, len(places) - 1))]
-        holder[key] = data.draw(st.sampled_from([None, 7, "", "x", [], [7], [[]], {}, {"x": 7}, True]))
+@pytest.mark.parametrize("format", SHAPES)
+def test_a_wrong_value_anywhere_gives_a_result_or_a_message(format):
+    random, results = Random(0), 0
+    for _ in range(60):
+        records = json.loads(json.dumps(random.choice(list(SHAPES[format].values()))))
+        holder, key = random.choice(list(places_in(records)))
+        holder[key] = random.choice([None, 7, "", "x", [], [7], [[]], {}, {"x": 7}, True])
         try:
-            summary = extract([write_lines(folder / "log", records)], folder / "set").summary
+            summary = extract_set(records)[1]
         except TabAgentError as error:
-            assert str(folder / "log") in str(error)  # noqa: PT017 (either outcome is right)
+            assert str(error).startswith(("the records", "no decision came of it", "x: no such"))  # noqa: PT017
         else:
+            results += 1
             assert summary.decisions <= summary.tool_calls
+    assert results
 
 
 @pytest.mark.parametrize(
@@ -169,37 +163,6 @@ def test_a_mistaken_success_expression_is_named(extracted, tmp_path):
     assert "--success finds nothing in any of the 2 runs" in extracted(log, success="rewrd")[0].problem
     with pytest.raises(TabAgentError, match=r"--success: .* is not a JMESPath expression"):
         extracted(log, success="reward = 1")
-
-
-def groups_of(extracted, tmp_path, runs):
-    return [decision.group for decision in extracted(write_lines(tmp_path / "log", runs))[1].decisions]
-
-
-@pytest.mark.parametrize("preamble", ["", sentences(31, 60)[-1]], ids=["bare", "in a template"])
-def test_near_duplicates_share_a_group_and_other_tasks_do_not(extracted, tmp_path, preamble):
-    tasks = sentences(30, 16)
-    requests = [text for task in tasks for text in (f"{task} #A12", f"{task.upper()}, #B907!", f"{task} thanks")]
-    groups = groups_of(extracted, tmp_path, [chat_run(f"{preamble} {text}", "track") for text in requests])
-    assert groups[::3] == groups[1::3] == groups[2::3]
-    assert len(set(groups)) == 30
-
-
-def test_named_tasks_and_greetings(extracted, tmp_path):
-    named = [chat_run(text, "track", task_id=task) for text, task in zip(sentences(3), (0, 0, 1), strict=True)]
-    greeted = [
-        {"messages": chat_run("Hi!")["messages"] + chat_run(text, "track")["messages"]} for text in sentences(5)[3:]
-    ]
-    groups = groups_of(extracted, tmp_path, named + greeted)
-    assert groups[:3] == ["0", "0", "1"]
-    assert groups[3] != groups[4]
-
-
-def test_one_template_falls_back_to_exact_repeats_and_says_so(extracted, tmp_path):
-    summary, _ = extracted(
-        write_lines(tmp_path / "log", [chat_run(f"Track my parcel {n % 30}", "track") for n in range(60)])
-    )
-    assert summary.groups == 30
-    assert any("optimistic" in note for note in summary.notes)
 
 
 def test_no_secret_reaches_the_set_unless_masking_is_off(extracted, tmp_path):
@@ -307,3 +270,68 @@ def test_openapi_keeps_inherited_fields_and_operations_of_one_name(tmp_path):
     first, second = (tool.model_dump() for tool in read_catalog(tmp_path / "api"))
     assert (first["id"], first["parameters"], first["required"]) == ("put_pets_id", ["name", "age"], ["name"])
     assert (second["id"], second["description"]) == ("put_pets_id_2", "Other")
+
+
+def test_records_in_memory_give_the_set_that_their_file_does(extracted, tmp_path):
+    def without_places(decision_set):
+        return [decision.model_dump(exclude={"place"}) for decision in decision_set.decisions]
+
+    in_memory, summary = extract_set(RUNS, options=Options(catalog=TOOLS))
+    from_file = extracted(write_lines(tmp_path / "log", RUNS), catalog=write_json(tmp_path / "tools", TOOLS))[1]
+    assert (in_memory.candidates, without_places(in_memory)) == (from_file.candidates, without_places(from_file))
+    assert (summary.runs, in_memory.masked, in_memory.decision) == (2, True, "next-tool")
+    assert [decision.run_id for decision in in_memory.decisions] == ["0000000", "0000001", "0000001"]
+
+
+@pytest.mark.parametrize("key", ["Success", "is_success", "taskSuccess", "REWARD"])
+def test_an_outcome_under_another_spelling(key):
+    assert extract_set([chat_run("one", "a", **{key: 1}), chat_run("two", "b", **{key: 0})])[0].decisions[
+        -1
+    ].chosen == ("a",)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "success", "message"),
+    [
+        ((0, 95), None, "entry 2: the outcome 'reward' is 95, .* --success \"reward >= 95\""),
+        (("good", "bad"), None, "entry 1: the outcome 'reward' is a text"),
+        ((1, 4), "reward", "entry 2: --success gives 4"),
+        (("done", "timeout"), "reward", "--success gives a text"),
+    ],
+)
+def test_an_outcome_on_another_scale_is_not_guessed(outcomes, success, message):
+    runs = [chat_run(text, "a", reward=reward) for text, reward in zip(("one", "two"), outcomes, strict=True)]
+    with pytest.raises(TabAgentError, match=message):
+        extract_set(runs, options=Options(success=success))
+    assert extract_set(runs, options=Options(success=f"to_string(reward) == '{outcomes[1]}'"))[1].decisions == 1
+
+
+@pytest.mark.parametrize("success", [None, "reward"])
+def test_a_partial_reward_is_a_failure(success):
+    runs = [chat_run("one", "a", reward=1), chat_run("two", "b", reward=0.2)]
+    assert extract_set(runs, options=Options(success=success))[1].skipped == {"failed runs": 1}
+
+
+def test_catalogs_add_up_and_lose_no_tool(tabagent, tmp_path):
+    write_lines(tmp_path / "log", RUNS)
+    write_json(tmp_path / "a", TOOLS[:3])
+    write_json(tmp_path / "b", TOOLS[2:])
+    write_json(tmp_path / "other", [{"name": "track", "description": "Follow an athlete."}])
+    write_json(tmp_path / "page", {"result": {"tools": FLAT_TOOLS, "nextCursor": "2"}})
+    command = ("extract", "log", "--out", "set", "--catalog", "a", "--catalog")
+    assert "among 4 candidates" in tabagent(*command, "b").stdout
+    assert "a and other: two different tools are named 'track'" in tabagent(*command, "other", status=2).stderr
+    assert "page: the listing is incomplete" in tabagent(*command, "page", status=2).stderr
+
+
+def test_two_tools_of_one_name_in_the_logs_are_reported():
+    tools = [{"name": "track", "description": text} for text in ("A parcel.", "An athlete.")]
+    notes = extract_set([chat_run("Where is it?", "track", tools=tools)])[1].notes
+    assert any("several ways" in note and "track" in note for note in notes)
+
+
+def test_a_search_of_the_filter_is_no_choice():
+    run = chat_run("Where is it?", "find_tools", "track")
+    run["messages"][1]["tool_calls"][0]["function"]["arguments"] = '{"query": "parcels"}'
+    (decision,) = extract_set([run])[0].decisions
+    assert (decision.chosen, decision.history, decision.context["last_result"]) == (("track",), (), "")

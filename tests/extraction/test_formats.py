@@ -7,7 +7,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
-from tabagent_cli.extraction import logged_usage
+from tabagent_cli.extraction import extract_set, logged_usage
 from tabagent_cli.traces import Usage, UserAction
 from tabagent_cli.traces.context import next_tool_query
 from tabagent_cli.traces.formats import tau2
@@ -193,7 +193,168 @@ TAU2_INFO = {
 }
 CLASSES = {"human": "HumanMessage", "ai": "AIMessage", "tool": "ToolMessage"}
 
+
+def codex():
+    rules = "# AGENTS.md instructions for /srv\n\n<INSTRUCTIONS>Lint first.</INSTRUCTIONS>"
+    injected = [*made.said("user")(rules), *made.said("user")("<environment_context>bash</environment_context>")]
+    lines = [("session_meta", {"id": "s", "base_instructions": {"text": "Help."}})]
+    lines += [("response_item", item) for item in injected + made.ITEMS]
+    lines += [("event_msg", {"type": "user_message", "message": REQUEST}), ("compacted", {"replacement_history": CHAT})]
+    return [{"timestamp": "2026-01-01T00:00:00Z", "type": kind, "payload": payload} for kind, payload in lines]
+
+
+def swe_agent():
+    steps = [{"action": "track", "observation": "ok", "query": CHAT[:at]} for at in made.REPLIES]
+    demonstration = {"role": "user", "content": "Another task", "is_demo": True}
+    return [{"trajectory": steps, "history": [demonstration, *CHAT], "info": {"exit_status": "submitted"}}]
+
+
+def ai_parts(kind, calls):
+    return [{"type": kind, "toolCallId": id, "toolName": name, "input": {}} for id, name in calls]
+
+
+AI_MESSAGES = made.conversation(
+    made.said("user"),
+    lambda calls: [{"role": "assistant", "content": ai_parts("tool-call", calls)}],
+    lambda id, _: [
+        {
+            "role": "tool",
+            "content": [{"type": "tool-result", "toolCallId": id, "output": {"type": "text", "value": RESULTS[id]}}],
+        }
+    ],
+    made.said("assistant"),
+)
+
+
+def ai_ui_messages(part):
+    def step(calls):
+        return [{"type": "step-start"}, *(part(id, name) for id, name in calls)]
+
+    def text(words):
+        return {"type": "text", "text": words}
+
+    return [
+        {"role": "user", "parts": [text(REQUEST)]},
+        {"role": "assistant", "parts": [*step(made.CALLS[:2]), *step([]), text(REPLY)]},
+        {"role": "user", "parts": [text(FOLLOW_UP)]},
+        {"role": "assistant", "parts": step(made.CALLS[2:])},
+    ]
+
+
+def ai_spans():
+    def model(prompt, reply):
+        key = "ai.response.text" if isinstance(reply["content"], str) else "ai.response.toolCalls"
+        answer = reply["content"] if key.endswith("text") else json.dumps(reply["content"])
+        return {"ai.prompt.messages": json.dumps(prompt), "ai.prompt.tools": list(map(json.dumps, TOOLS)), key: answer}
+
+    tools = [
+        span(id, start, {"ai.toolCall.name": name, "ai.toolCall.id": id, "ai.toolCall.result": RESULTS[id]})
+        for start, id, name in TOOL_TIMES
+    ]
+    whole = span("root", 0, {"ai.prompt": "{}", "ai.response.toolCalls": '[{"toolName": "cancel"}]'}, None)
+    return [whole, *tools, *(span(f"m{start}", start, model(*sides)) for start, *sides in model_calls(AI_MESSAGES))]
+
+
+def mlflow_spans():
+    def logged(kind, given, output):
+        return {"mlflow.spanType": f'"{kind}"', "mlflow.spanInputs": json.dumps(given), "mlflow.spanOutputs": output}
+
+    models = [
+        span(f"m{start}", start, logged("CHAT_MODEL", {"messages": prompt, "tools": TOOLS}, json.dumps(reply)))
+        for start, prompt, reply in model_calls(CHAT)
+    ]
+    return models + [
+        span(id, at, logged("TOOL", {}, json.dumps(RESULTS[id])), name=name) for at, id, name in TOOL_TIMES
+    ]
+
+
+CONVERSE = made.conversation(
+    lambda text: [{"role": "user", "content": [{"text": text}]}],
+    lambda calls: [
+        {
+            "role": "assistant",
+            "content": [{"toolUse": {"toolUseId": id, "name": name, "input": {}}} for id, name in calls],
+        }
+    ],
+    lambda id, _: [
+        {"role": "user", "content": [{"toolResult": {"toolUseId": id, "content": [{"text": RESULTS[id]}]}}]}
+    ],
+    lambda text: [{"role": "assistant", "content": [{"text": text}]}],
+)
+TOOL_CONFIG = {
+    "tools": [
+        {"toolSpec": {"name": tool["name"], "description": tool["description"], "inputSchema": {"json": made.SCHEMA}}}
+        for tool in made.FLAT_TOOLS
+    ]
+}
+
+
+def converse_calls():
+    return [
+        ({"messages": prompt, "toolConfig": TOOL_CONFIG}, {"output": {"message": reply}, "stopReason": "end_turn"})
+        for _, prompt, reply in model_calls(CONVERSE)
+    ]
+
+
+def invocation(request, response):
+    return {
+        "schemaType": "ModelInvocationLog",
+        "input": {"inputBodyJson": request},
+        "output": {"outputBodyJson": response},
+    }
+
+
+def chunks(reply):
+    if isinstance(reply["content"], str):
+        return [{"type": "content_block_delta", "index": 0, "delta": {"text": half}} for half in (REPLY[:9], REPLY[9:])]
+    return [
+        {"type": "content_block_start", "index": at, "content_block": one} for at, one in enumerate(reply["content"])
+    ]
+
+
+def litellm(request_as):
+    return [
+        {"call_type": "acompletion", "session_id": str(at), "response": line["response"], **request_as(line["request"])}
+        for at, line in enumerate(chat_exchanges())
+    ]
+
+
 SHAPES = {
+    "codex": {"rollout": codex()},
+    "swe-agent": {"trajectory": swe_agent()},
+    "vercel-ai": {
+        "model messages": [{"messages": AI_MESSAGES}],
+        "UI messages": [
+            ai_ui_messages(
+                lambda id, name: {
+                    "type": f"tool-{name}",
+                    "toolCallId": id,
+                    "state": "output-available",
+                    "output": RESULTS[id],
+                }
+            )
+        ],
+        "UI messages of version 4": [
+            ai_ui_messages(
+                lambda id, name: {
+                    "type": "tool-invocation",
+                    "toolInvocation": {"toolCallId": id, "toolName": name, "state": "result", "result": RESULTS[id]},
+                }
+            )
+        ],
+        "spans": ai_spans(),
+    },
+    "mlflow": {"trace": [{"info": {"trace_id": "t"}, "data": {"spans": mlflow_spans()}}], "spans": mlflow_spans()},
+    "bedrock": {
+        "exchanges": [{"request": request, "response": response} for request, response in converse_calls()],
+        "invocations": [invocation(*call) for call in converse_calls()],
+        "from CloudWatch": [{"events": [{"message": json.dumps(invocation(*call))} for call in converse_calls()]}],
+        "streamed": [invocation({"messages": prompt}, chunks(reply)) for _, prompt, reply in model_calls(made.BLOCKS)],
+    },
+    "litellm": {
+        "payloads": litellm(lambda body: {"messages": body["messages"], "model_parameters": {"tools": TOOLS}}),
+        "spend logs": litellm(lambda body: {"messages": "{}", "proxy_server_request": json.dumps(body)}),
+    },
     "openai-chat": {
         "record": [{"messages": CHAT, "tools": TOOLS}],
         "bare list": [CHAT],
@@ -256,6 +417,7 @@ SHAPES = {
     "openinference": {
         "flat": openinference(),
         "OTLP": list(map(made.otlp, openinference())),
+        "integer ids": [{**one, "trace_id": 2**127 + 1} for one in openinference()],
         "Phoenix": phoenix_rows(),
     },
     "sharegpt": {
@@ -304,11 +466,106 @@ def test_live_messages_give_the_context_that_was_trained_on(messages):
         assert next_tool_query(events_of(given))[:2] == (LATER, ["track", "weather"])
 
 
-@pytest.mark.parametrize(("format", "shape"), [("sharegpt", "Hermes"), ("adk", "Gemini"), ("openai-chat", "exchanges")])
+@pytest.mark.parametrize(
+    ("format", "shape"),
+    [
+        ("sharegpt", "Hermes"),
+        ("adk", "Gemini"),
+        ("openai-chat", "exchanges"),
+        ("bedrock", "invocations"),
+        ("litellm", "payloads"),
+        ("mlflow", "trace"),
+        ("vercel-ai", "spans"),
+    ],
+)
 def test_the_catalog_comes_from_the_log(extracted, tmp_path, format, shape):
     refund = extracted(write_lines(tmp_path / "log", SHAPES[format][shape]))[1].candidates[1]
     assert (refund.id, refund.description, refund.required) == ("refund", "Does refund.", ["id"])
     assert refund.schema_chars > len(json.dumps(made.SCHEMA))
+
+
+def test_traces_whose_integer_ids_differ_in_the_last_digit_stay_apart(extracted, tmp_path):
+    spans = [{**one, "trace_id": 2**127 + number} for number in (1, 2) for one in openinference()]
+    assert extracted(write_lines(tmp_path / "log", spans))[0].runs == 2
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [
+        {"input": 100, "input_cached_tokens": 900, "output": 5},
+        {"input": 100, "input_cache_read": 900, "output": 5},
+        {"input": 50, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 50, "output": 5},
+        {"inputTokens": 100, "cacheReadInputTokens": 900, "outputTokens": 5},
+        {"inputTokens": 1000, "cachedInputTokens": 900, "outputTokens": 5},
+    ],
+)
+def test_input_tokens_include_the_cached_ones(counts):
+    logged = [{**one, "usageDetails": counts} for one in observations()]
+    usage = logged_usage(extract_set(logged)[0].decisions[0])
+    assert (usage.input_tokens, usage.cached_tokens, usage.output_tokens) == (1000, 900, 5)
+
+
+def test_codex_counts_a_replys_tokens():
+    counts = {"type": "token_count", "info": {"last_token_usage": {"input_tokens": 90, "cached_input_tokens": 64}}}
+    decisions = extract_set([*codex(), {"type": "event_msg", "payload": counts}])[0].decisions
+    assert list(map(logged_usage, decisions)) == [None, None, Usage(input_tokens=90, cached_tokens=64)]
+
+
+def test_swe_agent_without_function_calling():
+    history = [CHAT[0], {"role": "assistant", "content": "Look.", "action": "open a.py"}, *made.said("user")("1: x")]
+    history.append({"role": "assistant", "content": "Done.", "action": "submit"})
+    decisions = extract_set([{**swe_agent()[0], "history": history}])[0].decisions
+    assert [(one.chosen, one.context["last_result"]) for one in decisions] == [(("open",), ""), (("submit",), "1: x")]
+
+
+def test_mlflow_feedback_is_an_outcome():
+    def trace(value):
+        info = {"assessments": [{"assessment_name": "correctness", "feedback": {"value": value}}]}
+        return {"info": info, "data": {"spans": mlflow_spans()}}
+
+    assert extract_set([trace("yes"), trace("no")])[1].skipped == {"failed runs": 1}
+
+
+def test_tools_of_one_name_in_two_namespaces_and_tools_added_later():
+    def search(description):
+        return [{"type": "function", "name": "search", "description": description}]
+
+    tools = [{"type": "namespace", "name": name, "tools": search(f"In {name}")} for name in ("crm", "wiki")]
+    added = {"type": "additional_tools", "role": "developer", "tools": search("Anywhere")}
+    call = {"type": "function_call", "call_id": "a", "name": "search", "namespace": "wiki", "arguments": "{}"}
+    decision_set, _ = extract_set([{"input": [CHAT[0], added, call], "tools": [{"type": "web_search"}, *tools]}])
+    described = {tool.id: tool.description for tool in decision_set.candidates}
+    assert described == {"crm.search": "In crm", "wiki.search": "In wiki", "search": "Anywhere"}
+    assert decision_set.decisions[0].chosen == ("wiki.search",)
+
+
+def test_an_mcp_recording_under_messages(extracted, tmp_path):
+    call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "track"}}
+    summary, _ = extracted(write_json(tmp_path / "log", {"messages": [{"direction": "out", "payload": call}]}))
+    assert (summary.format, summary.runs, summary.tool_calls) == ("mcp", 1, 1)
+
+
+def answered(**reply):
+    return {"messages": [CHAT[0], {"role": "assistant", **reply}]}
+
+
+@pytest.mark.parametrize(
+    ("record", "named"),
+    [
+        (answered(content=[{"type": "toolCall", "tool": "track"}]), "parts of the type 'toolCall'"),
+        (answered(content="", actions=[{"name": "track"}]), "values of the key 'actions'"),
+        (answered(content="Thought: look\nAction: track"), "calls that a model wrote as text"),
+        ({"messages": [CHAT[0], CHAT[2]]}, "calls, whose results are there"),
+        (span("a", 0, {"acme.tool.name": "track"}), "spans with the attribute 'acme.tool.name'"),
+        ({**observations()[0], "type": "GENERATION", "input": None, "output": None}, "'input' and 'output'"),
+        ({"call_type": "completion", "messages": "{}"}, "'messages' were not stored"),
+        (invocation(None, None), "no 'inputBodyJson'"),
+    ],
+)
+def test_what_looks_like_a_call_is_reported_as_unread(extracted, tmp_path, record, named):
+    problem = extracted(write_lines(tmp_path / "log", [record]))[0].problem
+    assert "unread" in problem
+    assert named in problem
 
 
 def test_legacy_functions(extracted, tmp_path):

@@ -5,7 +5,7 @@ import pytest
 
 from tabagent_cli.extraction.choices import answers_of
 from tabagent_cli.traces import ModelStep
-from tests.extraction.test_extract import sentences
+from tests.extraction.test_grouping import sentences
 from tests.log_files import chat_run, write_lines
 
 TOPICS = {"refund my invoice": "billing", "parcel is late": "shipping", "cannot log in": "account"}

@@ -1,3 +1,4 @@
+import pandas as pd
 import pyarrow
 import pyarrow.parquet
 import pytest
@@ -5,7 +6,7 @@ import xlsxwriter
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
-from tabagent_cli.extraction import Columns
+from tabagent_cli.extraction import Columns, extract_set
 from tests.log_files import write_lines
 
 HEADER = ["request", "choice", "reward", "cost"]
@@ -70,7 +71,33 @@ def test_named_columns_and_what_is_left_out(table):
         ({"request": "Reset it", "tier": 1}, ("it",), "7"),
     ]
     assert summary.skipped == {"rows with no request": 1, "rows with no choice": 1}
-    assert "Columns left out: note." in summary.notes[-1]
+    used = "Columns used: request 'ask'; choice 'team'; context 'tier'; group 'who'. Columns left out: note."
+    assert summary.notes[-1].startswith(used)
+
+
+def test_a_label_wins_over_the_model_that_gave_it(table):
+    assert table("text,intent,model\nx,refund,gpt\n")[1].ids == ("refund",)
+
+
+def test_markers_of_a_missing_value_can_be_labels(table):
+    labels = ["NA", "", "null", "#N/A", *["EMEA", "N/A"] * 4]
+    summary, decision_set = table("request,label\n" + "".join(f"ask {n},{label}\n" for n, label in enumerate(labels)))
+    assert decision_set.ids == ("EMEA", "N/A", "NA")
+    assert summary.skipped == {"rows with no choice": 3}
+
+
+def test_numbers_read_alike_as_context_and_for_success(table):
+    text = "text;label;sum;zip;rating\na;x;1.234,50 €;01234;4,5\nb;y;12%;10115;5\nc;y;n/a;10115;4,25\nd;y;1;10115;2,5\n"
+    decisions = table(text, context=["sum", "zip"], success="rating > 4")[1].decisions
+    assert [(one.context["sum"], one.context["zip"]) for one in decisions] == [
+        (1234.5, "01234"),
+        (0.12, 10115),
+        (None, 10115),
+    ]
+
+
+def test_a_data_frame_gives_the_set_that_its_file_does(table):
+    assert extract_set(pd.DataFrame(ROWS, columns=HEADER))[0] == table(LONG)[1]
 
 
 @pytest.mark.parametrize(
@@ -103,6 +130,17 @@ def test_another_encoding_has_to_be_named(table):
         ('request,choice\nx,y\n"x,y\nx,y\n', {}, "line 3: a quote opens here and never closes"),
         ("request;choice;reward\nx;y;1,234\n", {}, "line 2: '1,234' in 'reward' could have a decimal comma"),
         ("request,choice,reward\nx,y,high\n", {}, "line 2: the column 'reward' should hold a number"),
+        (
+            "text,question,label\nx,y,z\n",
+            {},
+            "'question' and 'text' could each be the request; name one with --request",
+        ),
+        ("text,intent,tool\nx,y,z\n", {}, "'tool' and 'intent' could each be the choice"),
+        ("text,dept,model\n" + "a,it,m\nb,hr,m\n" * 2, {}, "'model' and 'dept' could each be the choice"),
+        ("text,label,Group\n" + "".join(f"{n},a,sales\n" for n in range(20)), {}, "'Group' has only 1 values"),
+        ("text,label,score\nx,a,1\ny,b,0.9\n", {}, "'score' goes from 0.9 to 1, so it does not say which rows"),
+        ("text,label,reward\nx,a,1\ny,b,5\n", {}, "'reward' goes from 1 to 5"),
+        ("text;label;sum\nx;a;1.234\ny;b;0,5\n", {"context": ["sum"]}, "'1.234' in 'sum' could have a decimal comma"),
         ("request,choice\n", {}, "line 1: there is no row below this header"),
         ('// mine\n{"a": 1, "b": 2}', {}, "nor JSON, which has no comment"),
         ("PK\x03\x04 broken", {}, "is not an Excel workbook"),

@@ -1,0 +1,75 @@
+"""History that is logged again counts once, and a conversation that only looks like another counts too."""
+
+import json
+
+import pytest
+
+from tabagent_cli.extraction import extract_set
+from tabagent_cli.traces import repeats
+from tests.log_files import CHAT, chat_run, write_lines
+
+TOOLS = ("search", "open", "edit", "submit")
+
+
+def snapshots(request="Fix the total", **fields):
+    return [chat_run(request, *TOOLS[:count], **fields) for count in range(1, 5)]
+
+
+def with_provider_ids(run):
+    return json.loads(json.dumps(run).replace('"x"', '"call_Ab3dE6gH9jK2mN5pQ8sT1vW4"'))
+
+
+def counts(records, decision="next-tool"):
+    summary = extract_set(records, decision)[1]
+    return summary.runs, summary.tool_calls, summary.decisions
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        snapshots(),
+        snapshots()[::-1],
+        [{"steps": snapshots(), "final": snapshots()[-1]["messages"]}],
+        [snapshots(session_id="s")[-1]] * 2,
+        [with_provider_ids(snapshots()[-1])] * 2,
+    ],
+    ids=["growing", "newest first", "in one record", "one session twice", "one call id twice"],
+)
+def test_one_conversation_counts_once(records):
+    assert counts(records) == (1, 4, 4)
+    assert [one.chosen for one in extract_set(records, "task-tools")[0].decisions] == [tuple(sorted(TOOLS))]
+
+
+def test_snapshots_of_sessions_that_run_side_by_side():
+    pairs = zip(snapshots(session_id="a"), snapshots(session_id="b"), strict=True)
+    assert counts([run for pair in pairs for run in pair]) == (2, 8, 8)
+
+
+def test_the_last_snapshot_has_the_outcome():
+    records = [*snapshots()[:3], snapshots(success=False)[3], chat_run("Another", "search", success=True)]
+    assert counts(records) == (2, 5, 1)
+
+
+def test_users_who_ask_the_same_count_each():
+    assert counts([chat_run("Where is it?", "track")] * 3) == (3, 3, 3)
+
+
+def test_a_resumed_session_adds_only_what_is_new(monkeypatch):
+    monkeypatch.setattr(repeats, "EVENTS_HELD_BACK", 0)
+    first, *resumed = (with_provider_ids(chat_run("Fix it", "search", *more)) for more in ((), ["open"], ["edit"]))
+    decisions = extract_set([first, chat_run("Another", "track"), *resumed])[0].decisions
+    assert [(*one.history, *one.chosen) for one in decisions] == [
+        ("search",),
+        ("track",),
+        ("search", "open"),
+        ("search", "edit"),
+    ]
+
+
+def test_copies_and_overlapping_exports(extracted, tmp_path):
+    runs = [chat_run(text, "track") for text in ("one", "two", "three")]
+    for name, records in {"a": runs[:2], "b": runs[1:], "c": CHAT, "copy of c": CHAT}.items():
+        write_lines(tmp_path / "logs" / name, records)
+    summary, _ = extracted(tmp_path / "logs")
+    assert (summary.runs, summary.decisions) == (4, 6)
+    assert summary.skipped == {"files that are copies of others": 1, "runs that were logged again": 1}
