@@ -9,7 +9,9 @@ from typing import Any, cast
 
 import numpy as np
 
+from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.progress import Report, no_report
+from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Decision, DecisionSet, Method
 from tabagent_cli.evaluation.config import known_methods
 from tabagent_cli.evaluation.methods import MethodSettings
@@ -34,9 +36,9 @@ class Comparison:
     bootstrap: BootstrapSettings = field(default_factory=BootstrapSettings)
     held_out: dict[str, list[HeldOut]] = field(default_factory=dict)
     """By method: fold by fold, each scored decision once for each seed."""
-    measures: dict[str, dict[str, Measures]] = field(default_factory=dict, repr=False)
+    measures: dict[str, dict[str, Measures]] = field(default_factory=dict)
     """By method and decision id: each metric on a scale of 0 to 1, averaged over the seeds."""
-    _makers: dict[str, Maker] = field(default_factory=dict, repr=False)
+    _makers: dict[str, Maker] = field(default_factory=dict)
 
     @property
     def methods(self) -> list[str]:
@@ -45,6 +47,14 @@ class Comparison:
     @property
     def metrics(self) -> list[str]:
         return list(self.validation.metrics)
+
+    def __repr__(self) -> str:
+        width, scores = max(map(len, self.methods), default=0), {name: self.estimates(name) for name in self.metrics}
+        return "\n".join(
+            f"{method:{width}}"
+            + "".join(f"  {name} {Interval.of(by[method], self.bootstrap.interval)}" for name, by in scores.items())
+            for method in self.methods
+        )
 
     def add(self, name: str, make: Maker, after_fit: Callable[[], None] = lambda: None) -> None:
         """Cross-validate one more method."""
@@ -63,11 +73,12 @@ class Comparison:
 
     def estimates(self, metric: str | None = None, methods: Iterable[str] | None = None) -> dict[str, Estimate]:
         """Return each method's score on every resample, from which further statistics can be derived."""
-        return self.paired({name: self.measures[name] for name in methods or self.methods}, metric)
+        names = [_among(self.methods, "method", name) for name in methods or self.methods]
+        return self.paired({name: self.measures[name] for name in names}, metric)
 
     def paired(self, measures: Mapping[Any, Mapping[str, Measures]], metric: str | None = None) -> dict[Any, Estimate]:
         """Bootstrap several tables of measures, each by decision id, on the same resamples."""
-        name, scored = metric or self.metrics[0], self.validation.scored
+        name, scored = _among(self.metrics, "metric", metric or self.metrics[0]), self.validation.scored
         columns = {
             key: (self.validation.metrics[name], [by_id[decision.id][name] for decision in scored])
             for key, by_id in measures.items()
@@ -110,8 +121,8 @@ def cross_validate(
     named = dict(methods) if isinstance(methods, Mapping) else _by_name(methods)
     known_methods([method for method in named.values() if isinstance(method, str)])
     chosen = {name: metric_named(name, kind) for name in metrics or DEFAULT_METRICS[kind]}
-    fold_of = fold_of_groups(decision_set, FoldSettings(count=folds) if isinstance(folds, int) else folds)
-    validation = CrossValidation(decision_set, fold_of, chosen, cost_weight)
+    folds = folds if isinstance(folds, FoldSettings) else validate(FoldSettings, {"count": folds}, "folds")
+    validation = CrossValidation(decision_set, fold_of_groups(decision_set, folds), chosen, cost_weight)
     comparison = Comparison(validation, seeds, bootstrap or BootstrapSettings())
     total = len(named) * len(validation.folds) * len(seeds)
     done = iter(range(1, total + 1))
@@ -123,6 +134,12 @@ def cross_validate(
             make = _maker(method, settings or MethodSettings())
             comparison.add(name, make, lambda: progress("Cross-validating", next(done), total))
     return comparison
+
+
+def _among(known: Sequence[str], what: str, name: str) -> str:
+    if name not in known:
+        raise TabAgentError(f"this comparison has no {what} {name!r}{suggestion(name, known)}")
+    return name
 
 
 def _by_name(methods: Sequence[MethodLike]) -> dict[str, MethodLike]:
@@ -144,6 +161,8 @@ def _maker(method: MethodLike, settings: MethodSettings) -> Maker:
         return lambda seed: method()
     if hasattr(method, "fit"):
         return lambda seed: cast(Method, deepcopy(method))
+    if not callable(method):
+        raise TabAgentError(f"a {type(method).__name__} is no method: it needs fit(train) and score(queries)")
     return method
 
 

@@ -89,7 +89,7 @@ _agreement = partial(_of_answer, lambda hits, answered, right, offered: 1 - (ans
 def _class_counts(scored: Scored) -> Value:
     """Count, by class number, its hits and its mentions as the answer or as the truth."""
     answer = top_shares(scored.scores, 1)
-    parts = {}
+    parts: dict[str, float] = {}
     for name, counts in (("hits", answer * scored.labels), ("mentions", answer + scored.labels)):
         at = counts.nonzero()[0]
         parts.update(

@@ -27,7 +27,7 @@ from uuid import uuid4
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
 from tabagent_cli.decisions import DecisionSet, Query, Scores
-from tabagent_cli.evaluation.runner import checked_scores
+from tabagent_cli.evaluation.runner import checked_scores, fitted
 
 MAX_SOURCE_BYTES = 64 * 2**20
 
@@ -211,8 +211,7 @@ class _Guarded:
     def fit(self, train: DecisionSet) -> Self:
         self._catalog = train.with_decisions(())
         with self._own.running():
-            fitted = self._method.fit(_copied(train))
-        self._method = fitted if hasattr(fitted, "score") else self._method
+            self._method = fitted(self._method, _copied(train))
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:

@@ -159,19 +159,19 @@ class CrossValidation:
     ) -> Iterator[HeldOut]:
         for train, test in self.splits():
             for make in makers:
-                yield from self.score(make().fit(train), train, test)
+                yield from self.score(fitted(make(), train), train, test)
                 after_fit()
 
-    def score(self, fitted: Method, train: DecisionSet, test: Sequence[Decision]) -> Iterator[HeldOut]:
-        for decision, scored in zip(test, self.labelled(self.ask(fitted, test), train, test), strict=True):
-            yield HeldOut(decision, scored, fitted)
+    def score(self, method: Method, train: DecisionSet, test: Sequence[Decision]) -> Iterator[HeldOut]:
+        for decision, scored in zip(test, self.labelled(self.ask(method, test), train, test), strict=True):
+            yield HeldOut(decision, scored, method)
 
-    def ask(self, fitted: Method, test: Sequence[Decision]) -> Iterator[Scores]:
+    def ask(self, method: Method, test: Sequence[Decision]) -> Iterator[Scores]:
         """Yield the method's scores of the candidates that each decision offers."""
         step = max(1, PAIRS_AT_ONCE // len(self.decision_set.ids))
         for start in range(0, len(test), step):
             queries = [decision.query for decision in test[start : start + step]]
-            yield from checked_scores(fitted.score(queries), queries, self.decision_set, type(fitted).__name__)
+            yield from checked_scores(method.score(queries), queries, self.decision_set, type(method).__name__)
 
     def labelled(self, scores: Iterable[Scores], train: DecisionSet, test: Sequence[Decision]) -> Iterator[Scored]:
         """Put the labels beside the scores, and charge each candidate its cost."""
@@ -221,6 +221,12 @@ class CrossValidation:
         means = {arm: fmean(costs) for arm, costs in paid.items()}
         typical = fmean(means.values())
         return self.cost_weight * np.array([means.get(arm, typical) for arm in train.ids])
+
+
+def fitted(method: Method, train: DecisionSet) -> Method:
+    """Fit a method, and forgive a `fit` that does not return the object."""
+    returned = method.fit(train)
+    return returned if hasattr(returned, "score") else method
 
 
 def checked_scores(given: Any, queries: Sequence[Query], catalog: DecisionSet, place: str) -> list[Scores]:

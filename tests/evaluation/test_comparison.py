@@ -76,6 +76,15 @@ def test_an_unknown_name_is_refused_before_any_fit():
         cross_validate(decision_set(), ["bm26"])
 
 
+def test_a_comparison_prints_as_a_table_and_names_what_it_lacks():
+    comparison = cross_validate(decision_set(), ["chance", Mentioned], metrics=["mrr"])
+    assert str(comparison) == "chance     mrr 61.1 [61.1, 61.1]\nMentioned  mrr 100.0 [100.0, 100.0]"
+    with pytest.raises(TabAgentError, match="no method 'mentioned'; did you mean 'Mentioned'"):
+        comparison.lead("mentioned", "chance")
+    with pytest.raises(TabAgentError, match="no metric 'map'; choose from mrr"):
+        comparison.estimate("chance", "map")
+
+
 def test_an_interval_prints_in_any_style_and_knows_its_side():
     lead = Interval(1.26, 0.04, 2.5)
     assert (str(lead), f"{lead:+.2f}", str(Interval(-0.01))) == ("1.3 [0.0, 2.5]", "+1.26 [+0.04, +2.50]", "0.0")
