@@ -58,7 +58,13 @@ def test_the_readme_leads_to_every_page():
 
 EXAMPLES = (
     *("../README.md", "formats.md", "head.md", "logs.md", "python.md", "results.md"),
-    *("cards.md#Discovery", "cards.md#Operators", "cards.md#Synthesis", "tutorial.md#Onboarding"),
+    *(
+        "cards.md#Discovery",
+        "cards.md#Operators",
+        "cards.md#Synthesis",
+        "tutorial.md#Onboarding",
+        "extending.md#Rankings",
+    ),
 )
 """Pages, or the start of a section's heading after a `#`."""
 NEEDS_MORE = re.compile(r"reproduce (oak|all)|llm")

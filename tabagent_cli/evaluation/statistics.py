@@ -15,6 +15,7 @@ from tabagent_cli.evaluation.metrics import Floats, Metric, Value
 from tabagent_cli.head.settings import Seed
 
 ALPHA = 0.05
+_DRAWN_AT_ONCE = 2_000_000
 _NOISE_DECIMALS = 9
 """Sums differ in their last bits between machines; rounding that away keeps ties, and the tables, the same."""
 _NORMAL = NormalDist()
@@ -145,7 +146,7 @@ def bootstrap(
     by_group = np.column_stack([np.bincount(group_of), *(table for _, table in sums.values())])
     count = len(by_group)
     whole = by_group.sum(axis=0)
-    samples = np.vstack([whole, *(draw @ by_group for draw in _draws(count, settings)), whole - by_group])
+    samples = np.vstack([whole, *(draws @ by_group for draws in _draws(count, settings)), whole - by_group])
 
     estimates, start = {}, 1
     for key, (parts, _) in sums.items():
@@ -167,7 +168,7 @@ def bootstrap_statistics(
     with np.errstate(invalid="ignore", divide="ignore"):
         samples = [
             statistics(times[group_of].astype(float))
-            for times in chain([np.ones(count)], _draws(count, settings), left_out)
+            for times in chain([np.ones(count)], chain.from_iterable(_draws(count, settings)), left_out)
         ]
     columns = {key: np.array([sample[key] for sample in samples]) for key in samples[0]}
     return {key: _from_samples(values, count) for key, values in columns.items()}
@@ -194,10 +195,13 @@ def holm_alphas(p_values: Sequence[float]) -> list[float]:
     return (ALPHA / (len(ranks) - np.minimum(ranks, rejected))).tolist()
 
 
-def _draws(count: int, settings: BootstrapSettings) -> Iterator[np.ndarray]:
+def _draws(count: int, settings: BootstrapSettings) -> Iterator[Floats]:
+    """Yield how often each group is in each resample, in blocks of shape (resamples, groups), which multiply fast."""
     # RandomState's stream is frozen across numpy releases; Generator's is not.
-    random = np.random.RandomState(settings.seed)
-    return (np.bincount(random.randint(count, size=count), minlength=count) for _ in range(settings.resamples))
+    random, step = np.random.RandomState(settings.seed), max(1, _DRAWN_AT_ONCE // count)
+    for start in range(0, settings.resamples, step):
+        drawn = random.randint(count, size=(min(step, settings.resamples - start), count))
+        yield np.array([np.bincount(groups, minlength=count) for groups in drawn], float)
 
 
 def _from_samples(values: Floats, groups: int) -> Estimate:
@@ -211,10 +215,11 @@ def _estimate(value: float, resampled: Floats, left_out: Floats) -> Estimate:
 
 
 def _group_sums(values: Sequence[Value], group_of: np.ndarray) -> tuple[list[str], Floats]:
+    """Return the names of the values' parts, and their sums in an array of shape (groups, parts)."""
     named = [value if isinstance(value, dict) else {"": value} for value in values]
     column = {part: place for place, part in enumerate(sorted(set().union(*named)))}
     table = np.zeros((group_of.max() + 1, len(column)))
-    for group, parts in zip(group_of, named, strict=True):
-        for part, amount in parts.items():
-            table[group, column[part]] += amount
+    rows = np.repeat(group_of, [len(parts) for parts in named])
+    columns = np.fromiter(map(column.__getitem__, chain.from_iterable(named)), int)
+    np.add.at(table, (rows, columns), np.fromiter(chain.from_iterable(map(dict.values, named)), float))
     return list(column), table
