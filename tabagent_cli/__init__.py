@@ -92,6 +92,7 @@ def train(
     """Train a head on all the decisions, with the features of a card or else with every field that is no leak.
 
     `candidates` is the catalog for decisions that are given in memory; by default it holds the ids that they name.
+    With a catalog and no decisions, the head ranks by descriptions alone.
     The settings are the head's, such as `encoder`, `coverage` and `risk`.
     """
     from tabagent_cli.base.reading import validate
@@ -99,10 +100,12 @@ def train(
     from tabagent_cli.head.training import train_head
 
     chosen = validate(HeadSettings, settings, "settings")
-    decisions, features = _read(decision_set, candidates, kind, card)
+    decisions, features = _read(decision_set, candidates, kind, card, may_be_empty=True)
     source = decision_set if isinstance(decision_set, str | os.PathLike) else "the decisions"
     with naming(f"{source} with {card}" if card else source):
-        return train_head(decisions, chosen, features)
+        head = train_head(decisions, chosen, features)
+    _warn(head.notes)
+    return head
 
 
 def evaluate(
@@ -147,32 +150,34 @@ def load(head: StrPath) -> Head:
 
 
 def _read(
-    given: Decisions, candidates: Candidates | None, kind: str | None, card: StrPath | None
+    given: Decisions, candidates: Candidates | None, kind: str | None, card: StrPath | None, may_be_empty: bool = False
 ) -> tuple[DecisionSet, Card | None]:
     from tabagent_cli.schema.card_files import read_card
     from tabagent_cli.schema.guard import leak_warnings
 
-    decisions = _as_set(given, candidates, kind)
+    decisions = _as_set(given, candidates, kind, may_be_empty)
     features = read_card(Path(card), decisions) if card else None
     _warn(leak_warnings(decisions, features))
     return decisions, features
 
 
-def _as_set(given: Decisions, candidates: Candidates | None, kind_name: str | None) -> DecisionSet:
+def _as_set(
+    given: Decisions, candidates: Candidates | None, kind_name: str | None, may_be_empty: bool = False
+) -> DecisionSet:
     from tabagent_cli.decisions import DecisionSet, kind_named, read_set
 
     kind = kind_named(kind_name)
     if isinstance(given, str | os.PathLike | DecisionSet) and candidates is not None:
         raise TabAgentError("a decision set has its own catalog; give `candidates` only with records or a DataFrame")
     if isinstance(given, str | os.PathLike):
-        return read_set(Path(given), kind)
+        return read_set(Path(given), kind, may_be_empty)
     if isinstance(given, DecisionSet):
         return given.as_kind(kind or given.kind)
     from tabagent_cli.extraction.in_memory import are_decisions, build_set, plain_records, read_candidates
 
     records, catalog = plain_records(given), None if candidates is None else read_candidates(candidates)
     if are_decisions(records):
-        return build_set(records, catalog, kind)
+        return build_set(records, catalog, kind, may_be_empty and bool(catalog))
     tools = catalog and [{"name": each.id, "description": each.description} for each in catalog]
     return _as_set(extract(records, catalog=tools), None, kind)
 

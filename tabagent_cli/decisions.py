@@ -170,12 +170,13 @@ class DecisionSet:
         decisions: Sequence[Decision],
         kind: Kind | None = None,
         places: Sequence[str] | None = None,
+        may_be_empty: bool = False,
     ) -> Self:
         """`places` says where each decision came from, for error messages."""
         catalog = {candidate.id: candidate for candidate in sorted(candidates, key=attrgetter("id"))}
-        if not decisions:
+        if not decisions and not may_be_empty:
             raise TabAgentError("there are no decisions")
-        kind = kind or (Kind.RANKING if decisions[0].rewards is None else Kind.POLICY)
+        kind = kind or (Kind.POLICY if decisions and decisions[0].rewards is not None else Kind.RANKING)
         seen: set[str] = set()
         for number, decision in enumerate(decisions):
             fault = f"the id {decision.id!r} is used twice" if decision.id in seen else None
@@ -281,7 +282,8 @@ DECISIONS = "decisions.jsonl"
 SET_FORMAT = FolderFormat("decision set", 1, (CANDIDATES, DECISIONS))
 
 
-def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
+def read_set(folder: Path, kind: Kind | None = None, may_be_empty: bool = False) -> DecisionSet:
+    """Read a set's folder. A catalog with no decisions is enough to train on, but for nothing else."""
     if not current_file(folder, CANDIDATES).exists():
         cause = f"has no {CANDIDATES}" if folder.is_dir() else "no such folder"
         raise TabAgentError(
@@ -293,9 +295,9 @@ def read_set(folder: Path, kind: Kind | None = None) -> DecisionSet:
     lines = read_json_lines(current_file(folder, DECISIONS))
     decisions = {place: validate(Decision, line, place) for place, line in lines}
     for name, records in ((CANDIDATES, catalog), (DECISIONS, decisions)):
-        if not records:
+        if not records and not (may_be_empty and name == DECISIONS):
             raise TabAgentError(f"{folder / name}: is empty")
-    decision_set = DecisionSet.build(catalog, list(decisions.values()), kind, places=list(decisions))
+    decision_set = DecisionSet.build(catalog, list(decisions.values()), kind, list(decisions), may_be_empty)
     manifest = read_json(path) if (path := current_file(folder, MANIFEST)).is_file() else None
     if isinstance(manifest, dict) and manifest.get("format") == SET_FORMAT.tag:
         SET_FORMAT.read_manifest(folder)  # A set may have no manifest, but one of a newer format is refused.

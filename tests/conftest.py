@@ -12,6 +12,9 @@ from hypothesis import settings
 
 from tabagent_cli.cli import main
 
+# Heads are static unless a test asks for a transformer, so that the suite is quick and needs no download.
+os.environ["TABAGENT_ENCODER"] = "static"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -89,3 +92,23 @@ def reference_sets():
 @pytest.fixture(scope="session")
 def mirror():
     return real_data("TABAGENT_MIRROR")
+
+
+def transformer_weights(name):
+    from tabagent_cli.base.weights import WEIGHTS, WeightsUnavailable
+
+    try:
+        WEIGHTS[name].paths()
+    except WeightsUnavailable as error:
+        pytest.skip(str(error))
+    return name
+
+
+@pytest.fixture(scope="session")
+def minilm():
+    return transformer_weights("minilm")
+
+
+@pytest.fixture(scope="session")
+def multilingual():
+    return transformer_weights("multilingual")

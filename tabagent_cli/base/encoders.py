@@ -71,6 +71,10 @@ class VectorCache:
 
     def get(self, texts: Sequence[str], compute: Callable[[list[str]], Sequence[Vectors] | Vectors]) -> Vectors:
         """Stack the texts' vectors, and call `compute` once with the distinct texts that are not here."""
+        return np.array(self.each(texts, compute))
+
+    def each(self, texts: Sequence[str], compute: Callable[[list[str]], Sequence[Vectors] | Vectors]) -> list[Vectors]:
+        """Do as `get` does, for arrays that may differ in shape."""
         # Digests, so that the cache holds no text, and its size does not depend on their lengths.
         keys = {text: hashlib.sha256(text.encode(errors="replace")).digest() for text in texts}
         found = {text: vector for text, key in keys.items() if (vector := self._vectors.get(key)) is not None}
@@ -80,7 +84,7 @@ class VectorCache:
                 self._vectors = {}
             # Copies, since a row would keep its whole batch alive.
             self._vectors.update({keys[text]: found[text].copy() for text in new[: self._capacity]})
-        return np.array([found[text] for text in texts])
+        return [found[text] for text in texts]
 
 
 class OnnxEncoder:

@@ -1,25 +1,35 @@
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, say, warn
 from tabagent_cli.cli.synth import KINDS, synthesis_settings
 
+if TYPE_CHECKING:
+    from tabagent_cli.decisions import DecisionSet
+
 EXAMPLES = examples(
     "train my-set --out my-head",
+    "train --catalog tools.json --out my-head",
     "train onboarded/set --card onboarded/card.yaml --out my-head",
     "train my-set --set coverage=0.99 --set risk=0.05",
+    "train my-set --set encoder=static",
     "train my-set --synth auto",
     "train my-set --kind single-class --set learner=lightgbm",
 )
 
 
 def train(
-    folder: Annotated[Path, typer.Argument(metavar="SET", help="A decision set.")],
+    folder: Annotated[Path | None, typer.Argument(metavar="[SET]", help="A decision set.")] = None,
+    catalog: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE", help="In place of a set: tool definitions, to rank by their descriptions alone."),
+    ] = None,
     out: Annotated[Path | None, typer.Option(help=f"The head's folder. Default: {DEFAULT_OUT}/SET-head.")] = None,
     kind: KindName = None,
     card: Annotated[
@@ -29,20 +39,31 @@ def train(
     synth: Annotated[
         str, typer.Option(metavar="KIND", help=f"Also train on synthetic decisions: {KINDS}; auto picks by validation.")
     ] = "none",
+    with_weights: Annotated[
+        bool, typer.Option("--with-weights", help="Save the encoder's weights too, for a machine with no network.")
+    ] = False,
     overrides: Overrides = None,
     as_json: AsJson = False,
 ) -> None:
-    """Train a head on a whole decision set, and save it."""
+    """Train a head on a whole decision set, or from a catalog alone, and save it."""
     from tabagent_cli.head.calibration import MIN_GROUPS
     from tabagent_cli.head.storage import HEAD_FORMAT
-    from tabagent_cli.head.training import train_head, training_inputs
+    from tabagent_cli.head.training import train_head
+    from tabagent_cli.schema.card_files import read_card
     from tabagent_cli.schema.guard import leak_warnings
 
     settings = synthesis_settings({"kind": synth}, overrides or (), "head")
-    out = out or DEFAULT_OUT / f"{folder.resolve().name}-head"
-    refuse_writing_into(folder, out)
+    if bool(folder) == bool(catalog):
+        raise TabAgentError("give either a decision set or --catalog FILE; `extract --catalog` puts one in a set")
+    source = folder or (catalog or [])[0]
+    out = out or DEFAULT_OUT / f"{source.resolve().name if folder else source.stem}-head"
+    refuse_writing_into(source, out)
     HEAD_FORMAT.check_writable(out)
-    with progress_bar() as progress, training_inputs(folder, kind, card) as (decisions, features):
+    decisions = _read(folder, catalog or [], kind)
+    if not decisions.decisions and (card or settings.synth.kind != "none"):
+        raise TabAgentError(f"{source}: --card and --synth need decisions, and there are none")
+    features = read_card(card, decisions) if card else None
+    with progress_bar() as progress, naming(f"{source} with {card}" if card else source):
         progress("Training", 0, None)
         if settings.synth.kind == "none":
             head, used = train_head(decisions, settings.head, features), "none"
@@ -51,14 +72,19 @@ def train(
 
             head, used = train_with_synthesis(decisions, features, settings)
         leaks = leak_warnings(decisions, features)
-    head.save(out)
-    for leak in leaks:
-        warn(leak)
+    head.save(out, with_weights)
+    for note in (*leaks, *head.notes):
+        warn(note)
 
     parts, quality = head.parts, head.parts.quality
     if as_json:
         counts = {"decisions": len(parts.examples), "candidates": len(parts.candidates)}
-        print_json({"out": str(out), "kind": parts.kind, **counts, "synthesis": used, "held_out": quality})
+        made = {"encoder": parts.settings.encoder, "synthesis": used}
+        print_json({"out": str(out), "kind": parts.kind, **counts, **made, "held_out": quality})
+        return
+    if not parts.examples:
+        say(f"Wrote {out}: a {parts.kind} head from the descriptions of {len(parts.candidates)} candidates.")
+        say("Nothing could be measured, so it ranks them but promises no risk or coverage: it always defers.")
         return
     sizes = f"{len(parts.examples)} decisions over {len(parts.candidates)} candidates"
     say(f"Wrote {out}: a {parts.kind} head from {sizes}.")
@@ -70,3 +96,12 @@ def train(
         f"With each {unit} held out, its first choice is right in {quality['first_choice_right']:.0%} of decisions,"
         f" it defers {quality['deferred']:.0%}, and an answer has {quality['mean_answer_length']:.1f} ids on average."
     )
+
+
+def _read(folder: Path | None, catalog: list[Path], kind: str | None) -> "DecisionSet":
+    from tabagent_cli.decisions import DecisionSet, kind_named, read_set
+    from tabagent_cli.traces.catalogs import read_catalog
+
+    if folder:
+        return read_set(folder, kind_named(kind), may_be_empty=True)
+    return DecisionSet.build(read_catalog(*catalog), [], kind_named(kind), may_be_empty=True)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
+from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
 from tabagent_cli.evaluation.methods import View
@@ -85,6 +86,10 @@ class Limited(_Wrapper):
 def trained_method(method: Method) -> Method:
     """Return the method that answers the queries, from inside any `WithTrainingData`."""
     return trained_method(method.method) if isinstance(method, WithTrainingData) else method
+
+
+def static_head(head: HeadSettings, card: Card | None, seed: int) -> HeadMethod:
+    return plain_head(head.model_copy(update={"encoder": STATIC}), card, seed)
 
 
 def plain_head(head: HeadSettings, card: Card | None, seed: int) -> HeadMethod:

@@ -45,7 +45,9 @@ def read_candidates(given: Any) -> list[Candidate]:
     return unique_candidates(lines)
 
 
-def build_set(records: list[Any], candidates: list[Candidate] | None, kind: Kind | None) -> DecisionSet:
+def build_set(
+    records: list[Any], candidates: list[Candidate] | None, kind: Kind | None, may_be_empty: bool = False
+) -> DecisionSet:
     """Make a set of decisions. One with no id is numbered, and one with no group is grouped by its request."""
     places = [f"decision {number}" for number in range(1, len(records) + 1)]
     decisions = [
@@ -62,7 +64,7 @@ def build_set(records: list[Any], candidates: list[Candidate] | None, kind: Kind
     if candidates is None:
         named = {name for each in decisions for name in (*each.labels, *each.history, *(each.candidates or ()))}
         candidates = read_candidates(sorted(named))
-    return DecisionSet.build(candidates, decisions, kind, places)
+    return DecisionSet.build(candidates, decisions, kind, places, may_be_empty)
 
 
 def _with_defaults(record: Any, **defaults: str) -> Any:

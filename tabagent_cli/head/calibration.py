@@ -14,6 +14,12 @@ from tabagent_cli.head.sparse import LOWEST_SCORE, Floats, Ints, Mask, Offers, c
 
 MIN_GROUPS = 3
 """With fewer groups, single decisions are held out in place of whole groups."""
+RISK_CONFIDENCE = 0.9
+"""How sure a head must be, from its held-out groups, that a threshold keeps the risk."""
+CATALOG_CALIBRATION, CATALOG_BIAS = (0.2, 0.2, 0.8), -1.0
+"""For a head that has seen no decision, from `scripts/head_benchmark catalog`."""
+NEVER = 2.0
+"""A confidence that no answer reaches."""
 GATE_PENALTY = 60.0
 FIRST_RANK_WEIGHT = 3
 CALIBRATED_RANKS = 10
@@ -45,6 +51,8 @@ class HeldOut(NamedTuple):
 
 @dataclass(slots=True)
 class Calibrator:
+    """The calibration of scores, the gate that estimates whether a first choice is right, and the thresholds."""
+
     kind: Kind
     calibration: Linear
     gate: Linear
@@ -53,8 +61,15 @@ class Calibrator:
     min_shortlisted: float
 
     @classmethod
+    def unmeasured(cls, kind: Kind, features: int) -> Self:
+        """Make one that promises nothing: it always defers, and its shortlist holds every candidate."""
+        calibration = Linear(np.array(CATALOG_CALIBRATION, np.float32), np.array([CATALOG_BIAS], np.float32))
+        gate = Linear(np.eye(1, 3 + features, dtype=np.float32)[0], np.zeros(1, np.float32))
+        return cls(kind, calibration, gate, NEVER, -1e9, 0.0)
+
+    @classmethod
     def fit(cls, held: HeldOut, label_free: Mask, kind: Kind, settings: HeadSettings) -> Self:
-        """`label_free` marks the features that no training label went into."""
+        """Fit to held-out scores. `label_free` marks the features that no training label went into."""
         order, views = _ranked_views(held.scores, held.offers)
         labels, offered = np.take_along_axis(held.labels, order, 1), np.take_along_axis(held.offers.offered, order, 1)
         rows, ranks = offered[:, :CALIBRATED_RANKS].nonzero()
@@ -71,9 +86,9 @@ class Calibrator:
         calibrator = cls(kind, calibration, gate, 0.0, float(np.quantile(held.familiarity, UNFAMILIAR_SHARE)), 0.0)
 
         familiar = ~calibrator.is_unfamiliar(held.familiarity)
-        # Errors within a group are alike but not the same, so the margin lies between one error and a whole group.
-        margin = (len(right) / len(np.unique(held.groups))) ** 0.5
-        calibrator.min_confidence = _confidence_for_risk(confidence[familiar], right[familiar], margin, settings.risk)
+        calibrator.min_confidence = _confidence_for_risk(
+            confidence[familiar], right[familiar], held.groups[familiar], settings.risk
+        )
         ranking = calibrator.rank(held.features, held.scores, held.offers, held.familiarity)
         weakest_needed = np.where(labels > 0, ranking.probabilities, 1).min(axis=1)
         needs = labels.any(axis=1)
@@ -96,11 +111,11 @@ class Calibrator:
         return confidence < self.min_confidence or self.is_unfamiliar(familiarity)
 
     def is_unfamiliar(self, familiarity: Any) -> Any:
-        """Of one request or an array of them."""
+        """Judge one request, or an array of them."""
         return familiarity < self.min_familiarity
 
     def answer_length(self, probabilities: NDArray) -> int:
-        """How many of one query's candidates make the answer when no number is asked for."""
+        """Count how many of one query's candidates make the answer when no number is asked for."""
         if self.kind in (Kind.SINGLE_CLASS, Kind.POLICY):
             return 1
         least = self.min_shortlisted if self.kind is Kind.RANKING else 0.5
@@ -108,12 +123,15 @@ class Calibrator:
 
 
 def first_is_right(ranked_labels: Floats, kind: Kind) -> Mask:
-    """It was chosen, or no arm earned more."""
+    """Tell for each decision whether its first candidate was chosen, or no arm earned more."""
     return ranked_labels[:, 0] >= (ranked_labels.max(axis=1) if kind is Kind.POLICY else 1)
 
 
 def _ranked_views(scores: Floats, offers: Offers) -> tuple[Ints, Floats]:
-    """Each score's part below 0 and its part above, so that calibration can bend, and its odds against its rivals."""
+    """Sort each query's scores. Return the order, and an array of queries by 3 by ranks.
+
+    The three are a score's part below 0 and its part above, so that calibration can bend, and its odds against rivals.
+    """
     ranked = np.minimum(np.maximum(scores, _FLOOR), offers.ceilings)
     order = (-ranked).argsort(axis=1, kind="stable")
     ranked.sort(axis=1)
@@ -126,7 +144,7 @@ def _ranked_views(scores: Floats, offers: Offers) -> tuple[Ints, Floats]:
 
 
 def _signs(logits: Floats, familiarity: Floats, features: Floats, order: Ints) -> Floats:
-    """Of a right first choice: its own logit, its lead over the second, a familiar request, and its features."""
+    """Gather the gate's inputs by queries: the first choice's logit, its lead, the familiarity, and its features."""
     signs = np.empty((3 + features.shape[1], len(order)), np.float32)
     for row, (top, familiar) in enumerate(zip(logits[:, :2].tolist(), familiarity.tolist(), strict=True)):
         signs[:3, row] = top[0], min(top[0] - top[-1], 8), familiar
@@ -135,7 +153,7 @@ def _signs(logits: Floats, familiarity: Floats, features: Floats, order: Ints) -
 
 
 def _fit_gate(signs: Floats, label_free: Mask, right: Mask, groups: Ints) -> tuple[Linear, NDArray]:
-    """The gate, and its out-of-fold confidences: on its own rows it would promise a lower risk than it keeps."""
+    """Fit the gate. Its confidences are out of fold: on its own rows it would promise a lower risk than it keeps."""
     # Leaving a group out lowers its own choices' scores, so a negative weight on those would read the label.
     low = np.append(np.zeros(len(signs) - len(label_free)), np.where(label_free, -np.inf, 0))
     guess = np.arange(len(signs)) == 0
@@ -149,17 +167,28 @@ def _fit_gate(signs: Floats, label_free: Mask, right: Mask, groups: Ints) -> tup
     return fit(np.ones(len(right), bool)), confidence
 
 
-def _confidence_for_risk(confidence: NDArray, right: Mask, margin: float, risk: float) -> float:
-    """The lowest threshold at which the kept decisions, plus `margin` errors for safety, stay within the risk."""
+def _confidence_for_risk(confidence: NDArray, right: Mask, groups: Ints, risk: float) -> float:
+    """Find the lowest threshold at which an upper bound on the kept decisions' risk is within `risk`.
+
+    The bound is Clopper and Pearson's. It takes all decisions of a group to be right or wrong together, so that they
+    count as Kish's effective sample size.
+    """
+    from scipy.special import betaincinv
+
     order = np.argsort(-confidence, kind="stable")
-    risks = (np.cumsum(~right[order]) + margin) / (np.arange(1, len(order) + 1) + margin)
+    kept, by_group = np.arange(1, len(order) + 1), np.argsort(groups[order], kind="stable")
+    earlier = np.empty(len(order))  # Of the same group, among the more confident decisions.
+    earlier[by_group] = kept - 1 - groups[order][by_group].searchsorted(groups[order][by_group])
+    effective = kept**2 / np.cumsum(2 * earlier + 1)
+    errors = effective * np.cumsum(~right[order]) / kept
+    bounds = betaincinv(errors + 1, effective - errors + 1e-9, RISK_CONFIDENCE)
     last_of_ties = np.append(np.diff(confidence[order]) < 0, True)
-    allowed = ((risks <= risk) & last_of_ties).nonzero()[0]
-    return float(confidence[order[allowed[-1]]]) if len(allowed) else 2.0
+    allowed = ((bounds <= risk) & last_of_ties).nonzero()[0]
+    return float(confidence[order[allowed[-1]]]) if len(allowed) else NEVER
 
 
 def _threshold_for_coverage(weakest_needed: NDArray, groups: Ints, coverage: float) -> float:
-    """Conformal risk control with the group as the unit. Too few groups give 0, which keeps every candidate."""
+    """Apply conformal risk control with the group as the unit. Too few groups give 0, which keeps every candidate."""
     _, group_of, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     allowed_misses = (1 - coverage) * (len(sizes) + 1) - 1
     if allowed_misses < 0:
@@ -170,7 +199,7 @@ def _threshold_for_coverage(weakest_needed: NDArray, groups: Ints, coverage: flo
 
 
 def measure_quality(calibrator: Calibrator, held: HeldOut) -> dict[str, float]:
-    """The thresholds were fitted on these same decisions, so `tabagent eval` is the independent check."""
+    """Summarise the held-out answers. The thresholds were fitted on these, so `eval` is the independent check."""
     ranking = calibrator.rank(held.features, held.scores, held.offers, held.familiarity)
     labels = np.take_along_axis(held.labels, ranking.order, 1)
     lengths = np.minimum(list(map(calibrator.answer_length, ranking.probabilities)), held.offers.sizes)

@@ -11,7 +11,7 @@ from tabagent_cli.base.encoders import Role
 from tabagent_cli.decisions import Decision, DecisionSet, inner_folds
 from tabagent_cli.head.computed import roles_of
 from tabagent_cli.head.features import Signals
-from tabagent_cli.head.learner import Pairs, fit_linear, sigmoid
+from tabagent_cli.head.learner import Pairs, fit_linear, policy_guess, sigmoid
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader, Terms
 from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, Training, one_thread
@@ -31,7 +31,7 @@ def discover_card(train: DecisionSet, settings: DiscoverySettings, head: HeadSet
     @cache
     def scorer_for(request: Feature) -> CardScorer:
         """Judge features beside the history only where training would keep it."""
-        training = Training(sample, head, RememberingReader(head.encoder))
+        training = Training(sample, head, RememberingReader())
         if len(train.decisions) > TRY_WITHOUT_HISTORY or not any(decision.history for decision in sample.decisions):
             return CardScorer(training)
         return min(
@@ -55,18 +55,21 @@ class CardScorer:
         self._signals: dict[tuple[str, ...], Signals] = {}
 
     def losses(self, features: Sequence[Feature]) -> NDArray:
-        """The memory leaves out the decision's group, and the learner is fitted without the decision's inner fold."""
+        """Measure each decision's loss under a card, by the static features.
+
+        The memory leaves out the decision's group, and the learner is fitted without the decision's inner fold.
+        """
         training, roles = self._training, roles_of(Card(features=tuple(features)))
         key = tuple(feature.name for feature in (*roles.texts, *roles.states))
         # Only a text or a state changes the memory, so the last few of those serve many cards.
-        signals = self._signals.pop(key, None) or training.learn(roles._replace(pairs=[]))[1]
+        signals = self._signals.pop(key, None) or training.learn(roles._replace(pairs=[])).signals
         self._signals = dict([*self._signals.items(), (key, signals)][-3:])
         table, layout, used, pairs = training.design(signals, roles, np.random.default_rng(training.settings.seed))
         labels, offered = training.labels, training.offers.offered
-        scores = np.zeros_like(labels)
+        scores, guess = np.zeros_like(labels), policy_guess(layout) if training.outcomes.is_policy else None
         for held_out in inner_folds(self.groups):
             others = ~held_out[pairs.decisions]
-            linear = fit_linear(Pairs._make(part[..., others] for part in pairs), layout, used)
+            linear = fit_linear(Pairs._make(part[..., others] for part in pairs), layout, used, guess)
             scores[held_out] = linear.logits(table[held_out])
         if not training.outcomes.is_policy:
             return ((np.logaddexp(0, scores) - labels * scores) * offered).sum(axis=1, dtype=float)
@@ -76,7 +79,7 @@ class CardScorer:
 
 
 def sample_of(train: DecisionSet, size: int, seed: int) -> DecisionSet:
-    """Real decisions at random. Of a large catalog, the commonest candidates' first, so that choices recur in it."""
+    """Draw real decisions. Of a large catalog, the commonest candidates' come first, so that choices recur."""
     decisions = list(real_decisions(train.decisions))
     decisions = [decisions[row] for row in np.random.default_rng(seed).permutation(len(decisions))]
     counts = Counter(name for decision in decisions for name in decision.chosen or ())
@@ -100,8 +103,8 @@ def _named_in(decisions: Sequence[Decision]) -> set[str]:
 
 
 class RememberingReader(Reader):
-    def __init__(self, encoder: str) -> None:
-        super().__init__(encoder)
+    def __init__(self) -> None:
+        super().__init__()
         self._read = lru_cache(maxsize=16)(super().read)
 
     def read(self, texts: Sequence[str], role: Role) -> Terms:

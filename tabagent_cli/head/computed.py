@@ -137,8 +137,8 @@ class Fitted(NamedTuple):
 
 
 class OperatorTrainer:
-    def __init__(self, train: DecisionSet, groups: Ints, sample: Ints, encoder: str) -> None:
-        self._table, self._sample, self._encoder = TrainingTable.of(train), sample, encoder_named(encoder)
+    def __init__(self, train: DecisionSet, groups: Ints, sample: Ints) -> None:
+        self._table, self._sample, self._encoder = TrainingTable.of(train), sample, encoder_named(STATIC)
         self._folds = inner_folds(groups, FOLDS) or [np.ones(len(groups), bool)]
         self._fitted: dict[str, Fitted] = {}
 

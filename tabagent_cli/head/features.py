@@ -1,12 +1,13 @@
-"""Name the features, compute them as an array of queries by features by candidates, and explain a score by them.
+"""Name the features, and compute them as an array of queries by features by candidates.
 
-Training and deciding share `assemble`, so the learner sees the same features in both.
+Training and deciding share `assemble`, so the learner sees the same features in both. The static features come first.
+Those of the transformer follow them, and are computed only for the queries that need them.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cache
-from typing import NamedTuple
+from functools import cached_property
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,13 +16,12 @@ from tabagent_cli.head.computed import Computed
 from tabagent_cli.head.memory import PROFILES, Memory, NeighbourScores, Profiles, StateSpace, state_vectors
 from tabagent_cli.head.settings import Ingredient
 from tabagent_cli.head.space import MATCHES, Catalog, Reader, TextSpace
-from tabagent_cli.head.sparse import Floats, Mask, Vectors, constant
+from tabagent_cli.head.sparse import Floats, Ints, Mask, Vectors, constant, products
+from tabagent_cli.head.transformer import Meanings, MeaningSpace
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.fields import as_text
 from tabagent_cli.schema.operators_base import Operator
 from tabagent_cli.schema.table import state_record
-
-NEAREST = 5
 
 _LEAST_VARIANCE, _ONE = constant(1e-4), constant(1)
 
@@ -39,37 +39,59 @@ FAMILIES = ("schema", "state", "dependency")
 FEATURES = {
     "description-words": Trait("schema", ("description-match",)),
     "description-embedding": Trait("schema", ("description-match",)),
+    "description-meaning": Trait("schema", ("description-match",)),
+    "description-ridge": Trait("schema", ("description-match", "descriptions-as-examples")),
+    "keywords": Trait("schema", ("description-match",)),
     "name-words": Trait("schema", ("name-match",)),
     "name-coverage": Trait("schema", ("name-match",)),
-    "unseen-match": Trait("schema", ("description-match", "name-match", "seen")),
     "ridge": Trait("state", ("ridge",)),
+    "joint-ridge": Trait("state", ("ridge",)),
+    "related": Trait("state", ("ridge", "related", "description-match")),
+    "joint-related": Trait("state", ("ridge", "related", "description-match")),
     "vote": Trait("state", ("vote",)),
     "profile-embedding": Trait("state", ("profile",)),
     "profile-words": Trait("state", ("profile",)),
     "prior": Trait("dependency", ("prior",)),
     "lookalikes": Trait("dependency", ("lookalikes",)),
-    "seen": Trait("dependency", ("seen",)),
-    "fresh": Trait("dependency", ("seen",)),
     "used": Trait("dependency", ("history",), either_sign=True),
     "used-last": Trait("dependency", ("history",), either_sign=True),
     # What a card's operators compute.
     **{f"{family} evidence": Trait(family) for family in FAMILIES},
     **{f"{family} value": Trait(family, either_sign=True) for family in FAMILIES},
+    # Only heads of versions 1 and 2 have these. They let a candidate gain from never having been chosen.
+    "seen": Trait("dependency"),
+    "fresh": Trait("dependency"),
+    "unseen-match": Trait("schema"),
 }
-SCORES = ("ridge", "vote", "prior", "lookalikes", *PROFILES)
-FLAGS = ("seen", "fresh", "unseen-match", "used", "used-last")
+SCORES = ("keywords", "ridge", "related", "vote", "prior", "lookalikes")
+FLAGS = ("used", "used-last")
+TRANSFORMER = ("description-meaning", "joint-ridge", "joint-related", "description-ridge")
+FROM_DESCRIPTIONS = (*MATCHES, "keywords", "description-meaning")
+"""The features that no training label goes into, and that a new candidate has too."""
 
 
 class FeatureLayout:
-    """Each text field's matches, the scores and the card's; the same again, standardised within the decision; flags."""
+    """The features' order: each text field's matches, the scores and the card's features; the same again, standardised
+    within the decision; the flags; and the transformer's features, as they are and standardised."""
 
-    def __init__(self, text_fields: int, computed: tuple[str, ...] = ()) -> None:
-        self.match_count, self.computed = len(MATCHES) * text_fields, computed
-        half = self.match_count + len(SCORES) + len(computed)
-        self.names = [*MATCHES * text_fields, *SCORES, *computed] * 2 + [*FLAGS]
-        self.raw, self.standard = slice(half), slice(half, 2 * half)
-        self.standard_request_matches = slice(half, half + len(MATCHES))
-        self.flag = {name: 2 * half + place for place, name in enumerate(FLAGS)}
+    def __init__(
+        self,
+        text_fields: int,
+        scores: Sequence[str],
+        flags: Sequence[str],
+        operators: Sequence[Operator],
+        with_transformer: bool,
+    ) -> None:
+        self.match_count, self.scores = len(MATCHES) * text_fields, scores
+        self.computed = [f"{each.feature.family} {'evidence' if each.direction else 'value'}" for each in operators]
+        static, last = [*MATCHES * text_fields, *scores, *self.computed], TRANSFORMER * with_transformer
+        self.names = [*static, *static, *flags, *last, *last]
+        self.half, self.static_count = len(static), 2 * len(static) + len(flags)
+        self.flag = {name: 2 * self.half + place for place, name in enumerate(flags)}
+        runs = [len(static), len(static), len(flags), len(last), len(last)]
+        self.is_raw = np.repeat([True, False, False, True, False], runs)
+        self.is_standard = np.repeat([False, True, False, False, True], runs)
+        self.is_static = np.repeat([True, True, True, False, False], runs)
 
     def named(self, names: Iterable[str]) -> Mask:
         return np.isin(self.names, list(names))
@@ -77,48 +99,58 @@ class FeatureLayout:
     def where(self, holds: Callable[[Trait], bool]) -> Mask:
         return np.array([holds(FEATURES[name]) for name in self.names])
 
-    def within(self, part: slice) -> Mask:
-        mask = np.zeros(len(self.names), bool)
-        mask[part] = True
-        return mask
-
-
-def layout_of(text_fields: int, operators: Sequence[Operator]) -> FeatureLayout:
-    """A card's feature goes by its family, and by whether its weight may have either sign."""
-    names = (f"{each.feature.family} {'evidence' if each.direction else 'value'}" for each in operators)
-    return _layout(text_fields, tuple(names))
-
-
-_layout = cache(FeatureLayout)
+    def weights(self, by_name: dict[str, float]) -> Floats:
+        """Put each weight on the first feature of its name: the one that is not standardised, and of the request."""
+        weights = np.zeros(len(self.names), np.float32)
+        for name in by_name.keys() & set(self.names):
+            weights[self.names.index(name)] = by_name[name]
+        return weights
 
 
 class Signals(NamedTuple):
-    """Arrays of queries by candidates; those that no query changes may be a single row."""
+    """The static features before they are standardised."""
 
     matches: Floats
-    neighbours: NeighbourScores
+    """Queries by `MATCHES` of each text field by candidates."""
+    scores: dict[str, Floats]
+    """By name, queries by candidates, or a single row for all queries."""
+    nearest: Floats
     familiarity: Floats
-    profiles: list[Floats]
-    prior: Floats
-    seen: Floats
-    lookalikes: Floats
     computed: Sequence[Floats] = ()
 
 
 def assemble(
-    signals: Signals, layout: FeatureLayout, histories: Sequence[Sequence[int]], shares: Floats, kind: Kind
+    signals: Signals, layout: FeatureLayout, histories: Sequence[Sequence[int]], shares: Floats, kind: Kind, width: int
 ) -> Floats:
-    """Queries by features by candidates, as `FeatureLayout` orders them."""
-    neighbours = signals.neighbours
-    features = np.zeros((len(shares), len(layout.names), shares.shape[1]), np.float32)
+    """Lay out the static features at the start of an array of queries by `width` features by candidates."""
+    features = np.zeros((len(shares), width, shares.shape[1]), np.float32)
     features[:, : layout.match_count] = signals.matches
-    scores = neighbours.ridge + signals.prior, neighbours.vote, signals.prior, signals.lookalikes, *signals.profiles
-    for place, score in enumerate(scores, layout.match_count):
-        features[:, place] = score
-    for place, score in enumerate(signals.computed, layout.match_count + len(SCORES)):
-        features[:, place] = score
+    scores, flag, half = signals.scores, layout.flag, layout.half
+    for place, score in enumerate((*map(scores.get, layout.scores), *signals.computed), layout.match_count):
+        if score is not None:
+            features[:, place] = score
+    _standardise(features[:, :half], features[:, half : 2 * half], shares, kind)
+    if "seen" in flag:
+        unseen = _ONE - scores["seen"]
+        features[:, flag["seen"]] = scores["seen"]
+        features[:, flag["fresh"]] = np.maximum(unseen, scores["vote"] * signals.nearest[:, None])
+        features[:, flag["unseen-match"]] = np.add.reduce(features[:, half : half + len(MATCHES)], axis=1) * unseen
+    for row, history in enumerate(histories):
+        if history:
+            features[row, flag["used"], history] = features[row, flag["used-last"], history[-1]] = 1
+    return features
 
-    raw, standard = features[:, layout.raw], features[:, layout.standard]
+
+def add_transformer(features: Floats, scores: Sequence[Floats], shares: Floats, kind: Kind) -> None:
+    """Fill in the `TRANSFORMER` features. A score that covers only the trained candidates stays 0 for the new ones."""
+    first = features.shape[1] - 2 * len(TRANSFORMER)
+    for place, score in enumerate(scores, first):
+        features[:, place, : score.shape[1]] = score
+    _standardise(features[:, first : -len(TRANSFORMER)], features[:, -len(TRANSFORMER) :], shares, kind)
+
+
+def _standardise(raw: Floats, standard: Floats, shares: Floats, kind: Kind) -> None:
+    """Write each feature's z-score within its decision into `standard`."""
     mean = raw @ shares
     np.subtract(raw, mean, out=standard)
     if kind is Kind.POLICY:
@@ -127,25 +159,28 @@ def assemble(
     else:
         standard /= np.sqrt((standard * standard) @ shares + _LEAST_VARIANCE)
 
-    flag, unseen = layout.flag, _ONE - signals.seen
-    features[:, flag["seen"]] = signals.seen
-    # Where tasks rarely share a candidate, one that a different task chose is unlikely; a repeat of that task is not.
-    features[:, flag["fresh"]] = np.maximum(unseen, neighbours.vote * neighbours.nearest[:, None])
-    features[:, flag["unseen-match"]] = np.add.reduce(features[:, layout.standard_request_matches], axis=1) * unseen
-    for row, history in enumerate(histories):
-        if history:
-            features[row, flag["used"], history] = features[row, flag["used-last"], history[-1]] = 1
-    return features
+
+def related(ridge: Floats, descriptions: Floats) -> Floats:
+    """Predict the description that a request needs, as the ridge's blend of all, and match each candidate with that.
+
+    So "list the queues" and "delete a table" teach "delete a queue", which no training decision chose.
+    """
+    return products(ridge @ descriptions, descriptions)
 
 
-def familiarity(requests: Vectors, centre: Floats, nearest: Floats) -> Floats:
-    """The nearest example's similarity, less how far the request lacks what training's requests have in common."""
-    return nearest + requests.dense[:, : len(centre)].dot(centre)
+class Encoded(NamedTuple):
+    requests: list[str]
+    texts: Vectors
+    """Stacked field after field."""
+    state: Vectors | None
 
 
-@dataclass(slots=True)
+@dataclass(kw_only=True)
 class Featurizer:
-    """All that training learned about texts and candidates, short of how to weigh it."""
+    """All that training learned about texts and candidates, short of how to weigh it.
+
+    The defaults are those of the heads of versions 1 and 2.
+    """
 
     text_features: list[Feature]
     space: TextSpace
@@ -154,85 +189,88 @@ class Featurizer:
     state_space: StateSpace
     catalog: Catalog
     memory: Memory
-    profiles: Profiles
+    profiles: Profiles | None
     prior: Floats
-    seen: Floats
     lookalikes: Floats
     usual_offer: int
     computed: Computed
+    meaning: MeaningSpace | None = None
+    seen: Floats | None = None
 
-    @property
+    @cached_property
     def layout(self) -> FeatureLayout:
-        return layout_of(len(self.text_features), self.computed.of_pairs)
+        scores, flags = (*SCORES, *PROFILES * bool(self.profiles)), (*FLAGS,)
+        if self.seen is not None:
+            scores, flags = (
+                ("ridge", "vote", "prior", "lookalikes", *PROFILES),
+                ("seen", "fresh", "unseen-match", *FLAGS),
+            )
+        return FeatureLayout(len(self.text_features), scores, flags, self.computed.of_pairs, bool(self.meaning))
 
-    def encode(self, queries: Sequence[Query], reader: Reader) -> tuple[Vectors, Vectors | None]:
-        """The queries' texts, stacked field after field, and their states."""
+    def encode(self, queries: Sequence[Query], reader: Reader) -> Encoded:
         records = list(map(state_record, queries))
         texts = [as_text(feature.read(record)) for feature in self.text_features for record in records]
-        stacked = self.space.vectors(reader.read(texts, "query"), self.centres.repeat(len(records), axis=0))
-        if not self.state_space:
-            return stacked, None
-        return stacked, state_vectors(self.state_space.states(records, self.computed.states(queries)))
+        terms = self.space.pruned(reader.read(texts, "query"))
+        stacked, state = self.space.vectors(terms, self.centres.repeat(len(records), axis=0)), None
+        if self.state_space:
+            state = state_vectors(self.state_space.states(records, self.computed.states(queries)))
+        return Encoded(texts[: len(records)], stacked, state)
 
-    def signals(self, queries: Sequence[Query], stacked: Vectors, state: Vectors | None) -> Signals:
-        texts = stacked.split(len(self.text_features))
-        neighbours = self.memory.recall(texts, state, len(self.prior))
-        return Signals(
-            self.catalog.matches(stacked),
-            neighbours,
-            familiarity(texts[0], self.centres[0], neighbours.nearest),
-            self.profiles.matches(texts[0]),
-            self.prior,
-            self.seen,
-            self.lookalikes,
-            self.computed.pairs(queries),
+    def signals(self, queries: Sequence[Query], encoded: Encoded, new: Catalog | None) -> Signals:
+        """Score the trained candidates, and after them the `new` ones, of which only the matches are known."""
+        texts = encoded.texts.split(len(self.text_features))
+        neighbours = self.memory.recall(texts, encoded.state, len(self.prior))
+        scores = {"prior": self.prior, "lookalikes": self.lookalikes}
+        if self.profiles:
+            scores |= zip(PROFILES, self.profiles.matches(texts[0]), strict=False)
+        if self.seen is not None:
+            scores["seen"] = self.seen
+        known = self.signals_from(texts[0], self.catalog.matches(encoded.texts), neighbours, scores)
+        if new is None:
+            return known._replace(computed=self.computed.pairs(queries))
+
+        def widened(values: Floats) -> Floats:
+            return np.concatenate((values, np.zeros((*values.shape[:-1], len(new.embeddings)), np.float32)), axis=-1)
+
+        scores = {name: widened(values) for name, values in known.scores.items()}
+        if new.keywords:
+            scores["keywords"][:, len(self.prior) :] = new.keywords.matches(texts[0].bags)
+        matches = np.concatenate((known.matches, new.matches(encoded.texts)), axis=2)
+        return known._replace(matches=matches, scores=scores, computed=list(map(widened, self.computed.pairs(queries))))
+
+    def signals_from(
+        self, requests: Vectors, matches: Floats, neighbours: NeighbourScores, scores: dict[str, Floats]
+    ) -> Signals:
+        """Complete the signals from those that read labels, which training computes without the decision's group."""
+        scores = {**scores, "ridge": neighbours.ridge + scores["prior"], "vote": neighbours.vote}
+        if self.catalog.keywords:
+            scores["keywords"] = self.catalog.keywords.matches(requests.bags)
+            scores["related"] = related(neighbours.ridge, self.catalog.embeddings)
+        # A request is also unfamiliar by how far it lacks what training's requests have in common.
+        common = requests.dense[:, : self.centres.shape[1]].dot(self.centres[0])
+        return Signals(matches, scores, neighbours.nearest, neighbours.nearest + common)
+
+    def joint_scores(
+        self, encoded: Encoded, rows: Ints, requests: Meanings, new: Floats | None
+    ) -> tuple[list[Floats], Floats]:
+        """Compute the `TRANSFORMER` features and the familiarity of the queries in `rows`.
+
+        `new` has the description vectors of the candidates that training never saw.
+        """
+        space, texts, state = (
+            cast(MeaningSpace, self.meaning),
+            encoded.texts.split(len(self.text_features)),
+            encoded.state,
         )
+        if len(rows) < len(encoded.requests):
+            texts, state = [field.take(rows) for field in texts], state and state.take(rows)
+        joint = self.memory.recall(texts, state, len(self.prior), space.centred(requests.whole))
+        matches = space.matches(requests, space.descriptions)
+        if new is not None:
+            matches = np.hstack([matches, space.matches(requests, new)])
+        return transformer_scores(space, matches, joint, self.prior), joint.nearest
 
 
-def with_newcomers(known: Signals, matches: Floats) -> Signals:
-    """Append candidates that training never saw, of which only the matches are known."""
-
-    def widened(values: Floats) -> Floats:
-        return np.concatenate((values, np.zeros((*values.shape[:-1], matches.shape[2]), np.float32)), axis=-1)
-
-    return Signals(
-        np.concatenate((known.matches, matches), axis=2),
-        known.neighbours._replace(ridge=widened(known.neighbours.ridge), vote=widened(known.neighbours.vote)),
-        known.familiarity,
-        list(map(widened, known.profiles)),
-        widened(known.prior),
-        widened(known.seen),
-        widened(known.lookalikes),
-        list(map(widened, known.computed)),
-    )
-
-
-@dataclass(frozen=True)
-class Explanation:
-    families: dict[str, dict[str, float]]
-    """For each id of the answer, the log-odds that each family gives it above the mean candidate on offer."""
-    nearest: dict[str, float]
-    """The ids of the most similar training decisions, nearest first, with their similarities."""
-
-
-def explain(
-    featurizer: Featurizer,
-    examples: Sequence[str],
-    encoded: tuple[Vectors, Vectors | None],
-    features: Floats,
-    offered: Mask,
-    models: Mapping[str, tuple[int, Floats]],
-) -> Explanation:
-    """`models` has, for each id to explain, its column in `features` and the weights that scored it."""
-    layout = featurizer.layout
-    above_mean = features - features[:, offered].mean(axis=1, keepdims=True)
-    members = {family: np.array([FEATURES[name].family == family for name in layout.names]) for family in FAMILIES}
-    families = {
-        name: {family: float((weights * above_mean[:, column])[mask].sum()) for family, mask in members.items()}
-        for name, (column, weights) in models.items()
-    }
-    memory, texts = featurizer.memory, encoded[0].split(len(featurizer.text_features))
-    shard = memory.shards[memory.shard_of(texts)[0] if len(memory.shards) > 1 else 0]
-    similar = shard.similarities(texts, encoded[1])[0][0, : len(shard.decisions)]
-    nearest = np.argsort(-similar, kind="stable")[: min(NEAREST, np.count_nonzero(similar > 0))]
-    return Explanation(families, {examples[shard.decisions[place]]: float(similar[place]) for place in nearest})
+def transformer_scores(space: MeaningSpace, matches: Floats, joint: NeighbourScores, prior: Floats) -> list[Floats]:
+    """List the `TRANSFORMER` features in their order."""
+    return [matches, joint.ridge + prior, related(joint.ridge, space.centred_descriptions), joint.description]

@@ -4,17 +4,20 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.weights import weights_named
 from tabagent_cli.decisions import Decision, Query
 from tabagent_cli.head.calibration import Ranking
-from tabagent_cli.head.features import Explanation, assemble, explain, with_newcomers
+from tabagent_cli.head.features import FAMILIES, FEATURES, add_transformer, assemble
+from tabagent_cli.head.learner import Cascade, floored
 from tabagent_cli.head.requests import (
     Context,
     Newcomer,
@@ -23,14 +26,30 @@ from tabagent_cli.head.requests import (
     checked_k,
     checked_query,
     former_columns,
+    has_new_meaning,
     read_offer,
+    similarities,
 )
-from tabagent_cli.head.space import Catalog, Reader, read_candidates
+from tabagent_cli.head.space import Catalog, Described, Reader, read_candidates
 from tabagent_cli.head.sparse import Floats, Mask, Offers, chunks
-from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, Parts, damage_named, hashes_of, read_parts, save_head
+from tabagent_cli.head.storage import (
+    DECIDING_FILES,
+    ENCODER_FOLDER,
+    HEAD_FORMAT,
+    Parts,
+    damage_named,
+    description_hash,
+    hashes_of,
+    read_parts,
+    save_head,
+)
+from tabagent_cli.head.transformer import Transformer
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
+NEAREST = 5
+_CHANGED = "\0"
+"""Ends the inner name of a trained id whose description now says something else."""
 
 
 @dataclass(slots=True)
@@ -47,29 +66,37 @@ class Answer:
     """Whether the request is unlike those in training."""
 
 
+@dataclass(frozen=True)
+class Explanation:
+    families: dict[str, dict[str, float]]
+    """For each id of the answer, the log-odds that each family gives it above the mean candidate on offer."""
+    nearest: dict[str, float]
+    """The ids of the most similar training decisions, nearest first, with their similarities."""
+
+
 class Ranked(NamedTuple):
     ids: Sequence[str]
     offers: Offers
     features: Floats
+    """With the transformer's, if every query needed them."""
     familiarity: Floats
-    by_matches: Mask | None
-    """The pairs that the newcomers' model scored."""
     ranking: Ranking
 
 
-class Request(NamedTuple):
-    query: Query
-    """With each renamed candidate under its name in training."""
+class _Offer(NamedTuple):
+    """What is on offer, with each renamed candidate under its name in training."""
+
+    ids: tuple[str, ...] | None
     newcomers: tuple[Newcomer, ...]
-    new_names: Mapping[str, str]
-    """By the name in training."""
+    inner_names: Mapping[str, str]
+    """By the name on offer."""
 
 
 class Overlap(NamedTuple):
     """For each of some decisions, what it shares with a training decision."""
 
     task: Mask
-    """Its group. A head of version 1 or 2 did not record its groups, and never says so."""
+    """Its task, by name or as a rewording. A head of version 1 or 2 did not record tasks, and never says so."""
     request: Mask
     """Its first text field, whatever the letter case and spacing."""
     texts: Mask
@@ -79,19 +106,31 @@ class Overlap(NamedTuple):
 class Head:
     """Get one from `tabagent_cli.train` or `tabagent_cli.load`. Threads may share it."""
 
-    def __init__(self, parts: Parts, reader: Reader | None = None) -> None:
-        self.parts = parts
-        self._reader = reader or Reader(parts.settings.encoder)
+    def __init__(self, parts: Parts, reader: Reader | None = None, weights: Path | None = None) -> None:
+        """`weights` is a folder that may hold the encoder's files."""
+        self.parts, self._weights, meaning = parts, weights, parts.featurizer.meaning
+        self._reader = reader or Reader(parts.settings.encoder if self.reads_as_sent else STATIC)
+        self._transformer = meaning and Transformer(meaning.encoder, weights)
         self._layout = parts.featurizer.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
-        self._catalog_of = lru_cache(maxsize=16)(self._index_newcomers)
         # An agent offers the same few lists again and again.
+        self._catalog_of = lru_cache(maxsize=16)(self._index_newcomers)
         self._offer_of = lru_cache(maxsize=64)(self._index_offer)
-        self._former_names = lru_cache(maxsize=64)(self._find_former_names)
+        self._recognised = lru_cache(maxsize=64)(self._recognise)
 
     def __reduce__(self) -> tuple:
-        """For `copy` and for handing a head to another process; its caches start afresh there."""
-        return Head, (self.parts,)
+        """Let `copy` and other processes have a head; its caches start afresh there."""
+        return Head, (self.parts, None, self._weights)
+
+    @property
+    def notes(self) -> list[str]:
+        """What its user should be told, such as that it had to be made without a transformer."""
+        return self.parts.record.notes
+
+    @property
+    def reads_as_sent(self) -> bool:
+        """Whether it is of version 1 or 2, whose contexts kept injected text and only the start of a long request."""
+        return self.parts.featurizer.seen is not None
 
     @property
     def ids(self) -> Sequence[str]:
@@ -138,11 +177,14 @@ class Head:
         """Find the decisions whose task or texts it was trained on."""
         featurizer, record = self.parts.featurizer, self.parts.record
         queries = [checked_query(each.context, each.history, None, self.parts.masked) for each in decisions]
-        if record.hashes is not None:
-            return Overlap(*np.isin(hashes_of(decisions, queries, featurizer.text_features), record.hashes))
         found = np.zeros((3, len(queries)), bool)
-        for rows in chunks(len(queries), QUERIES_AT_ONCE):
-            texts = featurizer.encode([queries[row] for row in rows], self._reader)[0]
+        if record.hashes is not None and record.tasks is not None and decisions:
+            from tabagent_cli.extraction.grouping import repeats_of
+
+            found[0] = repeats_of(record.tasks, decisions)
+            found[1:] = np.isin(hashes_of(queries, featurizer.text_features), record.hashes)
+        for rows in chunks(len(queries), QUERIES_AT_ONCE) if self.reads_as_sent else ():
+            texts = featurizer.encode([queries[row] for row in rows], self._reader).texts
             found[1:, rows] = featurizer.memory.holds(texts.split(len(featurizer.text_features)))
         return Overlap(*found)
 
@@ -154,90 +196,152 @@ class Head:
         Without `k`, a ranking head gives a shortlist that holds every needed id with the probability that it was
         trained for, a multi-label head every id at 0.5 or above, and any other the best one.
         """
-        query, newcomers, new_names = self._prepare(context, history, candidates)
-        return _renamed(self._answers(self.rank([query], newcomers), checked_k(k))[0], new_names)
+        query, offer = self._prepare(context, history, candidates)
+        return _renamed(self._answers(self.rank([query], offer.newcomers), checked_k(k))[0], offer)
 
     def decide_many(self, requests: Iterable[str | Mapping[str, Any]]) -> list[Answer]:
-        """`decide` for each request, which is a text or an object of its arguments, but faster."""
+        """Decide each request, which is a text or an object of `decide`'s arguments, faster than one by one."""
         batches: dict[tuple, list[tuple[int, Query]]] = {}
-        renamings = []
+        offers = []
         for place, request in enumerate(requests):
             *arguments, k = arguments_of(request)
-            query, newcomers, new_names = self._prepare(*arguments)
-            renamings.append(new_names)
-            batches.setdefault((newcomers, checked_k(k)), []).append((place, query))
+            query, offer = self._prepare(*arguments)
+            offers.append(offer)
+            batches.setdefault((offer.newcomers, checked_k(k)), []).append((place, query))
         answers: dict[int, Answer] = {}
         for (newcomers, k), batch in batches.items():
             places, queries = zip(*batch, strict=True)
             given = (answer for ranked in self.rank_in_parts(queries, newcomers) for answer in self._answers(ranked, k))
             answers.update(zip(places, given, strict=True))
-        return [_renamed(answers[place], new_names) for place, new_names in enumerate(renamings)]
+        return [_renamed(answers[place], offer) for place, offer in enumerate(offers)]
 
     def explain(
         self, context: Context, history: Iterable[str] = (), candidates: Offer | None = None, k: int | None = None
     ) -> Explanation:
-        """Why `decide` gives these ids: what each family of features adds, and the nearest training decisions."""
-        query, newcomers, new_names = self._prepare(context, history, candidates)
-        ranked = self.rank([query], newcomers)
-        columns = ranked.ranking.order[0, : len(self._answers(ranked, checked_k(k))[0].ids)]
-        parts, by_matches = self.parts, () if ranked.by_matches is None else ranked.by_matches[0].nonzero()[0]
-        ids = [new_names.get(name, name) for name in ranked.ids]
-        models = {
-            ids[column]: (column, (parts.newcomer if column in by_matches else parts.linear).weights)
-            for column in columns
-        }
-        encoded = parts.featurizer.encode([query], self._reader)
-        return explain(parts.featurizer, parts.examples, encoded, ranked.features[0], ranked.offers.offered[0], models)
+        """Tell why `decide` gives its ids: what each family of features adds, and the nearest training decisions."""
+        query, offer = self._prepare(context, history, candidates)
+        ranked, featurizer = self.rank([query], offer.newcomers), self.parts.featurizer
+        features, ids = ranked.features[0], _renamed(self._answers(ranked, checked_k(k))[0], offer).ids
+        stage = self.parts.cascade if self.parts.cascade and len(features) > self._layout.static_count else self.parts
+        scores = self._scores(stage, ranked.features, ranked.familiarity)[0]
+        by_description = ~np.isclose(scores, stage.linear.logits(features) + self._boost(ranked.features)[0])
+        above_mean = features - features[:, ranked.offers.offered[0]].mean(axis=1, keepdims=True)
+        family_of = np.array([FEATURES[name].family for name in self._layout.names[: len(features)]])
+        families = {}
+        for name, column in zip(ids, ranked.ranking.order[0], strict=False):
+            added = (stage.newcomer if by_description[column] else stage.linear).weights * above_mean[:, column]
+            families[name] = {family: float(added[family_of == family].sum()) for family in FAMILIES}
+        if not featurizer.memory.shards:
+            return Explanation(families, {})
+        _, stacked, state = featurizer.encode([query], self._reader)
+        texts = stacked.split(len(featurizer.text_features))
+        shard = featurizer.memory.shards[featurizer.memory.shard_of(texts)[0]]
+        similar = shard.similarities(texts, state)[0][0, : len(shard.decisions)]
+        nearest = np.argsort(-similar, kind="stable")[: min(NEAREST, np.count_nonzero(similar > 0))]
+        return Explanation(families, {self.parts.examples[shard.decisions[at]]: float(similar[at]) for at in nearest})
 
     def renamed(self, candidates: Offer) -> dict[str, str]:
-        """The ids among `candidates` that `decide` takes for a trained candidate's new name, each with the old one."""
-        return {new: old for old, new in self._prepare("", (), candidates).new_names.items()}
+        """Find the ids among `candidates` that `decide` takes for a trained one's new name, each with the old name."""
+        names = self._prepare("", (), candidates)[1].inner_names
+        return {new: old for new, old in names.items() if old in self._column_of}
 
-    def save(self, folder: str | os.PathLike) -> None:
-        save_head(self.parts, Path(folder))
+    def save(self, folder: str | os.PathLike, with_weights: bool = False) -> None:
+        """Write the head. `with_weights` adds its transformer's files, for a machine that cannot download them."""
+        meaning, files = self.parts.featurizer.meaning, {}
+        if meaning and with_weights:
+            if (weights := weights_named(meaning.encoder)) is None:
+                raise TabAgentError(f"the encoder {meaning.encoder!r} cannot be saved with a head; copy its folder")
+            files = weights.paths(self._weights)
+        save_head(self.parts, Path(folder), files)
+
+    def with_catalog(self, candidates: Sequence[Described]) -> "Head":
+        """Make a head that reads these ids and descriptions in place of its own, and keeps all that it counted."""
+        old = self.parts.featurizer
+        catalog = Catalog.of(read_candidates(self._reader, candidates), old.space, old.mean_texts)
+        meaning = old.meaning
+        if meaning and self._transformer:
+            meaning = replace(meaning, descriptions=self._transformer.candidates(candidates))
+        return Head(replace(self.parts, featurizer=replace(old, catalog=catalog, meaning=meaning)), None, self._weights)
 
     def rank_in_parts(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Iterable[Ranked]:
         step = max(1, min(QUERIES_AT_ONCE, PAIRS_AT_ONCE // (len(self._column_of) + len(newcomers))))
         return (self.rank(queries[start : start + step], newcomers) for start in range(0, len(queries), step))
 
     def rank(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Ranked:
+        """Score every candidate by the static features, and again with the transformer where that is needed."""
         parts, (ids, column_of) = self.parts, self._columns_with(newcomers)
-        texts, state = parts.featurizer.encode(queries, self._reader)
-        signals = parts.featurizer.signals(queries, texts, state)
-        if newcomers:
-            signals = with_newcomers(signals, self._catalog_of(newcomers).matches(texts))
-
+        encoded = parts.featurizer.encode(queries, self._reader)
+        new_catalog, new_meanings = self._catalog_of(newcomers) if newcomers else (None, None)
+        signals = parts.featurizer.signals(queries, encoded, new_catalog)
         offers = Offers.stack(
             [self._offer_of(query.candidates and tuple(query.candidates), newcomers) for query in queries]
         )
         histories = [[column_of[name] for name in query.history if name in column_of] for query in queries]
-        features = assemble(signals, self._layout, histories, offers.shares, parts.kind)
-        scores = parts.linear.logits(features)
-        if parts.trees:
-            scores += parts.trees.logits(features)
-        familiarity, by_matches = signals.familiarity, None
-        if newcomers:
-            # Memory says nothing of an unfamiliar request, so there the known candidates compete on equal terms.
-            is_new = np.arange(len(ids)) >= len(parts.candidates)
-            by_matches = is_new | parts.calibrator.is_unfamiliar(familiarity)[:, None]
-            scores = np.where(by_matches, parts.newcomer.logits(features), scores)
-        ranking = parts.calibrator.rank(features, scores, offers, familiarity)
-        return Ranked(ids, offers, features, familiarity, by_matches, ranking)
+        whole = assemble(signals, self._layout, histories, offers.shares, parts.kind, len(self._layout.names))
+        features = static = whole[:, : self._layout.static_count]
+        familiarity = signals.familiarity
+        scores = self._scores(parts, static, familiarity)
+        if parts.cascade and self._transformer:
+            # No held-out decision showed that the static scores do justice to a new candidate.
+            rows = (parts.cascade.is_needed(scores, offers, familiarity) | bool(newcomers)).nonzero()[0]
+            if len(rows):
+                meanings = self._transformer.requests([encoded.requests[row] for row in rows])
+                added, nearest = parts.featurizer.joint_scores(encoded, rows, meanings, new_meanings)
+                full = whole if len(rows) == len(queries) else whole[rows]
+                add_transformer(full, added, offers.shares[rows], parts.kind)
+                familiarity[rows] = nearest + parts.cascade.familiarity_shift
+                scores[rows] = self._scores(parts.cascade, full, familiarity[rows])
+                features = full if len(rows) == len(queries) else static
+        return Ranked(ids, offers, features, familiarity, parts.calibrator.rank(static, scores, offers, familiarity))
 
-    def _prepare(self, context: Any, history: Any, candidates: Any) -> Request:
-        ids, newcomers = read_offer(candidates, self._column_of)
-        query = checked_query(context, history, ids, self.parts.masked)
-        if not (ids and newcomers and (former := self._former_names(tuple(ids), newcomers))):
-            return Request(query, newcomers, {})
-        history, ids = ([former.get(name, name) for name in names] for names in (query.history, ids))
-        others = tuple(newcomer for newcomer in newcomers if newcomer.id not in former)
-        return Request(Query(query.context, history, ids), others, {old: new for new, old in former.items()})
+    def _scores(self, stage: Parts | Cascade, features: Floats, familiarity: Floats) -> Floats:
+        """Weigh the features with the weights of one stage, into an array of queries by candidates."""
+        scores = stage.linear.logits(features)
+        if self.parts.trees:
+            scores += self._boost(features)
+        if self.parts.has_floor:
+            scores = floored(scores, stage.newcomer, features)
+        if features.shape[2] == len(self._column_of):
+            return scores
+        # Memory says nothing of an unfamiliar request, so there the known candidates compete on equal terms.
+        is_new = np.arange(features.shape[2]) >= len(self._column_of)
+        by_description = is_new | self.parts.calibrator.is_unfamiliar(familiarity)[:, None]
+        return np.where(by_description, stage.newcomer.logits(features), scores)
 
-    def _find_former_names(self, ids: tuple[str, ...], newcomers: tuple[Newcomer, ...]) -> dict[str, str]:
-        trained = self.parts.candidates
-        offered = self._offer_of(ids, newcomers).offered[0, : len(trained)]
-        columns = former_columns(newcomers, offered, self.parts.featurizer, self._reader)
-        return {name: trained[column] for name, column in columns.items()}
+    def _boost(self, features: Floats) -> Floats:
+        trees = self.parts.trees
+        return trees.logits(features[:, : self._layout.static_count]) if trees else np.zeros(1, np.float32)
+
+    def _prepare(self, context: Any, history: Any, candidates: Any) -> tuple[Query, _Offer]:
+        ids, described = read_offer(candidates, self._column_of)
+        offer = self._recognised(tuple(ids), described) if ids and described else _Offer(None, (), {})
+        query = checked_query(context, history, offer.ids or ids, self.parts.masked)
+        if offer.inner_names:
+            query = query._replace(history=[offer.inner_names.get(name, name) for name in query.history])
+        return query, offer
+
+    def _recognise(self, ids: tuple[str, ...], described: tuple[Newcomer, ...]) -> _Offer:
+        """Set apart the trained ids that now mean something else, and match new ids with absent trained ones."""
+        column_of, hashes = self._column_of, self.parts.record.descriptions
+        similar = partial(
+            similarities, featurizer=self.parts.featurizer, reader=self._reader, transformer=self._transformer
+        )
+        rewritten = [
+            each
+            for each in (described if hashes is not None else ())
+            if each.id in column_of and hashes[column_of[each.id]] not in (0, description_hash(each.description))
+        ]
+        # Without its id, which has not changed and would vouch for any description.
+        compared = zip(rewritten, similar([each._replace(id="") for each in rewritten]), strict=True)
+        names = {each.id: each.id + _CHANGED for each, row in compared if has_new_meaning(row, column_of[each.id])}
+        newcomers = [each._replace(id=names.get(each.id, each.id)) for each in described]
+        newcomers = [each for each in newcomers if each.id not in column_of]
+        offered = np.zeros(len(column_of), bool)
+        offered[[column_of[name] for name in ids if name in column_of and name not in names]] = True
+        former = former_columns(newcomers, similar(newcomers), offered)
+        names |= {name.removesuffix(_CHANGED): self.ids[column] for name, column in former.items()}
+        others = tuple(each for each in newcomers if each.id not in former)
+        return _Offer(tuple(names.get(name, name) for name in ids), others, names)
 
     def _answers(self, ranked: Ranked, k: int | None) -> list[Answer]:
         calibrator, answers = self.parts.calibrator, []
@@ -267,27 +371,29 @@ class Head:
         offered[0, [column_of[name] for name in candidates or ids]] = True
         return Offers.of(offered, self.parts.featurizer.usual_offer)
 
-    def _index_newcomers(self, newcomers: tuple[Newcomer, ...]) -> Catalog:
-        featurizer = self.parts.featurizer
-        return Catalog.of(*read_candidates(self._reader, newcomers), featurizer.space, featurizer.mean_texts)
+    def _index_newcomers(self, newcomers: tuple[Newcomer, ...]) -> tuple[Catalog, Floats | None]:
+        trained, terms = self.parts.featurizer, read_candidates(self._reader, newcomers)
+        catalog = Catalog.of(terms, trained.space, trained.mean_texts, trained.catalog)
+        return catalog, self._transformer.candidates(newcomers) if self._transformer else None
 
 
-def _renamed(answer: Answer, new_names: Mapping[str, str]) -> Answer:
-    if new_names:
-        answer.ids = [new_names.get(name, name) for name in answer.ids]
+def _renamed(answer: Answer, offer: _Offer) -> Answer:
+    if offer.inner_names:
+        on_offer = {inner: name for name, inner in offer.inner_names.items()}
+        answer.ids = [on_offer.get(name, name) for name in answer.ids]
     return answer
 
 
 def load_head(folder: Path) -> Head:
     _, files = HEAD_FORMAT.read(folder, DECIDING_FILES)
     with damage_named(folder):
-        head = Head(read_parts(files))
+        head = Head(read_parts(files), None, weights if (weights := folder / ENCODER_FOLDER).is_dir() else None)
         _try_out(head)
     return head
 
 
 def _try_out(head: Head) -> None:
-    """Shows that the parts fit together, and reads the embedding table before the first real request."""
+    """Check that the parts fit together, and read the embedding table before the first real request."""
     for candidates in (None, [*head.parts.candidates[:1], "a_new_candidate"]):
         try:
             answer = head.decide("Warm up.", candidates=candidates, k=2)

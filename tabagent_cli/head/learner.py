@@ -14,11 +14,34 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from tabagent_cli.decisions import cluster_error, inner_folds
-from tabagent_cli.head.features import SCORES, FeatureLayout
+from tabagent_cli.head.features import FeatureLayout
 from tabagent_cli.head.settings import Ingredient
-from tabagent_cli.head.sparse import Floats, Ints, Mask, constant
+from tabagent_cli.head.space import MATCHES
+from tabagent_cli.head.sparse import Floats, Ints, Mask, Offers, constant
 
 PENALTY = 4.0
+HARD_NEGATIVES, RANDOM_NEGATIVES = 20, 12
+ROUNDS, RATE = 60, 0.04
+
+STATIC_WEIGHTS = {"keywords": 0.55, "name-coverage": 1.5, "description-embedding": 11.3}
+TRANSFORMER_WEIGHTS = {
+    "keywords": 0.46,
+    "name-coverage": 1.1,
+    "description-embedding": 3.2,
+    "description-meaning": 10.5,
+}
+"""The weights of a head that has seen no decision, from `scripts/head_benchmark catalog`. Training starts from them."""
+MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
+LEAST_SHARE = 0.05
+"""Of its starting weight, which a feature keeps even where no held-out decision shows its worth."""
+FLOOR_MARGIN = 2.0
+"""No candidate scores lower than its description alone would, less this: a tool that was never chosen may be new."""
+CASCADE_LOSS = 0.002
+"""The P@R that a head may expect to lose by answering from its static scores alone where they are sure."""
+CASCADE_UNFAMILIAR = 0.05
+"""The transformer also reads the requests that are as unfamiliar as this share of held-out ones."""
+
+Predict = Callable[[Floats], np.ndarray]
 
 _MOST_LOGIT, _ONE = constant(500), constant(1, np.float64)
 
@@ -29,7 +52,7 @@ class Linear:
     bias: Floats
 
     def logits(self, features: Floats) -> Floats:
-        """The features run along the last axis but one."""
+        """Weigh the features, which run along the last axis but one."""
         return self.weights @ features + self.bias
 
 
@@ -39,10 +62,9 @@ def fit_logistic(
     weights: NDArray,
     guess: ArrayLike,
     low: ArrayLike,
-    high: ArrayLike = np.inf,
     strength: float = PENALTY,
 ) -> Linear:
-    """`features` has a row per feature, and labels lie between 0 and 1. The guess and bounds are in features' units."""
+    """Fit to features by rows and labels from 0 to 1. The weights shrink to `guess`, and stay at `low` or above."""
     from scipy.optimize import Bounds, minimize
 
     labels, weights = labels.astype(np.float32), weights.astype(np.float32)
@@ -69,7 +91,7 @@ def fit_logistic(
             errors * weights
         ) + pull
 
-    bounds = Bounds(np.append(np.multiply(low, scale), [-np.inf]), np.append(np.multiply(high, scale), [np.inf]))
+    bounds = Bounds(np.append(np.multiply(low, scale), [-np.inf]), np.inf)
     found = minimize(loss_and_slope, centre, jac=True, method="L-BFGS-B", bounds=bounds, options={"ftol": 1e-5}).x
     return Linear(
         (found[:-1] / scale).astype(np.float32), np.array([found[-1] - found[:-1] / scale @ mean], np.float32)
@@ -79,15 +101,6 @@ def fit_logistic(
 def sigmoid(logits: NDArray) -> NDArray[np.float64]:
     odds = np.exp(np.minimum(logits, _MOST_LOGIT), dtype=float)
     return odds / (odds + _ONE)
-
-
-HARD_NEGATIVES = 20
-RANDOM_NEGATIVES = 12
-
-_MOST_FOR_FRESH = 2.0
-"""If every candidate was chosen once, leaving a group out makes its own the only fresh ones, which is no signal."""
-_GUESS = 0.2
-_LEAST = 0.02
 
 
 class Pairs(NamedTuple):
@@ -107,10 +120,10 @@ def left_out(layout: FeatureLayout, without: Sequence[Ingredient]) -> Mask:
 def sample_pairs(
     features: Floats, layout: FeatureLayout, labels: Floats, offered: Mask, weights: Floats, random: np.random.Generator
 ) -> Pairs:
-    """Every right candidate, the wrong ones that look best, and a few of the rest."""
+    """Take every right candidate, the wrong ones that look best, and a few of the rest."""
     chances = offered.astype(np.float32)
     if offered.shape[1] > HARD_NEGATIVES + RANDOM_NEGATIVES:
-        rough = layout.within(layout.standard) * np.where(layout.named(SCORES), np.float32(3), 1)
+        rough = layout.is_standard * np.where(layout.named(MATCHES), np.float32(1), 3)
         rough *= ~layout.named(layout.computed)
         promise = np.where(offered, rough @ features, -np.inf)
         hard = promise > np.partition(promise, -HARD_NEGATIVES - 1, axis=1)[:, -HARD_NEGATIVES - 1, None]
@@ -121,16 +134,23 @@ def sample_pairs(
     return Pairs(np.ascontiguousarray(features[rows, :, columns].T), labels[rows, columns], pair_weights, rows)
 
 
-def fit_linear(pairs: Pairs, layout: FeatureLayout, used: Mask) -> Linear:
-    """A logistic regression on the features that are `used`; the rest get no weight."""
-    trusted = layout.within(layout.standard_request_matches)
-    trusted |= layout.within(layout.standard) & layout.named(["ridge", "vote"])
-    low = np.where(layout.where(lambda trait: trait.either_sign), -np.inf, _LEAST * trusted)
-    high = np.where(layout.named(["fresh"]), _MOST_FOR_FRESH, np.inf)
-    used = used & (trusted | (np.ptp(pairs.features, axis=1) > 0))
-    fitted = fit_logistic(
-        pairs.features[used], pairs.labels, pairs.weights, (_GUESS * trusted)[used], low[used], high[used]
-    )
+def starting_weights(layout: FeatureLayout, used: Mask) -> Floats:
+    """Return the weights that hold before any decision has been seen."""
+    by_name = TRANSFORMER_WEIGHTS if used[~layout.is_static].any() else STATIC_WEIGHTS
+    return layout.weights(by_name | MEMORY_WEIGHTS) * used
+
+
+def policy_guess(layout: FeatureLayout) -> Floats:
+    """Return the starting weights of a policy, whose arms' descriptions seldom say which of them will do best."""
+    return np.float32(0.2) * (layout.is_standard & layout.named(["ridge", "joint-ridge", "vote"]))
+
+
+def fit_linear(pairs: Pairs, layout: FeatureLayout, used: Mask, guess: Floats | None = None) -> Linear:
+    """Fit a logistic regression on the features that are `used`; the rest get no weight."""
+    guess = starting_weights(layout, used) if guess is None else guess
+    low = np.where(layout.where(lambda trait: trait.either_sign), -np.inf, LEAST_SHARE * guess)
+    used = used & ((guess > 0) | (np.ptp(pairs.features, axis=1) > 0))
+    fitted = fit_logistic(pairs.features[used], pairs.labels, pairs.weights, guess[used], low[used])
     weights = np.zeros(len(used), np.float32)
     weights[used] = fitted.weights
     return Linear(weights, fitted.bias)
@@ -140,20 +160,63 @@ def fit_policy(
     pairs: Pairs, layout: FeatureLayout, used: Mask, earned: Callable[[Linear], Floats], groups: Ints
 ) -> Linear:
     """Start from the best fixed arm, and take on more features only for a gain of two standard errors in reward."""
-    remembered, same_for_all_arms = layout.named(["prior", "ridge", "vote"]), layout.within(layout.raw)
-    best = fit_linear(pairs, layout, used & remembered & (same_for_all_arms | layout.named(["prior"])))
-    for features in (used & layout.named(["prior", "vote"]), used & remembered, used):
-        richer = fit_linear(pairs, layout, features)
+    remembered = layout.named(["prior", "ridge", "vote"])
+    guess = policy_guess(layout)
+    # In a policy, a feature that is not standardised is the same for all arms.
+    best = fit_linear(pairs, layout, used & remembered & (layout.is_raw | layout.named(["prior"])), guess)
+    steps = [layout.named(["prior", "vote"]), remembered, layout.is_static]
+    if used[~layout.is_static].any():
+        steps += [remembered | layout.named(["joint-ridge"]), used]
+    for features in steps:
+        richer = fit_linear(pairs, layout, used & features, guess)
         gains = earned(richer) - earned(best)
         if gains.sum() > 2 * cluster_error(gains, groups):
             best = richer
     return best
 
 
-ROUNDS = 60
-RATE = 0.04
+@dataclass(slots=True)
+class Cascade:
+    """The weights that include the transformer's features, and when a head needs them."""
 
-Predict = Callable[[Floats], np.ndarray]
+    linear: Linear
+    newcomer: Linear
+    max_doubt: float = -1.0
+    min_familiarity: float = 0.0
+    familiarity_shift: float = 0.0
+    """Puts the transformer's familiarity on the scale of the static one."""
+
+    def is_needed(self, scores: Floats, offers: Offers, familiarity: Floats) -> Mask:
+        """Tell for each query whether its static scores leave too much in doubt."""
+        return (_doubt(scores, offers) > self.max_doubt) | (familiarity < self.min_familiarity)
+
+    def fit_thresholds(self, static: Floats, full: Floats, labels: Floats, offers: Offers, familiarity: Floats) -> None:
+        """Let the static scores answer alone, from the surest up, while the `full` scores expect little loss by it.
+
+        The expected loss is used because the real one is too noisy on a few hundred decisions.
+        """
+        chances, needs = sigmoid(full) * offers.offered, np.count_nonzero(labels == 1, axis=1).clip(1)[:, None]
+        best = np.arange(labels.shape[1]) < needs
+        by_static = np.take_along_axis(chances, np.argsort(-np.minimum(static, offers.ceilings), axis=1), 1)
+        losses = ((-np.sort(-chances, axis=1) - by_static) * best / needs).sum(axis=1)
+        self.min_familiarity, doubts = float(np.quantile(familiarity, CASCADE_UNFAMILIAR)), _doubt(static, offers)
+        order = np.argsort(doubts, kind="stable")
+        lost = np.cumsum((losses * (familiarity >= self.min_familiarity))[order])
+        # The largest loss of one decision is held back, so that a handful of decisions prove nothing.
+        allowed = order[lost + max(losses.max(), 1 / len(order)) / 4 <= CASCADE_LOSS * len(order)]
+        self.max_doubt = float(doubts[allowed[-1]]) if len(allowed) else -1.0
+
+
+def _doubt(scores: Floats, offers: Offers) -> NDArray:
+    """Count the wrong calls to expect from taking the best candidate, and any other that is more likely than not."""
+    scores = np.minimum(scores, offers.ceilings)
+    best = np.maximum.reduce(scores, axis=1)
+    return np.add.reduce(sigmoid(-np.abs(scores)), axis=1) + sigmoid(-best) - sigmoid(-np.abs(best))
+
+
+def floored(scores: Floats, newcomer: Linear, features: Floats) -> Floats:
+    """Keep each score from falling far below what the candidate's description alone would give it."""
+    return np.maximum(scores, newcomer.logits(features) - np.float32(FLOOR_MARGIN))
 
 
 def _fit_lightgbm(rows: Floats, labels: Floats, weights: Floats, start: Floats, seed: int) -> bytes:
@@ -230,7 +293,7 @@ class Trees:
         return Trees, (self.learner, self.model)
 
     def logits(self, features: Floats) -> Floats:
-        """What to add to the linear learner's scores."""
+        """Compute what to add to the linear scores, from the static features."""
         rows = features.transpose(0, 2, 1).reshape(-1, features.shape[1])
         return self._predict(rows).astype(np.float32).reshape(len(features), -1)
 
@@ -238,14 +301,13 @@ class Trees:
 def fit_trees(
     learner: str, pairs: Pairs, start: Linear, features: Floats, groups: Ints, seed: int
 ) -> tuple[Trees, Floats]:
-    """The trees, and their out-of-fold logits for `features`: they fit their own rows too well for calibration."""
+    """Fit trees on the static `features`. Their logits are out of fold, as they fit their own rows too well."""
 
     def fit(decisions: np.ndarray) -> Trees:
         kept = decisions[pairs.decisions]
         own = pairs.features[:, kept]
-        return Trees(
-            learner, _LIBRARIES[learner][0](own.T, pairs.labels[kept], pairs.weights[kept], start.logits(own), seed)
-        )
+        rows, fit_library = own[: features.shape[1]].T, _LIBRARIES[learner][0]
+        return Trees(learner, fit_library(rows, pairs.labels[kept], pairs.weights[kept], start.logits(own), seed))
 
     logits = np.zeros((len(features), features.shape[2]), np.float32)
     for held_out in inner_folds(groups):

@@ -12,6 +12,7 @@ from zlib import crc32
 
 import numpy as np
 
+from tabagent_cli.head.space import SHARES
 from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Postings, Vectors, constant, products
 from tabagent_cli.schema.card import Feature
 from tabagent_cli.schema.fields import as_text
@@ -20,6 +21,13 @@ STATE_WIDTH = 2**16
 NUMBER_BINS = 12
 NUMBER_OVERLAP = 3
 """A number has this many terms, each shared with some neighbouring bins, so that near numbers are alike."""
+
+ROUNDING = 2e-4
+PROFILES = ("profile-embedding", "profile-words")
+
+_LEAST_SIMILARITY, _HALF, _TWO = constant(1e-3), constant(0.5), constant(2)
+_NOTHING = np.zeros((1, 1), np.float32)
+_SHARE, _SHARP_ONE = constant(SHARES[-1]), constant(np.expm1(2))
 
 State = tuple[tuple[str, float], ...]
 Record = dict[str, Any]
@@ -52,7 +60,7 @@ class StateSpace:
         return [self._state(record["history"], values) for record, *values in zip(records, *columns, strict=True)]
 
     def _state(self, history: list[str], values: list[Any]) -> State:
-        """Parts of equal weight, each a unit vector over some terms."""
+        """Describe a decision by parts of equal weight, each a unit vector over some terms."""
         parts = []
         for feature, edges, value in zip(self.features, self.edges, values, strict=True):
             if edges and _is_number(value):
@@ -83,11 +91,6 @@ def _is_number(value: Any) -> bool:
     return type(value) in (int, float) and abs(value) < 1e300
 
 
-ROUNDING = 2e-4
-
-_LEAST_SIMILARITY, _HALF = constant(1e-3), constant(0.5)
-
-
 @dataclass(slots=True)
 class Index:
     """One field of the examples. A value that many of them share is held once."""
@@ -97,30 +100,58 @@ class Index:
     """A row for each common term, of which a query reads only the few that it has."""
     postings: Postings
     value_of: Ints
+    is_sharp: bool = False
+    """Whether the embeddings' cosine is `sharpened`, which it was not in versions 1 and 2."""
 
     @classmethod
     def of(cls, values: Vectors, value_of: Ints, width: int, dense_terms: int) -> Self:
         rare = values.bags.where(values.bags.columns >= dense_terms)
         embeddings, common = np.hsplit(values.dense, [values.dense.shape[1] - dense_terms])
-        return cls(embeddings.copy(), common.T.copy(), Postings.of(rare, width), value_of)
+        return cls(embeddings.copy(), common.T.copy(), Postings.of(rare, width), value_of, True)
 
     def similarity(self, queries: Vectors) -> Floats:
-        """Queries by examples."""
+        """Compare queries with the examples, into an array of queries by examples."""
         similar = self.postings.dot(queries.bags)
         if size := self.embeddings.shape[1]:
-            similar += products(queries.dense[:, :size], self.embeddings)
+            embedded = products(queries.dense[:, :size], self.embeddings)
+            similar += sharpened(embedded / _SHARE) * _SHARE if self.is_sharp else embedded
             weights = queries.dense[:, size:]
             terms = weights[0].nonzero()[0] if len(weights) == 1 else np.arange(len(self.common))
             similar += weights.take(terms, axis=1).dot(self.common.take(terms, axis=0))
         return similar.take(self.value_of, axis=1)
 
 
+def sharpened(cosines: Floats) -> Floats:
+    """Bend cosines so that near neighbours count for more. With this kernel a ridge does as well as a softmax."""
+    return (np.exp(cosines * _TWO) - 1) / _SHARP_ONE
+
+
 class NeighbourScores(NamedTuple):
+    """Arrays of queries by candidates, except for `nearest`."""
+
     ridge: Floats
     """How far each candidate's label should lie from its prior."""
     vote: Floats
+    description: Floats
+    """The weight that the ridge gives to each candidate's description: its match, less what examples explain."""
     nearest: Floats
-    """The request's similarity to the nearest example's."""
+    """For each query, its request's similarity to the nearest example's."""
+
+
+@dataclass(slots=True)
+class JointRidge:
+    """A second ridge over a shard's examples, in whose kernel the transformer has a share of the request."""
+
+    share: float
+    embeddings: Floats
+    """For each distinct request, in the order of the first field's index."""
+    weights: Floats
+    """A row for each of the ridge's candidates, and then one for each description, where those are kept."""
+
+    def mixed(self, static: Floats, requests: Floats, value_of: Ints) -> Floats:
+        """Mix the `static` similarities of requests by examples with those of the transformer's vectors."""
+        similar = sharpened(products(requests, self.embeddings)).take(value_of, axis=1)
+        return static + np.float32(self.share) * (similar - static)
 
 
 @dataclass(slots=True)
@@ -138,16 +169,29 @@ class Shard:
     """The examples with a label for each of `vote_candidates`, in runs that begin at `vote_starts`."""
     votes: Floats
     vote_squarings: int
+    joint: JointRidge | None = None
 
-    def recall(self, texts: Sequence[Vectors], state: Vectors | None, candidates: int) -> NeighbourScores:
-        similar, familiar = self.similarities(texts, state)
-        ridge = _spread(products(similar, self.ridge_weights), self.ridge_candidates, candidates)
-        return NeighbourScores(ridge, self.vote(similar, candidates), np.maximum.reduce(familiar, axis=1))
+    def recall(
+        self, texts: Sequence[Vectors], state: Vectors | None, candidates: int, requests: Floats | None
+    ) -> NeighbourScores:
+        similar, familiar = self.similarities(texts, state, requests)
+        nearest, columns = np.maximum.reduce(familiar, axis=1), self.ridge_candidates
+        if requests is None or self.joint is None:
+            ridge = _spread(products(similar, self.ridge_weights), columns, candidates)
+            return NeighbourScores(ridge, self.vote(similar, candidates), _NOTHING, nearest)
+        ridge, described = np.hsplit(products(similar, self.joint.weights), [len(columns)])
+        described = _spread(described, columns[: described.shape[1]], candidates)
+        return NeighbourScores(_spread(ridge, columns, candidates), _NOTHING, described, nearest)
 
-    def similarities(self, texts: Sequence[Vectors], state: Vectors | None) -> tuple[Floats, Floats]:
-        """Of whole decisions, and of their requests alone."""
-        fields = [index.similarity(field) for index, field in zip(self.texts, texts, strict=True)]
-        return blend(fields, self.state.similarity(state) if self.state and state else None), fields[0]
+    def similarities(
+        self, texts: Sequence[Vectors], state: Vectors | None, requests: Floats | None = None
+    ) -> tuple[Floats, Floats]:
+        """Compare whole decisions, and their requests alone, with the examples."""
+        first, *others = (index.similarity(field) for index, field in zip(self.texts, texts, strict=True))
+        if requests is not None and self.joint:
+            first = self.joint.mixed(first, requests, self.texts[0].value_of)
+        text = sum(others, first) / np.float32(len(texts)) if others else first
+        return blend(text, self.state.similarity(state) if self.state and state else None), first
 
     def vote(self, similar: Floats, candidates: int) -> Floats:
         weights = np.maximum(similar[:, : len(self.decisions)], _LEAST_SIMILARITY)
@@ -166,9 +210,8 @@ def _spread(values: Floats, columns: Ints, count: int) -> Floats:
     return whole
 
 
-def blend(fields: Sequence[Floats], state: Floats | None) -> Floats:
-    """The product lets the state, such as the app or the last call, change what a text means."""
-    text = fields[0] if len(fields) == 1 else sum(fields[1:], fields[0]) / np.float32(len(fields))
+def blend(text: Floats, state: Floats | None) -> Floats:
+    """Join two similarities. Their product lets the state, such as the last call, change what a text means."""
     if state is None:
         return text
     state = state * state
@@ -177,31 +220,38 @@ def blend(fields: Sequence[Floats], state: Floats | None) -> Floats:
 
 @dataclass(slots=True)
 class Memory:
-    """One shard for a small set. A large one has many, so that time and space grow in proportion to it."""
+    """No shard without training, and one for a small set. A large set has many, so that its cost grows linearly."""
 
     shards: list[Shard]
     centres: Floats
 
     def shard_of(self, texts: Sequence[Vectors]) -> Ints:
+        """Find the shard that each query consults."""
+        if len(self.shards) <= 1:
+            return np.zeros(len(texts[0].dense), int)
         return products(routing_keys(texts), self.centres).argmax(axis=1)
 
-    def recall(self, texts: Sequence[Vectors], state: Vectors | None, candidates: int) -> NeighbourScores:
+    def recall(
+        self, texts: Sequence[Vectors], state: Vectors | None, candidates: int, requests: Floats | None = None
+    ) -> NeighbourScores:
+        """Score by the static ridge and the vote or, given the transformer's `requests`, by the joint ridge."""
         if len(self.shards) == 1:
-            return self.shards[0].recall(texts, state, candidates)
+            return self.shards[0].recall(texts, state, candidates, requests)
         homes = self.shard_of(texts)
+        if len(homes) == 1 and self.shards:
+            return self.shards[homes[0]].recall(texts, state, candidates, requests)
         whole = blank_scores(len(homes), candidates)
-        for home in set(homes.tolist()):
+        for home in set(homes.tolist()) if self.shards else ():
             rows = (homes == home).nonzero()[0]
-            part = self.shards[home].recall(
-                [field.take(rows) for field in texts], state and state.take(rows), candidates
-            )
+            asked, own = [field.take(rows) for field in texts], None if requests is None else requests[rows]
+            part = self.shards[home].recall(asked, state and state.take(rows), candidates, own)
             for array, values in zip(whole, part, strict=True):
                 array[rows] = values
         return whole
 
     def holds(self, texts: Sequence[Vectors]) -> Mask:
         """Find the queries with the very request of an example, and those with all its texts, as 2 by queries."""
-        homes = self.shard_of(texts) if len(self.shards) > 1 else np.zeros(len(texts[0].dense), int)
+        homes = self.shard_of(texts)
         held = np.zeros((2, len(homes)), bool)
         for home in set(homes.tolist()):
             shard, rows, same = self.shards[home], (homes == home).nonzero()[0], []
@@ -219,19 +269,18 @@ def routing_keys(texts: Sequence[Vectors]) -> Floats:
 
 
 def blank_scores(queries: int, candidates: int) -> NeighbourScores:
-    ridge, vote = np.zeros((2, queries, candidates), np.float32)
-    return NeighbourScores(ridge, vote, np.zeros(queries, np.float32))
-
-
-PROFILES = ("profile-embedding", "profile-words")
+    ridge, vote, description = (np.zeros((queries, candidates), np.float32) for _ in range(3))
+    return NeighbourScores(ridge, vote, description, np.zeros(queries, np.float32))
 
 
 @dataclass(slots=True)
 class Profiles:
+    """Each candidate's mean request. Unlike a shard, a profile draws on all of training."""
+
     embeddings: Floats
     words: Postings | None
 
     def matches(self, requests: Vectors) -> list[Floats]:
-        """For each of PROFILES that there is, an array of queries by candidates."""
+        """Match requests with each of the `PROFILES` that there is, as arrays of queries by candidates."""
         by_embedding = products(requests.dense[:, : self.embeddings.shape[1]], self.embeddings)
         return [by_embedding, self.words.dot(requests.bags)] if self.words else [by_embedding]

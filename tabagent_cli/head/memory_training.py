@@ -6,6 +6,7 @@ have a closed form, so one matrix inverse stands in for a fold per group.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -19,30 +20,40 @@ from tabagent_cli.head.calibration import MIN_GROUPS
 from tabagent_cli.head.memory import (
     STATE_WIDTH,
     Index,
+    JointRidge,
     Memory,
     NeighbourScores,
     Profiles,
     Shard,
     blank_scores,
     blend,
-    routing_keys,
 )
 from tabagent_cli.head.space import KIND_BITS, WORD, Terms, TextSpace
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Postings, Vectors, chunks
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Postings, Vectors, chunks, half_precision, on_grid
 from tabagent_cli.synth import source_id
 
 PRIOR_STRENGTH = 0.5
+ONE_SHARD_LIMIT = 5000
+SHARD_SIZE = 2500
+SHARD_OVERLAP, OVERLAPPING_TEXTS = 1.75, 120_000
+"""A decision is in this many shards on average, unless the set has more texts than this, and space counts for more."""
+MAX_RIDGE_CANDIDATES = 256
+"""Of a shard. The one shard of a head with a transformer may have three times as many."""
+DESCRIPTION_LABEL = 1.5
+ROWS_AT_ONCE = 128
+DAMPING = 0.2
+"""Keeps a profile that rests on few requests from looking as sure as one that rests on many."""
 
 
 class Usage(NamedTuple):
     prior: Floats
-    seen: Floats
-    """1 where the candidate was ever right."""
     lookalikes: Floats
     """Fades as the candidate is offered more often and its own prior takes over."""
 
 
 class Outcomes:
+    """The training labels and offers as sparse tables of decisions by candidates."""
+
     def __init__(self, train: DecisionSet) -> None:
         decisions = train.decisions
         self.is_policy = train.kind is Kind.POLICY
@@ -75,7 +86,7 @@ class Outcomes:
         return (listed.toarray() > 0) | self._offers_all[rows, None]
 
     def usage(self, described: Terms, rows: Ints) -> tuple[Usage, Usage]:
-        """Over all of training, and for each of `rows` without its group. Only real decisions count."""
+        """Count real decisions over all of training, and for each of `rows` without its group."""
         by_group = csr_array(self.by_group * self._real)
         chosen, listed = by_group @ self.labels, by_group @ self._offered
         everything = by_group @ self._offers_all.astype(np.float32)
@@ -84,10 +95,8 @@ class Outcomes:
 
         def usage(chosen: Floats, offered: Floats, lookalikes: Floats) -> Usage:
             prior = (chosen + PRIOR_STRENGTH * base_rate) / (offered + PRIOR_STRENGTH)
-            seen = (chosen > 1e-3).astype(np.float32)
-            return Usage(
-                prior.astype(np.float32), seen, (lookalikes * PRIOR_STRENGTH / (offered + PRIOR_STRENGTH)).astype("f")
-            )
+            fading = PRIOR_STRENGTH / (offered + PRIOR_STRENGTH)
+            return Usage(prior.astype(np.float32), (lookalikes * fading).astype(np.float32))
 
         groups = self.groups[rows]
         own_offered = listed[groups].toarray() + everything[groups, None]
@@ -96,7 +105,7 @@ class Outcomes:
         return usage(all_chosen, all_offered, lookalikes), held
 
     def _lookalikes(self, described: Terms, rows: Ints) -> tuple[Floats, Floats]:
-        """How often candidates with the same words were right: over all of training, and out of fold for `rows`.
+        """Estimate how often candidates with the same words were right: in all, and out of fold for `rows`.
 
         This is the prior of a candidate that is offered only once, such as an element of a page.
         """
@@ -117,7 +126,7 @@ class Outcomes:
 
 
 def _source_rows(train: DecisionSet) -> Ints:
-    """Each decision's own row, or its source's: a copy that stayed behind would give the answer away."""
+    """Group each decision with its synthetic copies only: a copy that stayed behind would give the answer away."""
     row_of = {decision.id: row for row, decision in enumerate(train.decisions)}
     return np.array([row_of.get(source_id(each) or each.id, row) for row, each in enumerate(train.decisions)])
 
@@ -129,20 +138,12 @@ def _table(train: DecisionSet, ids: Sequence[Sequence[str]], values: NDArray | N
     return csr_array((data.astype(np.float32), columns, starts), (len(ids), len(train.ids)))
 
 
-ONE_SHARD_LIMIT = 5000
-SHARD_SIZE = 2500
-SHARD_OVERLAP = 1.75
-MAX_RIDGE_CANDIDATES = 256
-DESCRIPTION_LABEL = 1.5
-ROWS_AT_ONCE = 128
-
-
 class Smoothing(NamedTuple):
     ridge: float
     vote_squarings: int
 
 
-CHOICES = Smoothing(ridge=0.35, vote_squarings=3)
+CHOICES = Smoothing(ridge=0.25, vote_squarings=3)
 REWARDS = Smoothing(ridge=8.0, vote_squarings=1)
 """Rewards are far noisier than choices, so they are averaged over far more examples."""
 
@@ -157,6 +158,40 @@ class Column(NamedTuple):
         return self.values.take(self.value_of[rows])
 
 
+class MeaningColumn(NamedTuple):
+    """The transformer's centred vectors of the distinct requests and of the descriptions, and their kernel share."""
+
+    requests: Floats
+    descriptions: Floats
+    share: float
+
+
+class _Kernel(NamedTuple):
+    """The similarities among a shard's examples. Those of requests and states have a row for each distinct value."""
+
+    shard: Shard
+    requests: Floats
+    other_texts: Floats | None
+    states: Floats | None
+
+    def matrix(self, groups: Ints, joint: JointRidge | None) -> tuple[Floats, Floats]:
+        """Return examples by examples, and each decision's request's similarity to the nearest of another group."""
+        shard, value_of = self.shard, self.shard.texts[0].value_of
+        groups = np.append(groups, np.full(len(value_of) - len(groups), -1))
+        gram, nearest = np.empty((len(groups), len(groups)), np.float32), np.empty(len(groups), np.float32)
+        for rows in chunks(len(groups), ROWS_AT_ONCE):
+            text = self.requests[value_of[rows]]
+            if joint:
+                text = joint.mixed(text, joint.embeddings[value_of[rows]], value_of)
+            nearest[rows] = (text * (groups[rows, None] != groups)).max(axis=1)
+            if self.other_texts is not None:
+                text = (text + self.other_texts[rows]) / np.float32(len(shard.texts))
+            gram[rows] = blend(
+                text, self.states[shard.state.value_of[rows]] if shard.state and self.states is not None else None
+            )
+        return gram, nearest
+
+
 @dataclass
 class MemoryTrainer:
     space: TextSpace
@@ -165,27 +200,31 @@ class MemoryTrainer:
     descriptions: Vectors | None
     outcomes: Outcomes
     prior: Floats
+    meaning: MeaningColumn | None
 
-    def fit(self, sample: Ints, sample_prior: Floats, random: np.random.Generator) -> tuple[Memory, NeighbourScores]:
-        """The memory, and its recollection of each decision in `sample` without that decision's group."""
+    def fit(
+        self, sample: Ints, sample_prior: Floats, random: np.random.Generator
+    ) -> tuple[Memory, list[NeighbourScores]]:
+        """Fit the memory, and score each decision in `sample` without its group: statically, and then jointly."""
         centres, homes, members = self._partition(sample, random)
-        shards, neighbours = [], blank_scores(len(sample), len(self.prior))
+        shards, held_out = [], [blank_scores(len(sample), len(self.prior)) for _ in range(2 if self.meaning else 1)]
         for home, rows in enumerate(members):
             places = (homes[sample] == home).nonzero()[0]
-            shard, part = self._fit_shard(rows, sample[places], sample_prior[places])
+            shard, parts = self._fit_shard(rows, rows.searchsorted(sample[places]), sample_prior[places])
             shards.append(shard)
-            for array, values in zip(neighbours, part, strict=True):
-                array[places] = values
-        return Memory(shards, centres), neighbours
+            for whole, part in zip(held_out, parts, strict=True):
+                for array, values in zip(whole, part, strict=True):
+                    array[places] = values
+        return Memory(shards, centres), held_out
 
     def _partition(self, sample: Ints, random: np.random.Generator) -> tuple[Floats, Ints, list[Ints]]:
         """Cluster the decisions. A shard holds its cluster, and then the outsiders that came closest to joining."""
         count = len(self.outcomes.groups)
         if fits_one_shard(count):
             return np.empty((1, 0), np.float32), np.zeros(count, int), [np.arange(count)]
-        no_bags = Bags.empty(count)
-        keys = routing_keys([Vectors(column.values.dense[column.value_of], no_bags) for column in self.texts])
-        centres = unit_length(keys[random.choice(count, int(SHARD_OVERLAP * count / SHARD_SIZE) + 1, replace=False)])
+        keys = reduce(np.add, (column.values.dense[column.value_of] for column in self.texts))
+        overlap = SHARD_OVERLAP if count * len(self.texts) <= OVERLAPPING_TEXTS else 1
+        centres = unit_length(keys[random.choice(count, int(overlap * count / SHARD_SIZE) + 1, replace=False)])
         for _ in range(8):
             homes = (keys @ centres.T).argmax(axis=1)
             centres = unit_length(csr_array((np.ones(count, np.float32), (homes, np.arange(count)))) @ keys)
@@ -194,64 +233,81 @@ class MemoryTrainer:
         # A cluster of one boilerplate text can be any size; a shuffle makes its shard a fair sample of it.
         shuffled, homes = random.permutation(count), nearness.argmax(axis=0)
         margins[homes[sample], sample] = 1  # These must be in their shard, to be neighbours from it.
-        sizes = np.bincount(homes, minlength=len(centres)).clip(SHARD_SIZE, ONE_SHARD_LIMIT)
+        sizes = np.bincount(homes, minlength=len(centres)).clip(SHARD_SIZE if overlap > 1 else 1, ONE_SHARD_LIMIT)
         nearest = (shuffled[np.argsort(-margin[shuffled], kind="stable")] for margin in margins)
         return centres, homes, [np.sort(rows[:size]) for rows, size in zip(nearest, sizes, strict=True)]
 
-    def _fit_shard(self, rows: Ints, sampled: Ints, sampled_prior: Floats) -> tuple[Shard, NeighbourScores]:
+    def _fit_shard(self, rows: Ints, places: Ints, held_prior: Floats) -> tuple[Shard, list[NeighbourScores]]:
+        """Fit on the decisions in `rows`, and score those at `places` among them without their groups."""
         outcomes, candidates = self.outcomes, len(self.prior)
         smoothing = REWARDS if outcomes.is_policy else CHOICES
-        labels, groups = outcomes.labels[rows], outcomes.groups[rows]
-        by_group = csr_array(
-            (np.ones(len(rows)), (groups, np.arange(len(rows)))), (outcomes.groups.max() + 1, len(rows))
-        )
-        chosen_by_group = (by_group @ labels) > 0
-        popularity = chosen_by_group.sum(axis=0)
-        needed = np.sort(popularity)[-MAX_RIDGE_CANDIDATES - 1] + 1 if candidates > MAX_RIDGE_CANDIDATES else 0
+        labels, groups, is_whole = outcomes.labels[rows], outcomes.groups[rows], len(rows) == len(outcomes.groups)
+        chosen_by_group = (outcomes.by_group[:, rows] @ labels) > 0
+        popularity, most = chosen_by_group.sum(axis=0), MAX_RIDGE_CANDIDATES * (3 if self.meaning and is_whole else 1)
+        needed = np.sort(popularity)[-most - 1] + 1 if candidates > most else 0
         columns = (popularity >= needed).nonzero()[0]
-        described = columns[:0] if self.descriptions is None else columns
-
-        shard, gram, familiar = self._index(rows, described, labels, smoothing)
-        chosen = np.vstack([labels[:, columns].toarray(), DESCRIPTION_LABEL * np.eye(len(described), len(columns))])
-        offered = np.vstack([outcomes.offered(rows, columns), np.zeros((len(described), len(columns)))])
-        targets = np.hstack([chosen, offered], dtype=np.float32)
-        inverse = _inverse(gram, smoothing.ridge)
-        weights = inverse @ targets
-        shard.ridge_candidates = columns
-        shard.ridge_weights = (weights[:, : len(columns)] - weights[:, len(columns) :] * self.prior[columns]).T.copy()
-
-        places = rows.searchsorted(sampled)
-        neighbours = blank_scores(len(sampled), candidates)
-        held_out = targets[places] - _leave_group_out_residuals(inverse, weights, groups)[places]
-        ridge = held_out[:, : len(columns)] - held_out[:, len(columns) :] * sampled_prior[:, columns]
         # Whether a candidate has a ridge at all must not depend on the group's own labels either.
         popular_elsewhere = popularity[columns] - chosen_by_group[:, columns][groups[places]].toarray() >= needed
-        neighbours.ridge[:, columns] = ridge * popular_elsewhere
-        for part in chunks(len(places), ROWS_AT_ONCE):
-            others = np.ones((len(part), len(gram)), bool)
-            others[:, : len(rows)] = groups[places[part], None] != groups
-            neighbours.vote[part] = shard.vote(gram[places[part]] * others, candidates)
-            neighbours.nearest[part] = (familiar[places[part]] * others).max(axis=1)
-        return shard, neighbours
+        described = columns[:0] if self.descriptions is None else columns
+        kernel = self._kernel(rows, described, labels, smoothing)
+        shard, chosen, offered = kernel.shard, labels[:, columns], outcomes.offered(rows, columns).astype(np.float32)
+        if offered.all():
+            offered = offered[:, :1]
 
-    def _index(
-        self, rows: Ints, described: Ints, labels: csr_array, smoothing: Smoothing
-    ) -> tuple[Shard, Floats, Floats]:
-        """A shard that lacks only its ridge, and its examples' similarities: in all, and by request."""
-        requests = self.descriptions.take(described) if self.descriptions else None
-        extras = [requests, *[None] * (len(self.texts) - 1)]
-        indexed = [
-            _indexed(column, rows, extra, len(described), self.space.width, self.space.dense_terms)
-            for column, extra in zip(self.texts, extras, strict=True)
-        ]
-        state_index, state_gram = (
-            _indexed(self.state, rows, None, len(described), STATE_WIDTH, 0) if self.state else (None, None)
+        def fit_ridge(gram: Floats, scores: NeighbourScores, with_descriptions: bool) -> Floats:
+            """Return the weights, as outputs by examples, and fill in the held-out `scores`."""
+            inverse = _inverse(gram, smoothing.ridge)
+            of_decisions, of_descriptions = inverse[: len(rows)], inverse[len(rows) :]
+            to_chosen, to_offered = chosen.T @ of_decisions, offered.T @ of_decisions
+            to_chosen[: len(described)] += DESCRIPTION_LABEL * of_descriptions
+            kept = of_descriptions if with_descriptions else of_descriptions[:0]
+            errors = _leave_group_out_residuals(inverse, np.vstack([to_chosen, to_offered, kept]).T, groups)[places]
+            in_chosen, in_offered, in_kept = np.hsplit(errors, np.cumsum([len(to_chosen), len(to_offered)]))
+            ridge = chosen[places].toarray() - in_chosen - (offered[places] - in_offered) * held_prior[:, columns]
+            scores.ridge[:, columns] = ridge * popular_elsewhere
+            scores.description[:, columns[: len(kept)]] = -in_kept * popular_elsewhere[:, : len(kept)]
+            return half_precision(np.vstack([to_chosen - to_offered * self.prior[columns, None], kept]))
+
+        gram, nearest = kernel.matrix(groups, None)
+        held_out = [blank_scores(len(places), candidates)._replace(nearest=nearest[places])]
+        for part in chunks(len(places), ROWS_AT_ONCE):
+            others = gram[places[part], : len(rows)] * (groups[places[part], None] != groups)
+            held_out[0].vote[part] = shard.vote(others, candidates)
+        shard.ridge_candidates, shard.ridge_weights = columns, fit_ridge(gram, held_out[0], False)
+        del gram
+        if self.meaning:
+            requests = self.meaning.requests[np.unique(self.texts[0].value_of[rows])]
+            following = (
+                0 * self.meaning.descriptions[:1] if self.descriptions is None else self.meaning.descriptions[described]
+            )
+            shard.joint = JointRidge(self.meaning.share, on_grid(np.vstack([requests, following])), shard.ridge_weights)
+            gram, nearest = kernel.matrix(groups, shard.joint)
+            del kernel
+            held_out.append(blank_scores(len(places), candidates)._replace(nearest=nearest[places]))
+            shard.joint.weights = fit_ridge(gram, held_out[1], is_whole)
+        return shard, held_out
+
+    def _kernel(self, rows: Ints, described: Ints, labels: csr_array, smoothing: Smoothing) -> _Kernel:
+        """Index the decisions in `rows` and the `described` candidates, as a shard that lacks only its ridges."""
+        indexed = partial(_indexed, rows=rows, extra_count=len(described))
+        of_text = partial(indexed, width=self.space.width, dense_terms=self.space.dense_terms)
+        request_index, requests = of_text(self.texts[0], self.descriptions and self.descriptions.take(described))
+        indexes, others = [request_index], None
+        for column in self.texts[1:]:
+            index, gram = of_text(column, None)
+            indexes.append(index)
+            others = np.zeros((gram.shape[1], gram.shape[1]), np.float32) if others is None else others
+            for part in chunks(len(others), ROWS_AT_ONCE):
+                others[part] += gram[index.value_of[part]]
+            del gram
+        state_index, states = (
+            indexed(self.state, None, width=STATE_WIDTH, dense_terms=0) if self.state else (None, None)
         )
         by_candidate = labels.tocsc()
         voted = np.diff(by_candidate.indptr).nonzero()[0]
         shard = Shard(
             decisions=rows,
-            texts=[index for index, _ in indexed],
+            texts=indexes,
             state=state_index,
             ridge_candidates=described,
             ridge_weights=np.empty(0, np.float32),
@@ -261,7 +317,7 @@ class MemoryTrainer:
             votes=by_candidate.data,
             vote_squarings=smoothing.vote_squarings,
         )
-        return shard, blend([gram for _, gram in indexed], state_gram), indexed[0][1]
+        return _Kernel(shard, requests, others, states)
 
 
 def fits_one_shard(decisions: int) -> bool:
@@ -269,9 +325,12 @@ def fits_one_shard(decisions: int) -> bool:
 
 
 def _indexed(
-    column: Column, rows: Ints, extra: Vectors | None, extra_count: int, width: int, dense_terms: int
+    column: Column, extra: Vectors | None, rows: Ints, extra_count: int, width: int, dense_terms: int
 ) -> tuple[Index, Floats]:
-    """The index of `rows` and of the examples that follow them, which without `extra` are blank in this field."""
+    """Index `rows` and the examples that follow them, which without `extra` are blank in this field.
+
+    Also return the similarities of its distinct values by its examples.
+    """
     distinct, value_of = np.unique(column.value_of[rows], return_inverse=True)
     values = column.values.take(distinct)
     if extra is None:
@@ -280,21 +339,25 @@ def _indexed(
     else:
         values, following = Vectors.stack([values, extra]), len(distinct) + np.arange(extra_count)
     index = Index.of(values, np.append(value_of, following), width, dense_terms)
-    gram = np.concatenate([index.similarity(values.take(part)) for part in chunks(len(values.dense), ROWS_AT_ONCE)])
-    return index, gram[index.value_of]
+    gram = np.empty((len(values.dense), len(index.value_of)), np.float32)
+    for part in chunks(len(gram), ROWS_AT_ONCE):
+        gram[part] = index.similarity(values.take(part))
+    return index, gram
 
 
 def _inverse(gram: Floats, ridge: float) -> Floats:
-    penalised = gram.copy()
-    penalised.flat[:: len(gram) + 1] += ridge
-    factor, _ = lapack.spotrf(penalised.T, overwrite_a=True, clean=True)
-    upper, _ = lapack.spotri(factor, overwrite_c=True)
-    inverse = upper + upper.T
-    inverse.flat[:: len(gram) + 1] /= 2
+    """Invert the symmetric `gram` plus `ridge` on its diagonal, in the same memory."""
+    gram.flat[:: len(gram) + 1] += ridge
+    factor, _ = lapack.spotrf(gram.T, overwrite_a=True, clean=True)
+    inverse = lapack.spotri(factor, overwrite_c=True)[0].T
+    for start in range(0, len(inverse), ROWS_AT_ONCE):  # LAPACK fills in only one triangle.
+        block = slice(start, start + ROWS_AT_ONCE)
+        inverse[block, start:] += np.triu(inverse[start:, block].T, 1)
     return inverse
 
 
 def _leave_group_out_residuals(inverse: Floats, weights: Floats, groups: Ints) -> Floats:
+    """Compute each decision's target less its prediction from all other groups, as decisions by outputs."""
     order = np.argsort(groups, kind="stable")
     sizes = np.bincount(groups)[groups[order]]
     residuals = np.empty((len(groups), weights.shape[1]), np.float32)
@@ -304,19 +367,15 @@ def _leave_group_out_residuals(inverse: Floats, weights: Floats, groups: Ints) -
     return residuals
 
 
-DAMPING = 0.2
-"""Keeps a profile that rests on few requests from looking as sure as one that rests on many."""
-
-
 def fit_profiles(
-    requests: Column, size: int, space: TextSpace, outcomes: Outcomes, sample: Ints, with_words: bool
+    requests: Column, size: int, space: TextSpace, outcomes: Outcomes, sample: Ints
 ) -> tuple[Profiles, list[Floats]]:
-    """`size` is the length of an embedding."""
-    embeddings, words = requests.values.dense[requests.value_of, :size], _rare_words(requests, space, with_words)
+    """Fit the profiles, and match the `sample` with them without its groups. `size` is an embedding's length."""
+    embeddings, words = requests.values.dense[requests.value_of, :size], _rare_words(requests, space)
     labels = outcomes.labels
     counts, sums, word_sums = labels.sum(axis=0), labels.T @ embeddings, (labels.T @ words).tocoo()
     mean_words = Bags(len(counts), word_sums.row, word_sums.col, word_sums.data / (counts[word_sums.row] + 1))
-    profiles = Profiles(_damped(sums), Postings.of(mean_words, space.width) if with_words else None)
+    profiles = Profiles(_damped(sums), Postings.of(mean_words, space.width))
     by_embedding = embeddings[sample] @ profiles.embeddings.T
     word_totals, word_counts = (words[sample] @ word_sums.T).toarray(), np.tile(counts, (len(sample), 1))
 
@@ -339,11 +398,11 @@ def fit_profiles(
     return profiles, [by_embedding, word_totals / (word_counts + 1)]
 
 
-def _rare_words(requests: Column, space: TextSpace, wanted: bool) -> csr_array:
-    """Common words are in every profile: they tell none from another, and are slow to look up."""
+def _rare_words(requests: Column, space: TextSpace) -> csr_array:
+    """Drop the common words, which are in every profile: they tell none from another, and are slow to look up."""
     kept = np.zeros(space.width, bool)
     kept[space.dense_terms : len(space.vocabulary)] = space.vocabulary[space.dense_terms :] & KIND_BITS == WORD
-    bags = requests.values.bags.where(kept[requests.values.bags.columns] & wanted)
+    bags = requests.values.bags.where(kept[requests.values.bags.columns])
     return csr_array((bags.weights, (bags.rows, bags.columns)), (bags.count, space.width))[requests.value_of]
 
 

@@ -11,25 +11,34 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.masking import mask_value
 from tabagent_cli.decisions import Decision, Query
 from tabagent_cli.head.features import Featurizer
-from tabagent_cli.head.space import Reader
+from tabagent_cli.head.space import Reader, centred
 from tabagent_cli.head.sparse import Floats, Mask, chunks
+from tabagent_cli.head.transformer import Transformer, passage_of
 
 Context = str | Mapping[str, Any]
 Offer = Iterable[str | Mapping[str, Any]]
+
+CHOICES = 3
+"""Siblings such as enable_x and disable_x can swap places, so a newcomer whose best match is taken gets its next."""
+PLAUSIBLE = 0.25
+SURE, SURE_LEAD = 0.5, 0.2
+WHOLESALE, TYPICAL = 0.75, 0.4
+UNRELATED, CLEARLY_ANOTHER = 0.1, 0.35
+"""A description says something new if it is less like the trained one than this, or this much more like another."""
 
 _ARGUMENTS = ("context", "history", "candidates", "k")
 _REQUEST_KEYS = {*_ARGUMENTS, *Decision.model_fields}
 
 
 class Newcomer(NamedTuple):
-    """A candidate that was not in the training catalog."""
+    """A candidate that is ranked by its own words, as it was not in the training catalog."""
 
     id: str
     description: str
 
 
 def arguments_of(request: Any, also_known: Sequence[str] = ()) -> list[Any]:
-    """The arguments in one request of a batch. It may also have the other keys of a decision."""
+    """Read the arguments in one request of a batch. It may also have the other keys of a decision."""
     given = request if isinstance(request, Mapping) else {"context": request}
     for key in given.keys() - _REQUEST_KEYS:
         raise TabAgentError(f"a request has the unknown key {key!r}{suggestion(str(key), [*_ARGUMENTS, *also_known])}")
@@ -48,7 +57,7 @@ def checked_query(context: Any, history: Any, candidates: Sequence[str] | None, 
 
 
 def read_offer(candidates: Any, known: Mapping[str, int]) -> tuple[list[str] | None, tuple[Newcomer, ...]]:
-    """The ids on offer, and those among them that training never saw. A known id keeps its trained description."""
+    """Read the ids on offer, and those among them that are not `known` or that come with a description."""
     if candidates is None:
         return None, ()
     offer = _listed("candidates", candidates)
@@ -65,7 +74,7 @@ def read_offer(candidates: Any, known: Mapping[str, int]) -> tuple[list[str] | N
             raise TabAgentError("candidates: expected ids, or objects with an id and a description, all as text")
         descriptions[name] = descriptions.get(name) or description
     return list(descriptions), tuple(
-        Newcomer(*entry) for entry in sorted(descriptions.items()) if entry[0] not in known
+        Newcomer(name, text) for name, text in sorted(descriptions.items()) if text or name not in known
     )
 
 
@@ -81,13 +90,6 @@ def _listed(name: str, values: Any) -> list:
     return list(values)
 
 
-CHOICES = 3
-"""Siblings such as enable_x and disable_x can swap places, so a newcomer whose best match is taken gets its next."""
-PLAUSIBLE = 0.25
-SURE, SURE_LEAD = 0.5, 0.2
-WHOLESALE, TYPICAL = 0.75, 0.4
-
-
 class _Pair(NamedTuple):
     similarity: float
     lead: float
@@ -96,15 +98,18 @@ class _Pair(NamedTuple):
     column: int
 
 
-def former_columns(
-    newcomers: Sequence[Newcomer], offered: Mask, featurizer: Featurizer, reader: Reader
-) -> dict[str, int]:
-    """For each newcomer that reads like a trained candidate that is no longer `offered`, that candidate's column."""
+def has_new_meaning(similar: Floats, column: int) -> bool:
+    """Tell from a description's `similarities` whether it no longer describes the trained candidate in `column`."""
+    return bool(similar[column] < UNRELATED or similar.max() - similar[column] > CLEARLY_ANOTHER)
+
+
+def former_columns(newcomers: Sequence[Newcomer], similar: Iterable[Floats], offered: Mask) -> dict[str, int]:
+    """Find the newcomers that read like a trained candidate that is no longer `offered`, each with its column."""
     if offered.all():
         return {}
     matched: dict[str, _Pair] = {}
     taken = set()
-    for pair in sorted(_plausible_pairs(newcomers, offered, featurizer, reader), reverse=True):
+    for pair in sorted(_plausible_pairs(newcomers, similar, offered), reverse=True):
         if pair.name not in matched and pair.column not in taken:
             matched[pair.name] = pair
             taken.add(pair.column)
@@ -118,24 +123,35 @@ def former_columns(
     }
 
 
-def _plausible_pairs(
-    newcomers: Sequence[Newcomer], offered: Mask, featurizer: Featurizer, reader: Reader
-) -> Iterator[_Pair]:
-    described = [newcomer for newcomer in newcomers if newcomer.description]
-    for rows in chunks(len(described), 128):
-        for row, similar in zip(rows, _similarities([described[row] for row in rows], featurizer, reader), strict=True):
-            best = np.argsort(-similar, kind="stable")[:CHOICES].tolist()
-            for column in best:
-                if similar[column] >= PLAUSIBLE and not offered[column]:
-                    rival = max((similar[other] for other in best if other != column), default=0)
-                    yield _Pair(similar[column], similar[column] - rival, described[row].id, column)
+def _plausible_pairs(newcomers: Sequence[Newcomer], similarities: Iterable[Floats], offered: Mask) -> Iterator[_Pair]:
+    for newcomer, similar in zip(newcomers, similarities, strict=True):
+        best = np.argsort(-similar, kind="stable")[:CHOICES].tolist()
+        for column in best if newcomer.description else ():
+            if similar[column] >= PLAUSIBLE and not offered[column]:
+                rival = max((similar[other] for other in best if other != column), default=0)
+                yield _Pair(similar[column], similar[column] - rival, newcomer.id, column)
 
 
-def _similarities(newcomers: list[Newcomer], featurizer: Featurizer, reader: Reader) -> Floats:
-    """A new name may be noise or may say what the old one said, so each is read with and without it."""
-    texts = [text for name, description in newcomers for text in (description, f"{name} {description}")]
-    terms, trained = reader.read(texts, "passage"), featurizer.catalog.embeddings
-    centre = trained.mean(axis=0)
-    by_words = featurizer.catalog.postings.dot(featurizer.space.vectors(terms, centre).bags)[:, : len(trained)]
-    by_embedding = unit_length(terms.embeddings - centre) @ unit_length(trained - centre).T
-    return (by_words + featurizer.space.scales[-1] ** 2 * by_embedding).reshape(len(newcomers), 2, -1).max(axis=1)
+def similarities(
+    newcomers: Sequence[Newcomer], featurizer: Featurizer, reader: Reader, transformer: Transformer | None
+) -> Iterator[Floats]:
+    """Compare each newcomer's description with those of the trained candidates.
+
+    A new name may be noise or may say what the old one said, so each is read with and without it.
+    """
+    catalog, space = featurizer.catalog, featurizer.space
+    trained, centre = catalog.embeddings, catalog.centre
+    if centre is None:
+        centre = trained.mean(axis=0)
+        trained = unit_length(trained - centre)
+    for rows in chunks(len(newcomers), 128):
+        some = newcomers[rows[0] : rows[-1] + 1]
+        texts = [text for name, description in some for text in (description, f"{name} {description}")]
+        terms = reader.read(texts, "passage")
+        similar = catalog.postings.dot(space.vectors(terms, centre).bags)[:, : len(trained)]
+        similar += space.scales[-1] ** 2 * (unit_length(terms.embeddings - centre) @ trained.T)
+        if transformer and featurizer.meaning:
+            meant = transformer.passages([text for each in some for text in (each.description, passage_of(each))])
+            descriptions, middle = centred(featurizer.meaning.descriptions)
+            similar = np.maximum(similar, (similar + 2 * unit_length(meant - middle) @ descriptions.T) / 2.5)
+        yield from similar.reshape(len(some), 2, -1).max(axis=1)

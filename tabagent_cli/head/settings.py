@@ -1,10 +1,14 @@
 """What a user may choose about a head. The defaults are meant for all data."""
 
+import os
 from typing import Annotated, Literal
 
 from pydantic import Field
 
 from tabagent_cli.base.reading import Settings
+
+AUTO = "auto"
+ENCODER_VARIABLE = "TABAGENT_ENCODER"
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Ingredient = Literal[
@@ -16,19 +20,21 @@ Ingredient = Literal[
     "name-match",
     "centring",
     "ridge",
+    "related",
     "descriptions-as-examples",
     "vote",
     "profile",
     "prior",
     "lookalikes",
-    "seen",
+    "seen",  # Only heads of versions 1 and 2 have it.
 ]
 
 
 class HeadSettings(Settings):
     learner: Literal["linear", "lightgbm", "xgboost", "catboost"] = "linear"
-    encoder: str = "static"
-    """`static`, or a sentence-transformers model by its name on the hub or its folder."""
+    encoder: str = Field(default_factory=lambda: os.environ.get(ENCODER_VARIABLE) or AUTO)
+    """`minilm`, `multilingual`, `auto` for whichever of the two suits the requests, `static` for no transformer, or
+    any sentence-transformers model by its name on the hub or its folder."""
     coverage: float = Field(default=0.95, gt=0, lt=1)
     """The probability that a shortlist holds every needed candidate."""
     risk: float = Field(default=0.1, gt=0, lt=1)

@@ -5,17 +5,19 @@ two such vectors blends the four cosines. A head keeps the hashes, and never the
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from struct import pack
-from typing import Protocol, Self
+from typing import NamedTuple, Protocol, Self
 from zlib import crc32
 
 import numpy as np
 
 from tabagent_cli.base.encoders import STATIC, Role, encoder_named, static_embedding, unit_length
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Postings, Vectors, constant, products
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Postings, Vectors, chunks, constant, products
 from tabagent_cli.schema.fields import id_words
+
+MATCHES = ("description-words", "name-words", "name-coverage", "description-embedding")
 
 MAX_CHARACTERS = 8000
 STEM_LENGTH = 5
@@ -28,6 +30,28 @@ KIND_BITS = 3
 """A term's two lowest bits tell its kind."""
 TERMS = 2**20
 
+MAX_VOCABULARY = 2**17
+SPARE_COLUMNS = 2**14
+"""Terms outside the vocabulary share these, so that a new word still matches a new candidate."""
+MAX_DENSE_TERMS = 256
+DENSE_SHARE = 1 / 24
+"""A term in more texts than this is cheaper in a dense product than in an inverted index."""
+
+COMMON_GRAM_SHARE = 0.06
+"""Character grams matter for rare words. A common one repeats what its word says, and is slow to look up."""
+SHARES = np.array([0.215, 0.17, 0.215, 0.4])
+"""Of words, pairs of words, character grams and the embedding, in a similarity."""
+
+STORED_TERMS, FEWEST_TERMS = 5_000_000, 80
+"""Training texts share this many terms. A text that has more than its part keeps the most telling ones."""
+KEYWORD_WEIGHTS = np.array([1, 0.3, 0.08], np.float32)
+"""Of a word, a pair of words and a character gram, in BM25."""
+TYPICAL_LENGTH = 16
+"""Of the static vector of a word that says something. Those of "the" and "can" are far shorter."""
+
+_KIND_BITS, _TINY = constant(KIND_BITS, np.int64), constant(1e-12, np.float64)
+_KEYWORD_POWER = constant(0.75)
+_DAMPED_COUNTS = 1 + np.log(np.arange(256).clip(1), dtype=np.float32)
 _HASH_BITS = TERMS - 1 - KIND_BITS
 _TERM_MASK, _ROW_SHIFT, _PAIR_MIXER, _PAIR = (constant(value, np.int64) for value in (TERMS - 1, 32, 0x3779B1, PAIR))
 _OUTSIDE = np.array([-1, 1 << 62])
@@ -80,10 +104,12 @@ class Lexicon:
             packed_grams.append(own_grams)
 
         stems, grams = _with_rows(packed_stems), _with_rows(packed_grams)
+        # A key holds its text's number above bit 32, and its term below. A pair mixes the hashes of two stems.
         firsts, seconds = stems[:-1], stems[1:]
         pairs = firsts ^ (seconds * _PAIR_MIXER & _TERM_MASK | _PAIR)
         if len(texts) > 1:
             pairs = pairs[firsts >> 32 == seconds >> 32]
+        # Sorting puts equal keys in runs, whose lengths are the counts.
         keys = np.concatenate((_OUTSIDE, stems, pairs, grams))
         keys.sort()
         ends = (keys[1:] != keys[:-1]).nonzero()[0]
@@ -91,7 +117,7 @@ class Lexicon:
         return Terms(distinct >> _ROW_SHIFT, distinct & _TERM_MASK, ends[1:] - ends[:-1], embeddings)
 
     def _cut_chunk(self, chunk: str) -> _Cut:
-        """A chunk is whatever stands between spaces."""
+        """Cut whatever stands between two spaces."""
         if chunk.isascii() and chunk.isalpha() and chunk[1:].islower():
             return self._words[chunk.lower()]
         spaced = chunk if chunk.isascii() else _SPACELESS_SCRIPT.sub(r" \1 ", chunk)
@@ -110,7 +136,7 @@ class Lexicon:
 
 
 def _shortened(text: str) -> str:
-    """A long text usually says what it wants at its start or its end."""
+    """Keep the start and the end, where a long text usually says what it wants."""
     half = MAX_CHARACTERS // 2
     return text if len(text) <= MAX_CHARACTERS else f"{text[:half]} {text[-half:]}"
 
@@ -123,33 +149,18 @@ def _joined(cuts: list[_Cut]) -> _Cut:
 
 
 def _with_rows(packed: list[bytes]) -> Ints:
-    """The hashes of all texts, each with its text's number in the upper half."""
+    """Unpack the hashes of all texts, and put each one's text number in its upper 32 bits."""
     hashes = np.frombuffer(b"".join(packed), np.int64)
     if len(packed) == 1:
         return hashes
-    return hashes | (np.arange(len(packed)) << 32).repeat([len(part) >> 3 for part in packed])
-
-
-MAX_VOCABULARY = 2**17
-SPARE_COLUMNS = 2**14
-"""Terms outside the vocabulary share these, so that a new word still matches a new candidate."""
-MAX_DENSE_TERMS = 256
-DENSE_SHARE = 1 / 24
-"""A term in more texts than this is cheaper in a dense product than in an inverted index."""
-
-COMMON_GRAM_SHARE = 0.06
-"""Character grams matter for rare words. A common one repeats what its word says, and is slow to look up."""
-SHARES = np.array([0.25, 0.2, 0.25, 0.3])
-"""Of words, pairs of words, character grams and the embedding, in a similarity."""
-
-_KIND_BITS, _TINY = constant(KIND_BITS, np.int64), constant(1e-12, np.float64)
-_DAMPED_COUNTS = 1 + np.log(np.arange(256).clip(1), dtype=np.float32)
+    return hashes | (np.arange(len(packed)) << 32).repeat([len(part) // 8 for part in packed])
 
 
 class Reader:
-    """Raw text to term counts and a unit embedding."""
+    """Turns raw text into term counts and a unit embedding."""
 
-    def __init__(self, encoder: str) -> None:
+    def __init__(self, encoder: str = STATIC) -> None:
+        """Only a head of version 1 or 2 can have another `encoder`, which then replaces the static embedding."""
         self._lexicon = Lexicon()
         self._encoder = None if encoder == STATIC else encoder_named(encoder)
 
@@ -161,6 +172,16 @@ class Reader:
             terms.embeddings = self._encoder.encode(texts, role) * terms.embeddings.any(axis=1, keepdims=True)
         return terms
 
+    def importance(self, texts: Iterable[str]) -> Floats:
+        """Weigh each term by how much its word says. A catalog is too small to show that "my" says little."""
+        importance = np.full(TERMS, 0.7, np.float32)
+        words = sorted({word for text in texts for word in id_words(_shortened(text)).split()})
+        for part in chunks(len(words), 8192):
+            terms = self._lexicon.count(words[part[0] : part[-1] + 1])
+            lengths = np.linalg.norm(terms.embeddings, axis=1)
+            importance[terms.terms] = np.minimum(lengths / TYPICAL_LENGTH, 1.5)[terms.rows]
+        return importance
+
 
 @dataclass
 class TextSpace:
@@ -169,6 +190,7 @@ class TextSpace:
     idf: Floats
     dense_terms: int
     scales: Floats
+    max_terms: int = TERMS
 
     def __post_init__(self) -> None:
         size = len(self.vocabulary)
@@ -176,32 +198,56 @@ class TextSpace:
         self._column_of[self.vocabulary] = np.arange(size)
 
     @classmethod
-    def fit(cls, corpus: Sequence[Terms], characters: bool, embedding: bool) -> Self:
-        texts = sum(len(terms.embeddings) for terms in corpus)
-        vocabulary, frequency = np.unique(np.concatenate([terms.terms for terms in corpus]), return_counts=True)
+    def fit(cls, corpus: Iterable[Terms], characters: bool, embedding: bool) -> Self:
+        texts, counts = 0, np.zeros(TERMS, np.int32)
+        for terms in corpus:
+            texts += len(terms.embeddings)
+            np.add.at(counts, terms.terms, np.int32(1))
+        vocabulary = (counts > 0).nonzero()[0]
+        frequency = counts[vocabulary]
         ignored = (vocabulary & KIND_BITS == GRAM) & (frequency > max(8, COMMON_GRAM_SHARE * texts))
         commonest = np.argsort(-frequency, kind="stable")[:MAX_VOCABULARY]
         commonest = commonest[np.argsort(ignored[commonest], kind="stable")]
         vocabulary, frequency, ignored = vocabulary[commonest], frequency[commonest], ignored[commonest]
         idf = 1 + np.log((1 + texts) / (1 + np.append(frequency, np.zeros(SPARE_COLUMNS))))
         idf[ignored.nonzero()] = 0
+        max_terms = max(FEWEST_TERMS, STORED_TERMS // texts)
+        common = int((frequency[~ignored] > max(8, DENSE_SHARE * texts)).sum())
+        mostly_pruned = frequency[~ignored].sum() > 2 * max_terms * texts  # Common terms are the first to go.
         return cls(
             vocabulary=vocabulary,
             idf=idf.astype(np.float32),
-            dense_terms=min(MAX_DENSE_TERMS, int((frequency[~ignored] > max(8, DENSE_SHARE * texts)).sum())),
+            dense_terms=0 if mostly_pruned else min(MAX_DENSE_TERMS, common),
             scales=np.sqrt(SHARES * [1, 1, characters, embedding], dtype=np.float32),
+            max_terms=max_terms,
         )
 
     @property
     def width(self) -> int:
         return len(self.idf)
 
+    def columns(self, terms: Terms) -> Ints:
+        return self._column_of.take(terms.terms).astype(np.intp)
+
+    def pruned(self, terms: Terms) -> Terms:
+        """Keep the `max_terms` most telling terms of each text."""
+        if len(terms.terms) <= self.max_terms or np.bincount(terms.rows).max() <= self.max_terms:
+            return terms
+        weights = _DAMPED_COUNTS.take(terms.counts, mode="clip") * self.idf.take(self.columns(terms))
+        weights *= np.sqrt(KEYWORD_WEIGHTS).take(terms.terms & _KIND_BITS)
+        # No weight reaches 128, so this sorts by text, and within a text from the heaviest term down.
+        order = np.argsort(terms.rows * 128.0 - weights, kind="stable")
+        firsts = terms.rows.searchsorted(np.arange(len(terms.embeddings)))
+        kept = np.sort(order[np.arange(len(order)) - firsts[terms.rows] < self.max_terms])
+        return Terms(terms.rows[kept], terms.terms[kept], terms.counts[kept], terms.embeddings)
+
     def vectors(self, terms: Terms, centre: Floats) -> Vectors:
-        """The dense part is the embedding, less `centre`, and then a copy of the commonest terms."""
+        """Weigh the terms. The dense part is the embedding, less `centre`, and then a copy of the commonest terms."""
         count, size = terms.embeddings.shape
-        columns = self._column_of.take(terms.terms).astype(np.intp)
+        columns = self.columns(terms)
         weights = _DAMPED_COUNTS.take(terms.counts, mode="clip")
         weights *= self.idf.take(columns)
+        # Each kind of term of each text is scaled to its own share of the length.
         part = terms.terms & _KIND_BITS
         if count > 1:
             part += 4 * terms.rows
@@ -216,9 +262,6 @@ class TextSpace:
         return Vectors(dense[:, :-1], Bags(count, terms.rows, columns, weights))
 
 
-MATCHES = ("description-words", "name-words", "name-coverage", "description-embedding")
-
-
 class Described(Protocol):
     @property
     def id(self) -> str: ...
@@ -226,23 +269,72 @@ class Described(Protocol):
     def description(self) -> str: ...
 
 
-def read_candidates(reader: Reader, candidates: Sequence[Described]) -> tuple[Terms, Terms]:
-    """Their descriptions, each after its id, and their ids alone."""
-    return (
-        reader.read([f"{candidate.id} {candidate.description}" for candidate in candidates], "passage"),
-        reader.read([candidate.id for candidate in candidates], "passage"),
-    )
+class CatalogTerms(NamedTuple):
+    described: Terms
+    """Each description, after its id."""
+    named: Terms
+    importance: Floats
+    """Of each of the entries in `described`."""
+
+
+def read_candidates(reader: Reader, candidates: Sequence[Described]) -> CatalogTerms:
+    texts = [f"{candidate.id} {candidate.description}" for candidate in candidates]
+    described, named = reader.read(texts, "passage"), reader.read([each.id for each in candidates], "passage")
+    return CatalogTerms(described, named, reader.importance(texts)[described.terms])
+
+
+def centred(vectors: Floats) -> tuple[Floats, Floats]:
+    """Take away what the rows have in common. Return them as unit vectors, and what was taken away."""
+    centre = vectors.sum(axis=0) / np.float32(len(vectors) + 1)
+    return unit_length(vectors - centre), centre
+
+
+@dataclass(slots=True)
+class Keywords:
+    """BM25 over the descriptions."""
+
+    postings: Postings
+    mean_length: float
+
+    @classmethod
+    def of(cls, terms: CatalogTerms, space: TextSpace, trained: "Keywords | None") -> Self:
+        """New candidates take their statistics also from the `trained` ones, so that their scores compare."""
+        described, columns = terms.described, space.columns(terms.described)
+        count, frequency = len(described.embeddings), np.bincount(columns, minlength=space.width)
+        lengths = np.bincount(described.rows, described.counts, count)
+        mean_length = trained.mean_length if trained else float(lengths.mean()) + 1e-6
+        if trained:
+            count, frequency = count + trained.postings.count, frequency + np.diff(trained.postings.starts)
+        idf = np.log1p((count - frequency[columns] + 0.5).clip(0.5) / (frequency[columns] + 0.5))
+        saturated = 2.5 * described.counts / (described.counts + 0.375 + 1.125 * lengths[described.rows] / mean_length)
+        kinds = described.terms & KIND_BITS
+        weights = idf * saturated * terms.importance * KEYWORD_WEIGHTS[kinds]
+        weights *= (space.idf[columns] > 0) & (space.scales[kinds] > 0)
+        bags = Bags(len(lengths), described.rows, columns, weights.astype(np.float32))
+        return cls(Postings.of(bags, space.width), mean_length)
+
+    def matches(self, requests: Bags) -> Floats:
+        """Score requests by candidates. The power keeps many shared words from drowning all other evidence."""
+        present = Bags(requests.count, requests.rows, requests.columns, np.sign(requests.weights))
+        return self.postings.dot(present) ** _KEYWORD_POWER
 
 
 @dataclass(slots=True)
 class Catalog:
+    """How well a text matches each candidate's own words. Heads of versions 1 and 2 lack the last two fields."""
+
     postings: Postings
     embeddings: Floats
     usual: Floats
     """Each match with the mean training text, by field. Taking it off stops a bland description from always winning."""
+    keywords: Keywords | None = None
+    centre: Floats | None = None
+    """What was taken off each embedding."""
 
     @classmethod
-    def of(cls, described: Terms, named: Terms, space: TextSpace, mean_texts: Vectors) -> Self:
+    def of(cls, terms: CatalogTerms, space: TextSpace, mean_texts: Vectors, trained: "Catalog | None" = None) -> Self:
+        """Index the training catalog, or further candidates in the way that the `trained` ones were."""
+        described, named, _ = terms
         no_centre = np.zeros(described.embeddings.shape[1], np.float32)
         names = space.vectors(named, no_centre).bags
         # With these weights, a match grows with the share of the name that the text holds.
@@ -251,11 +343,17 @@ class Catalog:
         covers.weights = (idf / np.bincount(covers.rows, idf**2)[covers.rows]).astype(np.float32)
         documents = Bags.stack([space.vectors(described, no_centre).bags, names, covers])
         catalog = cls(Postings.of(documents, space.width), described.embeddings, np.empty(0, np.float32))
+        if trained is None:
+            catalog.embeddings, catalog.centre = centred(described.embeddings)
+            catalog.keywords = Keywords.of(terms, space, None)
+        elif trained.centre is not None:
+            catalog.embeddings = unit_length(described.embeddings - trained.centre)
+            catalog.keywords = Keywords.of(terms, space, trained.keywords)
         catalog.usual = catalog._match(mean_texts)
         return catalog
 
     def matches(self, fields: Vectors) -> Floats:
-        """Queries by MATCHES of each field by candidates, from the queries' texts stacked field after field."""
+        """Match texts that are stacked field after field, as queries by `MATCHES` of each field by candidates."""
         count = len(self.embeddings)
         by_query = self._match(fields).reshape(len(self.usual), -1, self.usual.shape[1]).transpose(1, 0, 2)
         return (by_query - self.usual).reshape(len(by_query), -1, count)

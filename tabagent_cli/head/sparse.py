@@ -11,6 +11,9 @@ Floats = NDArray[np.float32]
 Ints = NDArray[np.integer]
 Mask = NDArray[np.bool_]
 
+GRID = 256
+"""A stored embedding is made of multiples of one over this, so that each number fits a byte."""
+
 
 @dataclass(slots=True)
 class Bags:
@@ -63,7 +66,7 @@ class Postings:
         return cls(bags.count, starts, bags.rows[order].astype(np.int32), bags.weights[order])
 
     def dot(self, bags: Bags) -> Floats:
-        """Bags by documents."""
+        """Multiply each bag with each document, into an array of bags by documents."""
         starts = self.starts.take(bags.columns)
         stops = self.starts[1:].take(bags.columns)
         lengths = stops - starts
@@ -90,7 +93,7 @@ class Vectors:
         return Vectors(self.dense[rows], self.bags.take(rows))
 
     def split(self, parts: int) -> list["Vectors"]:
-        """The reverse of stacking parts of equal size."""
+        """Undo the stacking of parts of equal size."""
         if parts == 1:
             return [self]
         bags, size = self.bags, self.bags.count // parts
@@ -106,20 +109,29 @@ class Vectors:
 
 
 def constant(value: float, dtype: type = np.float32) -> NDArray:
-    """For the path of a single decision, where numpy takes longer to convert a Python number than to compute."""
+    """Wrap a number once: in a single decision, numpy takes longer to convert a Python number than to compute."""
     return np.array(value, dtype)
 
 
 def spans(stops: Ints, lengths: Ints) -> Ints:
-    """The ranges of these lengths that end at these stops, one after another."""
+    """Join the ranges of these lengths that end at these stops."""
     shifts = (stops - np.add.accumulate(lengths)).repeat(lengths)
     shifts += np.arange(len(shifts))
     return shifts
 
 
 def products(queries: Floats, table: Floats) -> Floats:
-    """Queries by the table's rows. One query stays on one thread: on busy cores, BLAS's threads wait far longer."""
+    """Multiply queries by the table's rows. One query stays on one thread: on busy cores, BLAS's threads stall."""
     return np.vecdot(table, queries)[None] if len(queries) == 1 else queries @ table.T
+
+
+def on_grid(values: Floats) -> Floats:
+    return np.rint(values * GRID).clip(-127, 127) / np.float32(GRID)
+
+
+def half_precision(values: Floats) -> Floats:
+    """Round as saving in 16 bits would, so that a loaded head gives the very answers of the trained one."""
+    return values.astype(np.float16).astype(np.float32)
 
 
 def chunks(count: int, size: int) -> list[Ints]:

@@ -1,31 +1,61 @@
 """Train a head: fit the features, then their weights, then how far to trust the result."""
 
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, suppress
 from copy import copy, deepcopy
-from functools import cache, cached_property
-from pathlib import Path
-from typing import NamedTuple, Self, TypeVar
+from functools import cache, cached_property, partial
+from itertools import pairwise
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from tabagent_cli.base.errors import TabAgentError, naming
-from tabagent_cli.decisions import DecisionSet, Query, Scores, kind_named, read_set
-from tabagent_cli.head.calibration import Calibrator, HeldOut, measure_quality
+from tabagent_cli.base.encoders import MINILM, MULTILINGUAL, STATIC
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.weights import TENSORS, WeightsUnavailable, weights_named
+from tabagent_cli.decisions import DecisionSet, Kind, Query, Scores
+from tabagent_cli.head.calibration import UNFAMILIAR_SHARE, Calibrator, HeldOut, measure_quality
 from tabagent_cli.head.computed import Computed, OperatorTrainer, Roles, needs_operator, roles_of
-from tabagent_cli.head.features import FeatureLayout, Featurizer, Signals, assemble, familiarity, layout_of
+from tabagent_cli.head.features import (
+    FLAGS,
+    FROM_DESCRIPTIONS,
+    SCORES,
+    FeatureLayout,
+    Featurizer,
+    Signals,
+    add_transformer,
+    assemble,
+    transformer_scores,
+)
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.learner import Linear, Pairs, fit_linear, fit_policy, fit_trees, left_out, sample_pairs
-from tabagent_cli.head.memory import Profiles, StateSpace, state_vectors
-from tabagent_cli.head.memory_training import Column, MemoryTrainer, Outcomes, fit_profiles, fits_one_shard
-from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.space import MATCHES, Catalog, Reader, TextSpace, read_candidates
-from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Offers, Vectors, chunks
-from tabagent_cli.head.storage import Parts, TrainingRecord, hashes_of
+from tabagent_cli.head.learner import (
+    Cascade,
+    Linear,
+    Pairs,
+    fit_linear,
+    fit_policy,
+    fit_trees,
+    floored,
+    left_out,
+    sample_pairs,
+    starting_weights,
+)
+from tabagent_cli.head.memory import PROFILES, Memory, Profiles, StateSpace, state_vectors
+from tabagent_cli.head.memory_training import (
+    Column,
+    MeaningColumn,
+    MemoryTrainer,
+    Outcomes,
+    fit_profiles,
+    fits_one_shard,
+)
+from tabagent_cli.head.settings import AUTO, HeadSettings
+from tabagent_cli.head.space import Catalog, Reader, Terms, TextSpace, centred, read_candidates
+from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Offers, Vectors, chunks, half_precision, on_grid
+from tabagent_cli.head.storage import Parts, TrainingRecord, description_hash, hashes_of
+from tabagent_cli.head.transformer import MeaningSpace, Transformer, encoder_for
 from tabagent_cli.schema.card import Card, Feature
-from tabagent_cli.schema.card_files import read_card
-from tabagent_cli.schema.fields import as_text
+from tabagent_cli.schema.fields import as_text, context_features, plain_text
 from tabagent_cli.schema.guard import safe_fields
 from tabagent_cli.schema.table import state_record
 
@@ -34,7 +64,12 @@ MAX_HELD_OUT = 5000
 MIN_HELD_OUT = 200
 HELD_OUT_PAIRS = 6_000_000
 """A few dozen weights need no more decisions than this, however many there are."""
-TEXTS_AT_ONCE = 2048
+CHARACTERS_AT_ONCE = 200_000
+CHARACTERS_KEPT = 3_000_000
+"""More text than this is cut into terms twice, since all its terms at once would not fit in memory."""
+CENTRING_DECISIONS = 20
+"""The mean of few requests says more of them than of requests at large, so with this many it counts half."""
+JOINT_SHARE = 0.6
 TEXTS_KEPT = 2
 TRY_WITHOUT_HISTORY = 2000
 """A history that says nothing still splits the examples that a decision can learn from. Up to this many decisions that
@@ -44,59 +79,178 @@ Value = TypeVar("Value", bound=Hashable)
 
 
 def train_head(train: DecisionSet, settings: HeadSettings, card: Card | None = None) -> Head:
-    training, card = Training(train, settings), card or default_card(train)
-    heads = [_train(training, card)]
-    if heads[0].parts.featurizer.state_space.with_history and len(train.decisions) <= TRY_WITHOUT_HISTORY:
-        heads.append(_train(training.without_history(), card))
-    return min(heads, key=lambda head: head.parts.quality["brier_score"])
+    """Train a head to keep. Where no transformer's weights can be had, `encoder=auto` gives a static head."""
+    from tabagent_cli.extraction.grouping import request_hashes
+
+    settings, notes = usable_settings(train, settings)
+    head = _fitted_head(train, settings, card)
+    record, queries = head.parts.record, [decision.query for decision in train.decisions]
+    record.hashes, record.notes = np.unique(hashes_of(queries, head.parts.featurizer.text_features)), notes
+    record.tasks = request_hashes(train.decisions)
+    return head
 
 
-def _train(training: "Training", card: Card) -> Head:
-    train, settings = training.train, training.settings
-    outcomes, sample, roles = training.outcomes, training.sample, roles_of(card)
-    if "other-fields" in settings.without:
-        roles = Roles(roles.texts[:1], [], [])
-    with one_thread():
-        featurizer, signals = training.learn(roles)
-        features, layout, used, pairs = training.design(signals, roles, training.random)
-        labels, offers = training.labels, training.offers
+def usable_settings(train: DecisionSet, settings: HeadSettings) -> tuple[HeadSettings, list[str]]:
+    """Replace `encoder=auto` by the best encoder whose weights can be had. Also return what to tell the user."""
+    if settings.encoder != AUTO:
+        return settings, []
+    wanted = encoder_for(_wordings(train))
+    for name in dict.fromkeys((wanted, MINILM, STATIC)):
+        with suppress(WeightsUnavailable):
+            _transformer_named(name)
+            break
+    note = (
+        f"This head has the {name} encoder, and is less accurate for it: the weights of {wanted} are not here and could"
+        f" not be downloaded. `tabagent data get {wanted}` fetches them."
+    )
+    return settings.model_copy(update={"encoder": name}), [note] * (name != wanted)
 
-        def earned(model: Linear) -> Floats:
-            best = np.where(offers.offered, model.logits(features), -np.inf).argmax(axis=1)
-            return labels[np.arange(len(sample)), best]
 
-        if outcomes.is_policy:
-            linear = fit_policy(pairs, layout, used, earned, outcomes.groups[sample])
-        else:
-            linear = fit_linear(pairs, layout, used)
-        newcomer = fit_linear(pairs, layout, used & layout.named(MATCHES))
-        trees, scores = None, linear.logits(features)
-        if settings.learner != "linear":
-            trees, corrections = fit_trees(
-                settings.learner, pairs, linear, features, outcomes.groups[sample], settings.seed
-            )
-            scores += corrections
-        held = HeldOut(features, scores, labels, offers, signals.familiarity, outcomes.true_groups[sample])
-        calibrator = Calibrator.fit(held, layout.named(MATCHES), train.kind, settings)
+def _wordings(train: DecisionSet) -> list[str]:
+    """List the requests or, without any, the descriptions."""
+    requests = [plain_text(each.context.get("request", each.context)) for each in train.decisions]
+    return requests or [each.description for each in train.candidates]
 
-    hashes = hashes_of(train.decisions, [each.query for each in train.decisions], featurizer.text_features)
-    parts = Parts(
+
+def _transformer_named(name: str) -> Transformer | None:
+    return None if name == STATIC else Transformer(name)
+
+
+def _fitted_head(train: DecisionSet, settings: HeadSettings, card: Card | None) -> Head:
+    if len(train.ids) > MAX_CANDIDATES:
+        raise TabAgentError(f"{len(train.ids):,} candidates are more than the limit of {MAX_CANDIDATES:,}")
+    transformer, reader = _transformer_named(settings.encoder), Reader()
+    try:
+        with one_thread():
+            if not train.decisions:
+                return Head(_from_catalog(train, settings, card, reader, transformer), reader)
+            training, card = Training(train, settings, reader, transformer), card or default_card(train)
+            fits = [_fit(training, card)]
+            if fits[0].featurizer.state_space.with_history and len(train.decisions) <= TRY_WITHOUT_HISTORY:
+                fits.append(_fit(training.without_history(), card))
+            return Head(min(fits, key=lambda parts: parts.quality["brier_score"]), reader)
+    except MemoryError:
+        raise TabAgentError(
+            f"ran out of memory while training on {len(train.decisions):,} decisions over {len(train.ids):,}"
+            " candidates; train on fewer decisions or fields, or with encoder=static"
+        ) from None
+
+
+def _parts(train: DecisionSet, **fitted: Any) -> Parts:
+    """Join what was `fitted` with the facts of the set."""
+    hashes = np.array([description_hash(candidate.description) for candidate in train.candidates])
+    return Parts(
         kind=train.kind,
-        settings=settings,
-        card=card,
         masked=train.masked,
         candidates=list(train.ids),
         examples=[decision.id for decision in train.decisions],
+        record=TrainingRecord(train.decision, descriptions=hashes),
+        **fitted,
+    )
+
+
+def _from_catalog(
+    train: DecisionSet, settings: HeadSettings, card: Card | None, reader: Reader, transformer: Transformer | None
+) -> Parts:
+    """Make a head that only matches requests with descriptions, by weights that were fitted on other catalogs."""
+    if card or train.kind is Kind.POLICY or settings.learner != "linear":
+        raise TabAgentError("a card, a policy and a tree learner need decisions to learn from, and there are none")
+    terms, card = read_candidates(reader, train.candidates), Card(features=context_features(()))
+    space = TextSpace.fit([terms.described], "characters" not in settings.without, "embedding" not in settings.without)
+    centre, nothing = centred(terms.described.embeddings)[1], np.zeros(len(train.ids), np.float32)
+    no_text = space.vectors(reader.read([""], "query"), centre)
+    featurizer = Featurizer(
+        text_features=list(card.features),
+        space=space,
+        centres=centre[None],
+        mean_texts=no_text,
+        state_space=StateSpace([], [], with_history=False),
+        catalog=Catalog.of(terms, space, no_text),
+        memory=Memory([], np.empty((0, 0), np.float32)),
+        profiles=None,
+        prior=nothing,
+        lookalikes=nothing,
+        usual_offer=len(train.ids),
+        computed=Computed(),
+        meaning=transformer and MeaningSpace.of(transformer, train.candidates, None),
+    )
+    layout = featurizer.layout
+    used = layout.named(FROM_DESCRIPTIONS) & ~left_out(layout, settings.without)
+    static = Linear(starting_weights(layout, used & layout.is_static)[: layout.static_count], np.zeros(1, np.float32))
+    full = Linear(starting_weights(layout, used), static.bias)
+    return _parts(
+        train,
+        settings=settings,
+        card=card,
+        reward_range=[0.0, 1.0],
+        featurizer=featurizer,
+        linear=static,
+        newcomer=static,
+        trees=None,
+        cascade=transformer and Cascade(full, full),
+        calibrator=Calibrator.unmeasured(train.kind, layout.static_count),
+        quality={"decisions": 0, "groups": 0},
+    )
+
+
+def _fit(training: "Training", card: Card) -> Parts:
+    train, settings, outcomes, roles = training.train, training.settings, training.outcomes, roles_of(card)
+    if "other-fields" in settings.without:
+        roles = Roles(roles.texts[:1], [], [])
+    featurizer, signals, joint_scores, joint_familiarity = training.learn(roles)
+    features, layout, used, pairs = training.design(signals, roles, training.random, joint_scores)
+    labels, offers, groups = training.labels, training.offers, outcomes.groups[training.sample]
+    static, familiarity = features[:, : layout.static_count], signals.familiarity
+
+    def earned(model: Linear) -> Floats:
+        best = np.where(offers.offered, model.logits(features), -np.inf).argmax(axis=1)
+        return labels[np.arange(len(labels)), best]
+
+    def fit_stage(used: Mask) -> tuple[Linear, Linear]:
+        """Fit the weights for trained candidates, and those for candidates of which only the description is known."""
+        is_policy = outcomes.is_policy
+        linear = fit_policy(pairs, layout, used, earned, groups) if is_policy else fit_linear(pairs, layout, used)
+        return linear, fit_linear(pairs, layout, used & layout.named(FROM_DESCRIPTIONS))
+
+    stages = [fit_stage(used & layout.is_static)]
+    if featurizer.meaning:
+        # Words and their static vectors say nothing of a request in another language.
+        neutral = ~layout.is_static | layout.where(lambda trait: trait.family == "dependency")
+        stages.append(fit_stage(used & neutral if training.crosses_languages else used))
+    trees, boost = None, np.zeros(1, np.float32)
+    if settings.learner != "linear":
+        trees, boost = fit_trees(settings.learner, pairs, stages[-1][0], static, groups, settings.seed)
+    by_stage = [linear.logits(features) + boost for linear, _ in stages]
+    if not outcomes.is_policy:
+        by_stage = [floored(each, stage[1], features) for each, stage in zip(by_stage, stages, strict=True)]
+
+    scores, cascade, needed = by_stage[0], None, None
+    if joint_familiarity is not None:
+        cascade = Cascade(*stages[1])
+        if not training.crosses_languages:
+            cascade.fit_thresholds(scores, by_stage[1], labels, offers, familiarity)
+        lowest = np.quantile([familiarity, joint_familiarity], UNFAMILIAR_SHARE, axis=1)
+        cascade.familiarity_shift, needed = float(lowest[0] - lowest[1]), cascade.is_needed(scores, offers, familiarity)
+        scores = np.where(needed[:, None], by_stage[1], scores)
+        familiarity = np.where(needed, joint_familiarity + cascade.familiarity_shift, familiarity)
+    held = HeldOut(static, scores, labels, offers, familiarity, outcomes.true_groups[training.sample])
+    calibrator = Calibrator.fit(held, layout.named(FROM_DESCRIPTIONS)[: layout.static_count], train.kind, settings)
+    linear, newcomer = (Linear(each.weights[: layout.static_count], each.bias) for each in stages[0])
+    return _parts(
+        train,
+        settings=settings,
+        card=card,
         reward_range=[outcomes.low, outcomes.high],
         featurizer=featurizer,
         linear=linear,
         newcomer=newcomer,
         trees=trees,
+        cascade=cascade,
+        has_floor=not outcomes.is_policy,
         calibrator=calibrator,
-        quality=measure_quality(calibrator, held),
-        record=TrainingRecord(train.decision, np.unique(hashes)),
+        quality=measure_quality(calibrator, held)
+        | ({} if needed is None else {"transformer_share": float(needed.mean())}),
     )
-    return Head(parts, training.reader)
 
 
 def default_card(train: DecisionSet) -> Card:
@@ -105,7 +259,7 @@ def default_card(train: DecisionSet) -> Card:
 
 
 def one_thread() -> AbstractContextManager:
-    """On matrices of this size more threads mostly wait for each other, and they make the last digits vary."""
+    """Keep BLAS to one thread: on matrices of this size more mostly wait, and make the last digits vary."""
     return _thread_pools().limit(limits=1, user_api="blas")
 
 
@@ -114,6 +268,15 @@ class Design(NamedTuple):
     layout: FeatureLayout
     used: Mask
     pairs: Pairs
+
+
+class Learned(NamedTuple):
+    """The fitted features, and their values for each sampled decision without that decision's group."""
+
+    featurizer: Featurizer
+    signals: Signals
+    joint_scores: list[Floats]
+    joint_familiarity: Floats | None
 
 
 class _Texts(NamedTuple):
@@ -125,38 +288,47 @@ class _Texts(NamedTuple):
     columns: list[Column]
     means: Vectors
     catalog: Catalog
-    profiles: Profiles
+    profiles: Profiles | None
     held_profiles: list[Floats]
     matches: Floats
+    meaning: tuple[MeaningSpace, MeaningColumn, Floats] | None
+    """The last is the sampled decisions' matches with the descriptions."""
 
 
 class Training:
     """The steps of training that no card changes, and a sample of decisions on which to weigh any card's features."""
 
-    def __init__(self, train: DecisionSet, settings: HeadSettings, reader: Reader | None = None) -> None:
-        if len(train.ids) > MAX_CANDIDATES:
-            raise TabAgentError(f"{len(train.ids):,} candidates are more than the limit of {MAX_CANDIDATES:,}")
-        real = np.flatnonzero([not decision.synthetic for decision in train.decisions])
+    def __init__(
+        self, train: DecisionSet, settings: HeadSettings, reader: Reader, transformer: Transformer | None = None
+    ) -> None:
+        real = [row for row, decision in enumerate(train.decisions) if not decision.synthetic]
         if not any(train.decisions[row].labels for row in real):
             raise TabAgentError("there is nothing to learn from: no real decision has a chosen id or a reward")
+        # A decision with one candidate is always right, and would make any threshold look safe.
+        real = [row for row in real if train.has_choice(train.decisions[row])] or real
         self.train, self.settings, self.random = train, settings, np.random.default_rng(settings.seed)
         size = min(len(real), MAX_HELD_OUT, max(MIN_HELD_OUT, HELD_OUT_PAIRS // len(train.ids)))
         self.sample = sample = np.sort(self.random.choice(real, size, replace=False))
-        self.reader, self.outcomes = reader or Reader(settings.encoder), Outcomes(train)
+        self._reader, self._transformer, self.outcomes = reader, transformer, Outcomes(train)
         self.labels = self.outcomes.labels[sample].toarray()
         self.offers = Offers.of(self.outcomes.offered(sample), self.outcomes.usual_offer)
         self._histories = [[train.column_of[name] for name in train.decisions[row].history] for row in sample]
         self._fresh_random, self._last_texts = deepcopy(self.random), dict[tuple[Feature, ...], _Texts]()
         self._records = [state_record(decision.query) for decision in train.decisions]
-        with one_thread():
-            self._described, self._named = read_candidates(self.reader, train.candidates)
-            self._usage, self._held_usage = self.outcomes.usage(self._described, sample)
+        self._catalog = read_candidates(reader, train.candidates)
+        self._usage, self._held_usage = self.outcomes.usage(self._catalog.described, sample)
         # A candidate that training never offered would lie far outside the range on which this weight is fitted.
         fitted_on = self._held_usage.lookalikes[self.offers.offered]
         self._usage.lookalikes.clip(fitted_on.min(), fitted_on.max(), out=self._usage.lookalikes)
 
+    @cached_property
+    def crosses_languages(self) -> bool:
+        """Whether a multilingual encoder was asked for although training is in English, to serve other languages."""
+        weights = weights_named(self.settings.encoder)
+        return weights is not None and weights.name == MULTILINGUAL and encoder_for(_wordings(self.train)) == MINILM
+
     def without_history(self) -> "Training":
-        """Equal to a new training with that setting, but what does not depend on it is not computed again."""
+        """Start again with that setting, and keep what does not depend on it."""
         other = copy(self)
         other.settings = self.settings.model_copy(update={"without": (*self.settings.without, "history")})
         other.random = deepcopy(self._fresh_random)
@@ -164,22 +336,26 @@ class Training:
 
     @cached_property
     def _operators(self) -> OperatorTrainer:
-        return OperatorTrainer(self.train, self.outcomes.groups, self.sample, self.settings.encoder)
+        return OperatorTrainer(self.train, self.outcomes.groups, self.sample)
 
-    def design(self, signals: Signals, roles: Roles, random: np.random.Generator) -> Design:
-        """The sample's features, each decision's without its group."""
-        fitted = [self._operators.fit(feature) for feature in roles.pairs]
-        layout = layout_of(len(roles.texts), [each.operator for each in fitted])
+    def design(
+        self, signals: Signals, roles: Roles, random: np.random.Generator, joint_scores: Sequence[Floats] = ()
+    ) -> Design:
+        """Lay out the sample's features, each decision's without its group, and draw pairs to fit weights on."""
+        fitted, kind = [self._operators.fit(feature) for feature in roles.pairs], self.train.kind
+        scores = (*SCORES, *PROFILES * (not fits_one_shard(len(self._records))))
+        layout = FeatureLayout(len(roles.texts), scores, FLAGS, [each.operator for each in fitted], bool(joint_scores))
         signals = signals._replace(computed=[each.held_out for each in fitted])
-        features = assemble(signals, layout, self._histories, self.offers.shares, self.train.kind)
+        features = assemble(signals, layout, self._histories, self.offers.shares, kind, len(layout.names))
+        if joint_scores:
+            add_transformer(features, joint_scores, self.offers.shares, kind)
         unused = left_out(layout, self.settings.without)
         features[:, unused] = 0
         weights = self.outcomes.weights[self.sample]
         pairs = sample_pairs(features, layout, self.labels, self.offers.offered, weights, random)
         return Design(features, layout, ~unused, pairs)
 
-    def learn(self, roles: Roles) -> tuple[Featurizer, Signals]:
-        """What all of training knows, and what it knows of each sampled decision without that decision's group."""
+    def learn(self, roles: Roles) -> Learned:
         train, outcomes, sample, without = self.train, self.outcomes, self.sample, self.settings.without
         records, texts = self._records, self._texts(tuple(roles.texts))
 
@@ -193,34 +369,40 @@ class Training:
 
         descriptions = None
         if not outcomes.is_policy and "descriptions-as-examples" not in without:
-            descriptions = texts.space.vectors(self._described, self._described.embeddings.mean(axis=0))
-        trainer = MemoryTrainer(texts.space, texts.columns, state, descriptions, outcomes, self._usage.prior)
-        memory, neighbours = trainer.fit(sample, self._held_usage.prior, self.random)
-
-        computed = Computed(
-            [operator.feature for operator, _ in fitted],
-            [operator.learned for operator, _ in fitted],
-            list(train.candidates) if fitted else [],
-            self.settings.encoder,
-        )
+            described = self._catalog.described
+            descriptions = _as_stored(texts.space.vectors(described, centred(described.embeddings)[1]), texts.space)
+        meaning, meaning_column, meaning_matches = texts.meaning or (None, None, None)
+        prior, held = self._usage.prior, self._held_usage
+        trainer = MemoryTrainer(texts.space, texts.columns, state, descriptions, outcomes, prior, meaning_column)
+        memory, (static, *joint) = trainer.fit(sample, held.prior, self.random)
         featurizer = Featurizer(
-            texts.features,
-            texts.space,
-            texts.centres,
-            texts.means,
-            state_space,
-            texts.catalog,
-            memory,
-            texts.profiles,
-            *self._usage,
-            outcomes.usual_offer,
-            computed,
+            text_features=texts.features,
+            space=texts.space,
+            centres=texts.centres,
+            mean_texts=texts.means,
+            state_space=state_space,
+            catalog=texts.catalog,
+            memory=memory,
+            profiles=texts.profiles,
+            prior=prior,
+            lookalikes=self._usage.lookalikes,
+            usual_offer=outcomes.usual_offer,
+            computed=Computed(
+                [operator.feature for operator, _ in fitted],
+                [operator.learned for operator, _ in fitted],
+                list(train.candidates) if fitted else [],
+            ),
+            meaning=meaning,
         )
-        familiar = familiarity(texts.columns[0].take(sample), texts.centres[0], neighbours.nearest)
-        return featurizer, Signals(texts.matches, neighbours, familiar, texts.held_profiles, *self._held_usage)
+        scores = held._asdict() | dict(zip(PROFILES, texts.held_profiles, strict=False))
+        signals = featurizer.signals_from(texts.columns[0].take(sample), texts.matches, static, scores)
+        if meaning is None or meaning_matches is None:
+            return Learned(featurizer, signals, [], None)
+        joint_scores = transformer_scores(meaning, meaning_matches, joint[0], held.prior)
+        return Learned(featurizer, signals, joint_scores, joint[0].nearest)
 
     def _texts(self, features: tuple[Feature, ...]) -> _Texts:
-        """Most cards that are tried on one set differ in something other than their texts."""
+        """Read the texts, or reuse them: most cards that are tried on one set differ in something else."""
         texts = self._last_texts.pop(features, None) or self._read_texts(features)
         if fits_one_shard(len(self._records)):
             self._last_texts[features] = texts
@@ -234,23 +416,51 @@ class Training:
         # The first field is the one that a request is judged familiar by, so one that never varies goes last.
         order = sorted(range(len(distinct)), key=lambda field: len(distinct[field][0]) == 1)
         features, distinct = [features[field] for field in order], [distinct[field] for field in order]
-        read = [[self.reader.read(part, "query") for part in _batches(texts)] for texts, _ in distinct]
-        corpus = [self._described, *(terms for field in read for terms in field)]
-        space = TextSpace.fit(corpus, "characters" not in without, "embedding" not in without)
-        centres = np.array([np.concatenate([terms.embeddings for terms in field]).mean(axis=0) for field in read])
+        batches = [_batches(texts) for texts, _ in distinct]
+        read = partial(self._reader.read, role="query")
+        if sum(len(text) for texts, _ in distinct for text in texts) <= CHARACTERS_KEPT:
+            read = cache(read)  # type: ignore[assignment]
+        centres = np.zeros((len(features), self._catalog.described.embeddings.shape[1]), np.float32)
+
+        def corpus() -> Iterator[Terms]:
+            yield self._catalog.described
+            for centre, field, (texts, _) in zip(centres, batches, distinct, strict=True):
+                for terms in map(read, field):
+                    centre += terms.embeddings.sum(axis=0) / (len(texts) + 1)
+                    yield terms
+
+        space = TextSpace.fit(corpus(), "characters" not in without, "embedding" not in without)
         columns = [
-            Column(Vectors.stack([space.vectors(terms, centre) for terms in field]), value_of)
-            for field, centre, (_, value_of) in zip(read, centres, distinct, strict=True)
+            Column(
+                Vectors.stack([_as_stored(space.vectors(space.pruned(read(each)), centre), space) for each in field]),
+                value_of,
+            )
+            for field, centre, (_, value_of) in zip(batches, centres, distinct, strict=True)
         ]
-        del read, corpus
-        means = Vectors.stack([_mean(column.values, "centring" not in without) for column in columns])
-        catalog = Catalog.of(self._described, self._named, space, means)
-        # A single shard's ridge has already seen every word of training.
-        with_words = not fits_one_shard(len(self._records))
-        profiles = fit_profiles(columns[0], centres.shape[1], space, self.outcomes, sample, with_words)
+        centring = ("centring" not in without) * len(distinct[0][0]) / (len(distinct[0][0]) + CENTRING_DECISIONS)
+        means = Vectors.stack([_mean(column.values, centring) for column in columns])
+        catalog = Catalog.of(self._catalog, space, means)
+        profiles, held_profiles = None, list[Floats]()
+        if not fits_one_shard(len(self._records)):  # A single shard's ridge has already seen all of training.
+            profiles, held_profiles = fit_profiles(columns[0], centres.shape[1], space, self.outcomes, sample)
         stacks = (Vectors.stack([each.take(sample[part]) for each in columns]) for part in chunks(len(sample), 128))
         matches = np.concatenate(list(map(catalog.matches, stacks)))
-        return _Texts(features, space, centres, columns, means, catalog, *profiles, matches)
+        meaning = self._transformer and self._read_meanings(self._transformer, *distinct[0], centring)
+        return _Texts(
+            list(features), space, centres, columns, means, catalog, profiles, held_profiles, matches, meaning
+        )
+
+    def _read_meanings(
+        self, transformer: Transformer, requests: list[str], value_of: Ints, centring: float
+    ) -> tuple[MeaningSpace, MeaningColumn, Floats]:
+        # The sample goes first, so that its vectors are still in the cache when all requests are read.
+        sampled = transformer.requests([requests[value] for value in value_of[self.sample]])
+        whole = np.concatenate([transformer.requests(batch).whole for batch in _batches(requests)])
+        space = MeaningSpace.of(transformer, self.train.candidates, whole.mean(axis=0) * np.float32(centring))
+        column = MeaningColumn(
+            space.centred(whole), space.centred_descriptions, 1.0 if self.crosses_languages else JOINT_SHARE
+        )
+        return space, column, space.matches(sampled, space.descriptions)
 
 
 def _distinct(values: Sequence[Value]) -> tuple[list[Value], Ints]:
@@ -259,8 +469,18 @@ def _distinct(values: Sequence[Value]) -> tuple[list[Value], Ints]:
     return list(places), value_of
 
 
-def _batches(texts: list[str]) -> list[list[str]]:
-    return [texts[start : start + TEXTS_AT_ONCE] for start in range(0, len(texts), TEXTS_AT_ONCE)]
+def _batches(texts: list[str]) -> list[tuple[str, ...]]:
+    """Split texts into runs of about `CHARACTERS_AT_ONCE`, where each text also counts for its embedding's size."""
+    numbers = np.cumsum([len(text) + 64 for text in texts]) // CHARACTERS_AT_ONCE
+    starts = [0, *(np.diff(numbers).nonzero()[0] + 1).tolist(), len(texts)]
+    return [tuple(texts[start:stop]) for start, stop in pairwise(starts)]
+
+
+def _as_stored(vectors: Vectors, space: TextSpace) -> Vectors:
+    """Drop the ignored terms, and round the rest to the precision at which a head is saved."""
+    size, bags = vectors.dense.shape[1] - space.dense_terms, vectors.bags.where(vectors.bags.weights > 0)
+    bags = Bags(bags.count, bags.rows.astype(np.int32), bags.columns.astype(np.int32), half_precision(bags.weights))
+    return Vectors(np.hstack([on_grid(vectors.dense[:, :size]), half_precision(vectors.dense[:, size:])]), bags)
 
 
 def _mean(vectors: Vectors, weight: float) -> Vectors:
@@ -276,17 +496,26 @@ def _thread_pools() -> ThreadpoolController:
 
 
 class HeadMethod:
+    """Our head as a method that the runner can evaluate. Without its encoder's weights it does not run."""
+
     def __init__(self, settings: HeadSettings, card: Card | None = None) -> None:
-        self.settings, self.card = settings, card
+        self.settings, self.card, self._encoder = settings, card, settings.encoder
 
     @property
     def model(self) -> str:
         settings = self.settings
         without = f", without {' and '.join(settings.without)}" if settings.without else ""
-        return f"{settings.learner} learner, {settings.encoder} embedding{without}"
+        return f"{settings.learner} learner, {self._encoder} encoder{without}"
+
+    @property
+    def checksums(self) -> dict[str, str]:
+        weights = weights_named(self._encoder)
+        return {f"{weights.repository}/{TENSORS}": weights.checksum} if weights else {}
 
     def fit(self, train: DecisionSet) -> Self:
-        self.head = train_head(train, self.settings, self.card)
+        if self.settings.encoder == AUTO:
+            self._encoder = encoder_for(_wordings(train))
+        self.head = _fitted_head(train, self.settings.model_copy(update={"encoder": self._encoder}), self.card)
         self._catalog = train.with_decisions(())
         return self
 
@@ -298,12 +527,3 @@ class HeadMethod:
             np.put_along_axis(in_catalog_order, ranked.ranking.order, ranked.ranking.probabilities, 1)
             rows.extend(low + (high - low) * in_catalog_order)
         return [row[self._catalog.columns(query.candidates)] for row, query in zip(rows, queries, strict=True)]
-
-
-@contextmanager
-def training_inputs(folder: Path, kind: str | None, card: Path | None) -> Iterator[tuple[DecisionSet, Card | None]]:
-    """An error in training names the files."""
-    decisions = read_set(folder, kind_named(kind))
-    features = read_card(card, decisions) if card else None
-    with naming(f"{folder} with {card}" if card else folder):
-        yield decisions, features

@@ -128,7 +128,7 @@ def onboard(
             assumptions=assumed,
             next_steps=wording.next_steps(out / HEAD, decision, decision_set.kind),
             code=wording.code_to_paste(out / HEAD, decision, decision_set),
-            remarks=list(_remarks(decision_set, measured, own, discovery)),
+            remarks=[*head.notes, *_remarks(decision_set, measured, own, discovery)],
         )
         progress("Writing the report", 0, None)
         card_tables = discovery_tables(discovery) if discovery else [card_table(head.parts.card)]

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import MAX_NESTING, Decision, _check_nesting
-from tabagent_cli.head.features import Explanation
+from tabagent_cli.head.head import Explanation
 
 MAX_NEW_CANDIDATES = 2000
 """The head indexes them and caches the index, at a few kB each."""

@@ -100,7 +100,7 @@ def test_an_operator_decides_and_its_family_gets_the_credit(learner):
 @pytest.mark.parametrize("name", [name for name, operator in OPERATORS.items() if operator.uses_labels])
 def test_a_training_row_never_reads_the_labels_of_its_own_group(name):
     def held_out(decisions):
-        trainer = OperatorTrainer(decisions, np.arange(20) // 2, np.arange(20), "static")
+        trainer = OperatorTrainer(decisions, np.arange(20) // 2, np.arange(20))
         return trainer.fit(feature(name, OF_CANDIDATES[name], "schema") if name in OF_CANDIDATES else feature(name))[1]
 
     def rewarded(first_group):

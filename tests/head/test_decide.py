@@ -70,7 +70,7 @@ REQUESTS = st.fixed_dictionaries(
 def head_with_fields(train):
     decisions = travel_decisions(noise=0.3)
     for number, decision in enumerate(decisions):
-        decision["context"] |= {"note": f"remark {number}", "tier": "abc"[number % 3], "age": number}
+        decision["context"] |= {"note": f"remark {number}", "tier": "abc"[number % 3], "age": number % 40}
         decision["history"] = ["sign_in"] * (number % 2)
     return train(decisions)
 

@@ -77,9 +77,9 @@ def test_a_saved_head_states_what_it_was_trained_on(head, tmp_path):
     asked = [
         first | {"context": "something else"},
         first | {"group": "other", "context": f" {first['context']['request'].upper()}"},
-        first | {"group": "other", "context": "something else"},
+        first | {"group": "third", "context": "something else"},
     ]
     overlap = loaded.overlap([Decision.model_validate(each) for each in asked])
-    assert (overlap.task.tolist(), overlap.request.tolist()) == ([True, False, False], [False, True, False])
+    assert (overlap.task.tolist(), overlap.request.tolist()) == ([True, True, False], [False, True, False])
     assert (loaded.decision, loaded.reads_history) == ("task-tools", False)
     assert loaded.training_choices()[str(first["id"])] == set(first["chosen"])

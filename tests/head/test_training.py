@@ -159,7 +159,7 @@ def test_one_boilerplate_request_larger_than_a_shard_is_still_learned_from_its_s
     monkeypatch.setattr(memory_training, "SHARD_SIZE", 60)
     monkeypatch.setattr(training, "MAX_HELD_OUT", 100)
     stages = enumerate(random.Random(0).choices("ab", k=300))
-    decisions = [{"id": n, "group": n, "context": {"request": "go", "at": at}, "chosen": at} for n, at in stages]
+    decisions = [{"id": n, "group": n, "context": {"request": "go", "at": ord(at)}, "chosen": at} for n, at in stages]
     assert train(decisions, AB).parts.quality["first_choice_right"] == 1
 
 
