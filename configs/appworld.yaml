@@ -10,9 +10,9 @@ data:  # Each key is explained in docs/benchmarks.md.
 
 decisions:
   tool-shortlisting:
-    metrics: [p_at_r, recall_at_7, recall_at_9]
+    metrics: [p_at_r, recall_at_7, recall_at_9, ndcg_at_10, mrr, map]
   app-selection:
-    metrics: [macro_f1, precision, recall]
+    metrics: [macro_f1, precision, recall, accuracy, auc]
     methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-masked]
   subagent-routing:

@@ -5,7 +5,7 @@ data:
 
 decisions:
   tool-shortlisting:
-    metrics: [p_at_r, recall_at_3, recall_at_9]
+    metrics: [p_at_r, recall_at_3, recall_at_9, ndcg_at_10, mrr, map]
 
 methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
           dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, few-shot, ft-slm]

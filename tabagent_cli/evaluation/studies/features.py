@@ -13,6 +13,7 @@ from tabagent_cli.evaluation.comparison import Maker
 from tabagent_cli.evaluation.config import Methods
 from tabagent_cli.evaluation.studies.study import WHOLE, Evaluated, Findings, SetStudy, Subject
 from tabagent_cli.evaluation.wrappers import trained_method
+from tabagent_cli.head.features import FEATURES
 from tabagent_cli.head.settings import Ingredient
 from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Feature
@@ -20,13 +21,20 @@ from tabagent_cli.schema.card_files import REQUEST
 
 DESCRIPTION_ONLY = "description-only"
 
-_MATCHES: tuple[Ingredient, ...] = ("description-match", "name-match")
-_DEPENDENCY: tuple[Ingredient, ...] = ("history", "prior", "seen", "lookalikes")
+
+def _ingredients_of(family: str) -> tuple[Ingredient, ...]:
+    """Read the head's table of features. A feature that needs several ingredients does not decide their family."""
+    traits = [trait for trait in FEATURES.values() if trait.family == family and len(trait.ingredients) == 1]
+    return tuple(trait.ingredients[0] for trait in traits)
+
+
+_SCHEMA, _STATE, _DEPENDENCY = map(_ingredients_of, ("schema", "state", "dependency"))
 _OUR_HEAD_LOSES: dict[str, tuple[Ingredient, ...]] = {
-    "without-schema": (*_MATCHES, "descriptions-as-examples"),
-    "without-state": (*_MATCHES, "other-fields", "ridge", "vote", "profile"),
+    "without-schema": (*_SCHEMA, "descriptions-as-examples"),
+    # The schema's features match a candidate against the state, so they go with it.
+    "without-state": (*_SCHEMA, "other-fields", *_STATE),
     "without-dependency": _DEPENDENCY,
-    DESCRIPTION_ONLY: (*_MATCHES, *_DEPENDENCY, "descriptions-as-examples", "other-fields"),
+    DESCRIPTION_ONLY: (*_SCHEMA, *_DEPENDENCY, "descriptions-as-examples", "other-fields"),
 }
 
 
