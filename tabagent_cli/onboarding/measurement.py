@@ -279,12 +279,13 @@ def scan(paths: Sequence[str | Path], options: Options, progress: Progress) -> t
 
 
 def _quick_look(sample: DecisionSet) -> Learnability:
+    """Use fewer folds and the static head, which is quick and needs no download."""
     counts = len(sample.scored), count_groups(sample)
     if count_groups(sample) < FEWEST_GROUPS:
         return Learnability(Learned.TOO_FEW, *counts)
     comparison = _compare(
         sample,
-        HeadSettings(),
+        HeadSettings(encoder=STATIC),
         lambda train: Card(features=safe_fields(train)),
         (POPULARITY, CHANCE),
         QUICK_FOLDS,

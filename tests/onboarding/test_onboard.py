@@ -131,6 +131,17 @@ def test_the_embedding_baseline_is_shown_or_said_not_to_have_run(tmp_path, tiny,
     assert (found["held_out"]["not_run"], f"(minilm-lr) is {lead:+.1f}" in found["grounds"][2]) == ({}, True)
 
 
+def test_without_weights_onboard_says_that_its_head_is_static_and_scan_needs_none(tabagent, tmp_path, monkeypatch):
+    for name, value in {"TABAGENT_ENCODER": "auto", "HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(tmp_path)}.items():
+        monkeypatch.setenv(name, value)
+    log = write_log(tmp_path / "log", 24)
+    done = tabagent("onboard", log, "--out", "out", "--json", own_process=True)
+    found = json.loads(done.stdout)
+    assert found["remarks"][0].startswith("This head has the static encoder")
+    assert found["held_out"]["methods"]["tabagent"]["score"]["value"] > 90
+    assert "learnable" in tabagent("scan", log, own_process=True).stdout
+
+
 def test_a_choice_inside_an_argument_is_scanned_and_answered_in_the_llms_place(tmp_path, capsys):
     records = list(map(json.loads, write_log(tmp_path / "log", 60).read_text().splitlines()))
     for record in records:
