@@ -11,6 +11,8 @@ import tempfile
 import time
 import zlib
 from collections import defaultdict
+from dataclasses import astuple
+from itertools import product
 from pathlib import Path
 from random import Random
 
@@ -19,10 +21,11 @@ import orjson
 
 from tabagent_cli.benchmarks.example import log_lines
 from tabagent_cli.benchmarks.tau2 import domain_of, group_and_slice
+from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction import Options
-from tabagent_cli.filtering import FilterSettings, ToolFilter
+from tabagent_cli.filtering import ToolFilter
 from tabagent_cli.filtering.conversations import read_logged
-from tabagent_cli.filtering.replay import Played, play
+from tabagent_cli.filtering.replay import replay_held_out
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 from tabagent_cli.traces import ModelStep, ToolCall, ToolResult, UserText
@@ -31,9 +34,10 @@ from tabagent_cli.traces.logs import Logs
 from tabagent_cli.traces.messages import events_of
 from tabagent_cli.traces.values import as_text
 
-FOLDS, DEVELOPMENT_FOLDS = 5, 2
+FOLDS = 5
 MIRROR = Path(os.environ["TABAGENT_MIRROR"])
 TAU2, METATOOL = MIRROR / "sierra-research/tau2-bench/data/tau2", MIRROR / "HowieHwong/MetaTool/dataset"
+LIVEMCP = MIRROR / "icip-cas/LiveMCPBench/direct"
 POLICIES = {
     "airline": ["policy.md"],
     "retail": ["policy.md"],
@@ -87,13 +91,19 @@ def metatool_logs():
             yield {"task_id": row["Query"].strip().casefold(), "messages": messages}
 
 
-def two_topics(runs):
-    """Made up: a run, and then one from another domain in the same conversation."""
+def livemcp_logs():
+    """All 95 runs, also those whose result was judged a failure: the filter has to serve them too."""
+    return [orjson.loads(line) for line in (LIVEMCP / "runs.jsonl").read_bytes().splitlines()]
+
+
+def as_second_tasks(runs):
+    """Made up: each run follows another one of the same fold, in one conversation."""
     random = Random(0)
-    for run in runs[:40]:
-        other = random.choice([each for each in runs if each["messages"][0] != run["messages"][0]])
-        end = max(at for at, message in enumerate(run["messages"]) if message["role"] != "user")
-        yield {"task_id": run["task_id"], "messages": run["messages"][: end + 1] + other["messages"][1:]}
+    for run in runs:
+        before = random.choice([each for each in runs if each["task_id"] != run["task_id"]])["messages"]
+        end = max(at for at, message in enumerate(before) if message["role"] != "user")
+        own = [message for message in run["messages"] if message["role"] != "system"]
+        yield {"task_id": run["task_id"], "messages": before[: end + 1] + own}
 
 
 def read(runs, tools, decision):
@@ -101,52 +111,66 @@ def read(runs, tools, decision):
         log, catalog = Path(folder, "runs.jsonl"), Path(folder, "tools.json")
         log.write_bytes(b"\n".join(map(orjson.dumps, runs)))
         catalog.write_bytes(orjson.dumps(tools))
-        return read_logged([log], Options(catalog if tools else None), decision, (), None)
+        return read_logged([log], Options(catalog if tools else None), decision)
 
 
-def cross_validated(data, runs, tools, decision):
-    """Yields each fold's results. A head meets only tasks that it was not trained on, in a shuffled order."""
-    runs = Random(0).sample(runs, len(runs))
+def held_out(runs, tools, decision, settings):
+    """Give the conversations, alone and as second tasks, and for each group a head that never saw its task."""
+    alone, second, heads = [], [], {}
     for fold in range(FOLDS):
         parts = defaultdict(list)
         for run in runs:
             parts[zlib.crc32(run["task_id"].encode()) % FOLDS == fold].append(run)
-        head = train_head(read(parts[False], tools, decision).decisions, HeadSettings())
-        tests = [(data, parts[True], ("grow", "rerank"))]
-        if data == "tau2":
-            tests.append(("tau2-two-topics-made-up", list(two_topics(parts[True])), ("grow", "frozen")))
-        for name, held_out, policies in tests:
-            conversations = read(held_out, tools, decision).conversations
-            for policy in policies:
-                yield name, policy, fold, play(head, FilterSettings(policy=policy), conversations)
+        reading = "next-tool" if decision == "catalog" else decision
+        training = read(parts[False], tools, reading).decisions
+        head = train_head(DecisionSet.build(training.candidates, []) if decision == "catalog" else training, settings)
+        for conversations, records in ((alone, parts[True]), (second, list(as_second_tasks(parts[True])))):
+            for conversation in read(records, tools, reading).conversations:
+                conversation.group = f"{fold}/{conversation.group}"
+                conversations.append(conversation)
+                heads[conversation.group] = head
+    return {"alone": Random(0).sample(alone, len(alone)), "second-task": Random(0).sample(second, len(second))}, heads
 
 
-def figures(*only):
-    tau2, out = list(tau2_logs()), csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(["data", "head", "policy", "folds", "conversations", "groups", "figure", "value", "ci_low", "ci_high"])
+def figures(*arguments):
+    """Arguments are names of data, or settings of the head as KEY=VALUE."""
+    only = [each for each in arguments if "=" not in each]
+    settings = HeadSettings(**dict(each.split("=") for each in arguments if "=" in each))
+    out = csv.writer(sys.stdout, lineterminator="\n")
+    out.writerow(["data", "head", "task", "search", "conversations", "groups", "figure", "value", "ci_low", "ci_high"])
     for data, runs, tools, decisions in [
-        ("tau2", tau2, tau2_tools(), ("next-tool", "task-tools")),
-        ("tau2+metatool", tau2, tau2_tools() + metatool_tools(), ("next-tool", "task-tools")),
-        ("help-desk-made-up", list(map(orjson.loads, log_lines())), None, ("next-tool",)),
-        ("metatool", list(metatool_logs()), metatool_tools(), ("task-tools",)),
+        (
+            "livemcpbench",
+            livemcp_logs,
+            orjson.loads((LIVEMCP / "tools.json").read_bytes()),
+            ("next-tool", "task-tools", "catalog"),
+        ),
+        ("tau2", tau2_logs, tau2_tools(), ("next-tool", "task-tools", "catalog")),
+        ("tau2+metatool", tau2_logs, tau2_tools() + metatool_tools(), ("next-tool", "task-tools", "catalog")),
+        ("metatool", metatool_logs, metatool_tools(), ("task-tools", "catalog")),
+        ("help-desk-made-up", lambda: map(orjson.loads, log_lines()), None, ("next-tool",)),
     ]:
-        for decision in decisions if data in only or not only else ():
-            pooled = defaultdict(Played)
-            for name, policy, fold, played in cross_validated(data, runs, tools, decision):
-                for folds in ["all"] + ["unseen-in-development"] * (fold >= DEVELOPMENT_FOLDS):
-                    pooled[name, decision, policy, folds].groups += played.groups
-                    pooled[name, decision, policy, folds].counts += played.counts
-            for key, played in sorted(pooled.items()):
-                for name, figure in played.figures().items():
-                    out.writerow([*key, len(played.groups), len(set(played.groups)), name, *vars(figure).values()])
-            sys.stdout.flush()
+        if only and data not in only:
+            continue
+        for decision in [each for each in decisions if each in only] or decisions:
+            tasks, heads = held_out(list(runs()), tools, decision, settings)
+            for (task, conversations), search in product(tasks.items(), ("resend", "append", None)):
+                for conversation in conversations:
+                    conversation.provider = conversation.provider._replace(search=search)
+                sizes = len(conversations), len({conversation.group for conversation in conversations})
+                for name, figure in replay_held_out(conversations, heads).figures.items():
+                    out.writerow([data, decision, task, search or "none", *sizes, name, *astuple(figure)])
+                sys.stdout.flush()
 
 
 def speed():
     """Each call reads its messages anew, as a proxy does."""
     runs = Random(0).sample(list(tau2_logs()), 700)
     logged = read(runs[:600], tau2_tools(), "next-tool")
-    tool_filter, tools = ToolFilter(train_head(logged.decisions, HeadSettings())), logged.conversations[0].tools
+    tool_filter, tools = (
+        ToolFilter(train_head(logged.decisions, HeadSettings()), weigh_cost=False),
+        logged.conversations[0].tools,
+    )
     alike = [
         message for run in runs[600:] if run["messages"][0] == runs[600]["messages"][0] for message in run["messages"]
     ]
@@ -157,9 +181,9 @@ def speed():
         times = []
         for messages in chats:
             for end in (at for at, message in enumerate(messages) if message["role"] == "assistant"):
-                events, began = events_of(orjson.loads(orjson.dumps(messages[:end]))), time.perf_counter()
-                tool_filter.select(tools, events, prompt_size=len(messages[0]["content"]))
-                times += [1000 * (time.perf_counter() - began)] * (end >= start)
+                events, began = events_of(orjson.loads(orjson.dumps(messages[:end]))), time.process_time()
+                tool_filter.select(tools, events, search="resend", prompt_size=len(messages[0]["content"]))
+                times += [1000 * (time.process_time() - began)] * (end >= start)
         print("{}: median {:.2f} ms, p99 {:.2f} ms".format(name, *np.percentile(times, [50, 99])))
 
 

@@ -20,7 +20,9 @@ NAMES = [name for names in zip(*map(sorted, KITS.values()), strict=True) for nam
 TOOLS = [Tool(name, 800) for name in NAMES]
 DEFINITIONS = [{"type": "function", "function": {"name": name, "description": "It does so. " * 60}} for name in NAMES]
 OPENINGS = ["I have a question about my {}", "There is a problem with my {}", "Please help me with a {}"]
-WORDS = ["today", "again", "urgently", "sorry", "friend", "thanks", "monday", "abroad", "quickly", "tonight", "kindly"]
+WORDS = ["".join(letters) for letters in product("bdklm", "aeiou", ["n", "ra", "sh", "to"])]
+"""Made-up words, which keep tasks from being taken for each other's repeats."""
+ASIDE = " ".join(WORDS[::15])
 
 
 def user(text):
@@ -36,7 +38,7 @@ def call(name):
     return [made, {"role": "tool", "tool_call_id": "1", "content": "done"}]
 
 
-def chat(desk, verb=None, opening=OPENINGS[0], aside="today"):
+def chat(desk, verb=None, opening=OPENINGS[0], aside=ASIDE):
     """The opening names the desk, and only a later turn the job."""
     thing, verbs = DESKS[desk]
     verb = verb or verbs[0]
@@ -54,7 +56,7 @@ def runs(seed, rounds=2):
     random = Random(seed)
     jobs = [(desk, verb) for desk, (_, verbs) in DESKS.items() for verb in verbs]
     return [
-        {"task_id": f"{seed}-{number}", "messages": chat(*job, opening, " ".join(random.sample(WORDS, 4)))}
+        {"task_id": f"{seed}-{number}", "messages": chat(*job, opening, " ".join(random.sample(WORDS, 7)))}
         for number, (_, opening, job) in enumerate(product(range(rounds), OPENINGS, jobs))
     ]
 

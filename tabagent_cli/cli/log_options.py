@@ -101,10 +101,10 @@ def _option(metavar: str, help: str, *names: str) -> Any:
 
 def _settings(
     policy: Annotated[str | None, _option("NAME", "grow (the default), frozen, rerank or all.")] = None,
-    max_tools: Annotated[int | None, _option("K", "The most tools that the head may choose at once.")] = None,
+    max_tools: Annotated[int | None, _option("K", "The most tools that the head may choose for a request.")] = None,
     always_include: Annotated[list[str] | None, _option("TOOL", "Never hide this tool. Repeat for more.")] = None,
     alias: Annotated[list[str] | None, _option("OFFERED=TRAINED", "A tool's name in training. Repeat.")] = None,
-    tool_limit: Annotated[int | None, _option("N", "The most that the provider takes: 128. 0 is no limit.")] = None,
+    tool_limit: Annotated[int | None, _option("N", "The most that the provider takes. Default: no limit.")] = None,
     input_price: Annotated[float | None, _option("USD", "Per million input tokens: 2.5.")] = None,
     cached_price: Annotated[float | None, _option("USD", "Per million cached input tokens: 0.25.")] = None,
     output_price: Annotated[float | None, _option("USD", "Per million output tokens: 10.")] = None,
@@ -121,7 +121,8 @@ def _settings(
     given = {name: value for name, value in named.items() if value is not None} | {"aliases": dict(pairs)}
     if tool_limit is not None:
         given["tool_limit"] = tool_limit or None
-    return with_overrides(validate(FilterSettings, given, "the filter's options"), other or ())
+    overrides = [override.removeprefix("filter.") for override in other or ()]
+    return with_overrides(validate(FilterSettings, given, "the filter's options"), overrides)
 
 
 filters_tools = partial(as_options, _settings, "settings")

@@ -1,3 +1,5 @@
+"""`tabagent mcp`: a head behind an MCP server."""
+
 from pathlib import Path
 from typing import Annotated
 
@@ -18,7 +20,7 @@ def mcp(
         Path | None,
         typer.Option(metavar="FILE", help="The tools to rank, with their schemas. Default: the names in training."),
     ] = None,
-    max_tools: Annotated[int | None, typer.Option(metavar="K", help="The most tools that the head may choose.")] = None,
+    max_tools: Annotated[int | None, typer.Option(metavar="K", help="The tools in one answer. Default: 5.")] = None,
     overrides: Overrides = None,
 ) -> None:
     """Run an MCP server over stdio, with one tool that shortlists tools for a request."""
@@ -27,7 +29,6 @@ def mcp(
     from tabagent_cli.hooks.hook import LOOKUP
     from tabagent_cli.hooks.mcp import ShortlistServer
 
-    settings = with_overrides(
-        validate(FilterSettings, LOOKUP | {"max_tools": max_tools}, "--max-tools"), overrides or ()
-    )
+    given = validate(FilterSettings, LOOKUP | {"max_tools": max_tools}, "--max-tools")
+    settings = with_overrides(given, [override.removeprefix("filter.") for override in overrides or ()])
     ShortlistServer(head, catalog, **settings.model_dump()).server.run()

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -29,20 +29,25 @@ def replay(
     options: "Options",
     settings: "FilterSettings",
     compare: Annotated[bool, typer.Option("--compare", help="Also show grow, frozen and rerank.")] = False,
+    search: Annotated[
+        Literal["append", "resend", "none"] | None,
+        typer.Option(help="How found tools reach the model. Default: as the proxy would do it on the logs' API."),
+    ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Run logged conversations through the tool filter: how often it hides a needed tool, and what it costs."""
+    """Play logged conversations through the tool filter: what it would cost, and how often the model must search."""
     from tabagent_cli.base.terminal import print_tables
-    from tabagent_cli.filtering import conversations
-    from tabagent_cli.filtering import replay as summary
+    from tabagent_cli.filtering.conversations import read_logged
+    from tabagent_cli.filtering.replay import replay as play
     from tabagent_cli.head.head import load_head
 
     loaded = load_head(head)
     names = dict.fromkeys([settings.policy, *(("grow", "frozen", "rerank") if compare else ())])
     with progress_bar() as progress:
-        decision = conversations.decision_of(loaded)
-        logged = conversations.read_logged(logs, options, decision, loaded.parts.candidates, progress)
-        found = summary.replay(loaded, logged, [settings.model_copy(update={"policy": n}) for n in names], progress)
+        logged = read_logged(logs, options, loaded.decision, loaded.ids, progress)
+        for each in logged.conversations if search else ():
+            each.provider = each.provider._replace(search=None if search == "none" else search)
+        found = play(loaded, logged, [settings.model_copy(update={"policy": name}) for name in names], progress)
     if as_json:
         print_json({**asdict(found), "read": asdict(logged.summary)})
     else:

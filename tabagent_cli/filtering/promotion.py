@@ -10,9 +10,10 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DECISIONS, Decision, DecisionSet, Kind, read_set
+from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.extraction import Options
-from tabagent_cli.filtering.conversations import decision_of, read_logged, trained_groups
-from tabagent_cli.filtering.replay import Figure, ratios
+from tabagent_cli.filtering.conversations import read_logged
+from tabagent_cli.filtering.replay import interval_of, ratios, trained_groups
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, version_of
 from tabagent_cli.traces.logs import Progress
@@ -31,7 +32,7 @@ class Comparison:
     groups: int = 0
     trained_groups: int = 0
     """Left out, because one of the heads was trained on them."""
-    measures: dict[str, dict[str, Figure]] = field(default_factory=dict)
+    measures: dict[str, dict[str, Interval]] = field(default_factory=dict)
     objections: list[str] = field(default_factory=list)
 
     def table(self) -> Table:
@@ -61,7 +62,7 @@ class Promotion:
             return read_set(Path(paths[0]), self.live.parts.kind)
         if self.live.parts.kind is Kind.POLICY:
             raise TabAgentError(f"{paths[0]}: is not a decision set, and a policy head needs one with rewards")
-        return read_logged(paths, options, decision or decision_of(self.live), (), progress).decisions
+        return read_logged(paths, options, decision or self.live.decision, (), progress).decisions
 
     def compare(self, recent: DecisionSet, margin: float) -> Comparison:
         real = [decision for decision in recent.decisions if not decision.synthetic and decision.labels]
@@ -78,7 +79,7 @@ class Promotion:
         live, new = (ratios(self._score(head, recent, unseen), groups) for head in (self.live, self.new))
         for name in live:
             paired = {"live": live[name], "new": new[name], "difference": new[name].minus(live[name])}
-            found.measures[name] = {side: Figure.of(estimate) for side, estimate in paired.items()}
+            found.measures[name] = {side: interval_of(estimate) for side, estimate in paired.items()}
         found.objections += self._objections(found.measures, margin)
         return found
 
@@ -96,7 +97,7 @@ class Promotion:
         HEAD_FORMAT.write(live, self._new_files, manifest, expendable=self._old_files or DECIDING_FILES)
         return kept if self._old_files else None
 
-    def _objections(self, measures: dict[str, dict[str, Figure]], margin: float) -> Iterator[str]:
+    def _objections(self, measures: dict[str, dict[str, Interval]], margin: float) -> Iterator[str]:
         gain = measures["first_choice"]["difference"]
         if gain.value < 0:
             yield f"its first choice is worse: {gain} points"

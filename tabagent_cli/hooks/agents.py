@@ -3,23 +3,27 @@
 import asyncio
 import inspect
 import json
-from collections.abc import AsyncGenerator, AsyncIterator
+from collections.abc import AsyncIterator, Sequence
+from contextlib import aclosing
+from dataclasses import replace
 from typing import Any
 
-from tabagent_cli.filtering import Tool
-from tabagent_cli.hooks.hook import HeadOrPath, Hook, is_claude, needing
-from tabagent_cli.traces.values import dig
+from tabagent_cli.filtering import SEARCH_TOOL, Selection, Tool
+from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing, provider_of
+from tabagent_cli.traces.values import dig, parsed
 
 with needing("agents"):
-    from agents import FunctionTool, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider
+    from agents import FunctionTool, Model, ModelProvider, ModelResponse, ModelSettings, MultiProvider, Usage
 
 # The last would make the runner wait for a report that the wrapped model files under its own identity.
 _NOT_DELEGATED = ("get_response", "stream_response", "_reports_dispatch")
 _GET_RESPONSE = inspect.signature(Model.get_response)
+# The hook answers a search before the runner sees it, so the SDK never invokes this tool.
+_SEARCH = FunctionTool(SEARCH_TOOL["name"], SEARCH_TOOL["description"], SEARCH_TOOL["parameters"], asyncio.sleep)
 
 
 class ToolFilterProvider(Hook, ModelProvider):
-    """Gives the models of `provider`, by default the SDK's own, each hiding the tools that a run will not need."""
+    """Gives the models of `provider`, by default the SDK's own, each with a short list of tools and a search."""
 
     def __init__(self, head: HeadOrPath, provider: ModelProvider | None = None, **settings: Any) -> None:
         super().__init__(head, **settings)
@@ -48,44 +52,100 @@ class _FilteredModel(Model):
         return getattr(object.__getattribute__(self, "_wrapped"), name)
 
     async def get_response(self, *arguments: Any, **named: Any) -> ModelResponse:
-        call = _GET_RESPONSE.bind(self, *arguments, **named)
-        await asyncio.to_thread(self._trim, call.arguments)
-        return await self._wrapped.get_response(*call.args[1:], **call.kwargs)
+        turn = await asyncio.to_thread(_Turn, self._hook, self._wrapped, _GET_RESPONSE.bind(self, *arguments, **named))
+        spent = Usage()
+        while True:
+            response = await self._wrapped.get_response(*turn.call.args[1:], **turn.call.kwargs)
+            spent.add(response.usage)
+            if not await asyncio.to_thread(turn.answer_searches, response.output):
+                return replace(response, usage=spent) if turn.searches else response
 
     async def stream_response(self, *arguments: Any, **named: Any) -> AsyncIterator[Any]:
-        call = _GET_RESPONSE.bind(self, *arguments, **named)
-        await asyncio.to_thread(self._trim, call.arguments)
-        events = self._wrapped.stream_response(*call.args[1:], **call.kwargs)
-        try:
-            async for event in events:
-                yield event
-        finally:
-            if isinstance(events, AsyncGenerator):
-                await events.aclose()
+        """Pass on text as it arrives. From a reply's first call on, hold events back: it may be a search."""
+        turn = await asyncio.to_thread(_Turn, self._hook, self._wrapped, _GET_RESPONSE.bind(self, *arguments, **named))
+        spent: dict[str, Any] = {}
+        while True:
+            held: list[Any] = []
+            async with aclosing(self._wrapped.stream_response(*turn.call.args[1:], **turn.call.kwargs)) as events:
+                async for event in events:
+                    is_call = getattr(getattr(event, "item", None), "type", "") == "function_call"
+                    if held or event.type == "response.completed" or (is_call and turn.selection.search):
+                        held.append(event)
+                    elif not (turn.searches and event.type in ("response.created", "response.in_progress")):
+                        yield event
+            response = next((event.response for event in held if event.type == "response.completed"), None)
+            if response and response.usage:
+                spent = _sum(spent, response.usage.model_dump())
+                response.usage = response.usage.model_validate(spent) if turn.searches else response.usage
+            if not (response and await asyncio.to_thread(turn.answer_searches, response.output)):
+                break
+        for event in held:
+            yield event
 
-    def _trim(self, call: dict[str, Any]) -> None:
-        tools, settings = call["tools"], call["model_settings"]
-        items = [call["input"]] if isinstance(call["input"], str) else call["input"]
-        may_think = is_claude(self._wrapped)
-        selection = self._hook.select(
-            list(map(_tool, tools)),
-            None if call.get("previous_response_id") or call.get("conversation_id") else items,
-            self._wrapped,
-            reserved=len(call["handoffs"]),
-            forced=[settings.tool_choice] if isinstance(settings.tool_choice, str) else [],
-            locked=may_think and any(isinstance(item, dict) and item.get("type") == "reasoning" for item in items),
-            grow=not (may_think and _asks_for_thinking(settings)),
-            prompt_size=len(call["system_instructions"] or ""),
+
+class _Turn:
+    """One call of the runner, which takes one more call of the model for each reply that searches."""
+
+    def __init__(self, hook: Hook, model: Model, call: inspect.BoundArguments) -> None:
+        self._hook, self.call, self.searches = hook, call, 0
+        given = call.arguments
+        self._tools, settings = given["tools"], given["model_settings"]
+        self._items = (
+            [{"role": "user", "content": given["input"]}] if isinstance(given["input"], str) else given["input"]
         )
-        call["tools"] = [tools[place] for place in selection.kept]
+        offer = [*map(_tool, self._tools), *[Tool(None)] * len(given["handoffs"])]
+        if given.get("previous_response_id") or given.get("conversation_id"):
+            hook.last = self.selection = Selection(list(range(len(offer))), "no_history")
+            return
+        self.selection = hook.select(
+            offer,
+            self._items,
+            **provider_of(model, _asks_for_thinking(settings))._asdict(),
+            forced=[settings.tool_choice] if isinstance(settings.tool_choice, str) else [],
+            prompt_size=len(given["system_instructions"] or ""),
+        )
+        self._offer_selection()
+
+    def answer_searches(self, output: Sequence[Any]) -> bool:
+        """If a reply searches, put it and its results into the next call, and say so."""
+        calls = [item for item in output if item.type == "function_call"]
+        if not (self.selection.search and any(map(_is_search, calls))):
+            return False
+        self.searches += 1
+        self._items = [*self._items, *(item.model_dump(exclude_unset=True) for item in output)]
+        for call in calls:
+            result = "Not run. Call it again if you still need it."  # The runner never sees this reply.
+            if _is_search(call):
+                query = dig(parsed(call.arguments), "query")
+                _, result, self.selection = self._hook.filter.find_tools(query, self.selection)
+            self._items.append({"type": "function_call_output", "call_id": call.call_id, "output": result})
+        self._hook.filter.remember(self.selection)
+        self._hook.last, self.call.arguments["input"] = self.selection, self._items
+        self._offer_selection()
+        return True
+
+    def _offer_selection(self) -> None:
+        kept = [self._tools[place] for place in self.selection.kept if place < len(self._tools)]
+        self.call.arguments["tools"] = [*kept, *[_SEARCH] * self.selection.search]
 
 
 def _tool(tool: Any) -> Tool:
-    if not isinstance(tool, FunctionTool) or tool.defer_loading or tool.qualified_name != tool.name:
+    if not isinstance(tool, FunctionTool):
         return Tool(None)
-    return Tool(
-        tool.name, len(tool.name) + len(tool.description or "") + len(json.dumps(tool.params_json_schema, default=str))
-    )
+    description = tool.description or ""
+    size = len(tool.name) + len(description) + len(json.dumps(tool.params_json_schema, default=str))
+    return Tool(tool.qualified_name, size, description, tool.defer_loading)
+
+
+def _is_search(call: Any) -> bool:
+    return call.name == _SEARCH.name and not getattr(call, "namespace", None)
+
+
+def _sum(earlier: Any, counts: Any) -> Any:
+    """Add up two nested objects of token counts."""
+    if isinstance(counts, dict):
+        return {key: _sum(dig(earlier, key), value) for key, value in counts.items()}
+    return counts + earlier if isinstance(counts, int) and isinstance(earlier, int) else counts
 
 
 def _asks_for_thinking(settings: ModelSettings) -> bool:

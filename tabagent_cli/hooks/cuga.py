@@ -15,7 +15,7 @@ except ImportError as error:
     raise MissingExtra(f"this hook needs CUGA 0.4.3 or later: run pip install cuga ({error})") from None
 
 HEAD_VARIABLE = "TABAGENT_HEAD"
-_DEFERS = ("no_user_text", "unfamiliar", "low_confidence", "timeout", "error", "unknown_tools", "too_many")
+_DEFERS = ("no_user_text", "unfamiliar", "timeout", "error", "unknown_tools", "too_many")
 
 
 class HeadShortlister(Hook):
@@ -27,8 +27,8 @@ class HeadShortlister(Hook):
     def __init__(self, head: HeadOrPath | None = None, *, plan: Any = None, **settings: Any) -> None:
         if not (head := head or os.environ.get(HEAD_VARIABLE)):
             raise TabAgentError(f"no head was given: set {HEAD_VARIABLE} to the folder of a saved head")
-        super().__init__(head, **LOOKUP | {"tool_limit": None} | settings)
-        if self.filter.head.parts.featurizer.state_space.with_history:
+        super().__init__(head, **LOOKUP | settings)
+        if self.filter.head.reads_history:
             raise TabAgentError(
                 "this head chooses from the calls made so far, which CUGA does not pass on;"
                 " train one on a set from `tabagent extract --decision task-tools`"
@@ -42,7 +42,7 @@ class HeadShortlister(Hook):
         return cuga.Shortlister(instance=self, strategy=self.name, threshold=0, **more)
 
     async def shortlist(self, request: cuga.ShortlistRequest) -> cuga.ShortlistResult:
-        tools = [Tool(tool.name) for tool in request.tools]
+        tools = [Tool(tool.name, description=tool.description or "") for tool in request.tools]
         selection = await asyncio.to_thread(self._search, tools, request.query, request.task_context)
         names = best_first(tools, selection)
         if tools and len(selection.unknown) >= len({*tools}):

@@ -1,23 +1,25 @@
-"""Middleware for LangChain's `create_agent`."""
+"""Middleware for LangChain's `create_agent`. A search and its result stay in the agent's messages, like any call."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Any, get_args
 
-from tabagent_cli.filtering import Tool
-from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing
+from tabagent_cli.filtering import SEARCH_TOOL, Provider, Selection, Tool
+from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing, provider_of
+from tabagent_cli.traces.messages import ANTHROPIC, CHAT
 from tabagent_cli.traces.values import as_text, dig
 
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
-    from langchain_core.messages import AIMessage
+    from langchain_core.messages import AIMessage, ToolMessage
     from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
 
 class ToolFilterMiddleware(Hook, AgentMiddleware):
-    """Hides the tools that a conversation will not need. One instance serves all conversations."""
+    """Shows the model a short list of tools, and answers its searches. One instance serves all conversations."""
 
     def __init__(self, head: HeadOrPath, *, name: str = "ToolFilterMiddleware", **settings: Any) -> None:
         super().__init__(head, **settings)
@@ -28,45 +30,82 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
         return self._name
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]) -> ModelResponse:
-        return handler(self._trimmed(request))
+        trimmed, selection = self._trimmed(request)
+        return self._answered(handler(trimmed), request, selection)
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        return await handler(await asyncio.to_thread(self._trimmed, request))
+        trimmed, selection = await asyncio.to_thread(self._trimmed, request)
+        return await asyncio.to_thread(self._answered, await handler(trimmed), request, selection)
 
-    def _trimmed(self, request: ModelRequest) -> ModelRequest:
-        tools = request.tools
+    def _trimmed(self, request: ModelRequest) -> tuple[ModelRequest, Selection]:
+        tools, (caching, search, grow) = request.tools, _provider(request)
         # Other middleware may pass on only the latest messages, which would change the list at every call.
         messages = request.state.get("messages") or request.messages
-        thinking = request.model_settings.get("thinking") or getattr(request.model, "thinking", None)
-        # Hiding the tool that carries Anthropic's marker would switch off the caching of all tools.
-        marked = [tool.name for tool in tools if isinstance(tool, BaseTool) and _extra(tool, "cache_control")]
+        forced = _texts_in(request.tool_choice)
         selection = self.select(
-            list(map(_tool, tools)),
+            [*map(_tool, tools), *[Tool(None)] * _output_tools(request.response_format)],
             messages,
-            request.model,
-            reserved=_output_tools(request.response_format),
-            forced=_texts_in(request.tool_choice) + marked,
-            locked=any(map(_has_thinking, request.messages)),
-            grow=dig(thinking, "type") in (None, "disabled"),
+            search=search,
+            caching=caching,
+            grow=grow,
+            forced=forced,
             prompt_size=len(request.system_prompt or ""),
         )
-        return request.override(tools=[tools[place] for place in selection.kept])
+        if selection.search and search == "append":
+            plain = {*selection.first, *(place for place, tool in enumerate(tools) if _name(tool) in forced)}
+            sent = [tool if place in plain else _deferred(tool) for place, tool in enumerate(tools)]
+        else:
+            sent = [tools[place] for place in selection.kept if place < len(tools)]
+        search_tool = [{"type": "function", "function": SEARCH_TOOL}] * selection.search
+        return request.override(tools=[*sent, *search_tool]), selection
+
+    def _answered(self, response: ModelResponse, request: ModelRequest, selection: Selection) -> ModelResponse:
+        """Add the result of each search. LangChain then runs the reply's other calls, or asks the model again."""
+        replies = [message for message in response.result if isinstance(message, AIMessage) and selection.search]
+        results = []
+        for call in (call for reply in replies for call in reply.tool_calls if call["name"] == SEARCH_TOOL["name"]):
+            found, content, selection = self.filter.find_tools(call["args"].get("query"), selection)
+            references: list[Any] = [{"type": "tool_reference", "tool_name": _name(request.tools[at])} for at in found]
+            is_deferred = found and _provider(request).search == "append"
+            results.append(
+                ToolMessage(references if is_deferred else content, tool_call_id=call["id"], name=call["name"])
+            )
+        return replace(response, result=[*response.result, *results]) if results else response
+
+
+def _provider(request: ModelRequest) -> Provider:
+    thinking = request.model_settings.get("thinking") or getattr(request.model, "thinking", None)
+    api = ANTHROPIC if getattr(request.model, "_llm_type", "") == "anthropic-chat" else CHAT
+    provider = provider_of(request.model, dig(thinking, "type") not in (None, "disabled"), api)
+    # Only a search can load a deferred tool here: LangChain has no message that adds one.
+    return provider._replace(grow=False) if provider.search == "append" else provider
 
 
 def _tool(tool: BaseTool | dict[str, Any]) -> Tool:
-    if not isinstance(tool, BaseTool) or _extra(tool, "defer_loading"):
-        return Tool(None)
+    """A tool that bears Anthropic's cache marker is kept, since hiding it would switch off the caching of all tools."""
+    if not isinstance(tool, BaseTool):
+        return Tool(None, deferred=bool(dig(tool, "defer_loading")))
     try:
         definition = convert_to_openai_tool(tool)
-        return Tool(tool.name, len(as_text(definition))) if definition["type"] == "function" else Tool(None)
     except Exception:  # Another provider's model may still know what to do with it.
         return Tool(None)
+    extras = tool.extras or {}
+    is_plain = definition["type"] == "function" and extras.keys().isdisjoint(
+        ("cache_control", "provider_tool_definition")
+    )
+    return Tool(
+        tool.name if is_plain else None, len(as_text(definition)), tool.description, bool(extras.get("defer_loading"))
+    )
 
 
-def _extra(tool: BaseTool, key: str) -> Any:
-    return dig(getattr(tool, "extras", None), key)
+def _name(tool: BaseTool | dict[str, Any]) -> str | None:
+    return getattr(tool, "name", None)
+
+
+def _deferred(tool: Any) -> BaseTool:
+    return tool.model_copy(update={"extras": {**(tool.extras or {}), "defer_loading": True}})
 
 
 def _texts_in(choice: Any) -> list[str]:
@@ -76,16 +115,8 @@ def _texts_in(choice: Any) -> list[str]:
     return [choice] if isinstance(choice, str) else []
 
 
-def _has_thinking(message: Any) -> bool:
-    blocks = message.content if isinstance(message, AIMessage) and isinstance(message.content, list) else []
-    kinds = [block.get("type") for block in blocks if isinstance(block, dict)]
-    if "reasoning" in kinds:  # LangChain's own name for such a block.
-        return message.response_metadata.get("model_provider") == "anthropic"
-    return "thinking" in kinds or "redacted_thinking" in kinds
-
-
 def _output_tools(response_format: Any) -> int:
-    """The most tools that LangChain appends for structured output."""
+    """Give the most tools that LangChain appends for structured output."""
     if response_format is None or isinstance(response_format, ProviderStrategy):
         return 0
     if isinstance(response_format, ToolStrategy):

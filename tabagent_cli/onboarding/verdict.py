@@ -17,7 +17,7 @@ from tabagent_cli.extraction import logged_usage
 from tabagent_cli.filtering import FilterSettings
 from tabagent_cli.filtering.conversations import Conversation
 from tabagent_cli.filtering.cost import PROMPT_TOKENS, REPLY_TOKENS, TOOL_TOKENS, Prices, call_bill
-from tabagent_cli.filtering.replay import play, ratios
+from tabagent_cli.filtering.replay import ratios, replay_held_out
 from tabagent_cli.head.head import Answer
 from tabagent_cli.onboarding.measurement import (
     BM25,
@@ -141,25 +141,18 @@ def gain_in_words(measured: Measurement, saving: Saving | None) -> str:
 def filter_saving(conversations: Sequence[Conversation], answers: Sequence[Answered], assumed: Assumptions) -> Saving:
     """Play each conversation through the filter, with the head that was trained without its group."""
     settings = FilterSettings(**assumed.model_dump(include=set(Prices.model_fields)))
-    head_of = {each.decision.group: each.head for each in answers}
-    groups, counts = [], []
-    for head in dict.fromkeys(head_of.values()):
-        played = play(
-            head, settings, [each for each in conversations if head_of.get(each.group, answers[0].head) is head]
-        )
-        groups += played.groups
-        counts += played.counts
-    warm = settings.shared_cache
-    filtered, today = (
-        [warm * each["shared" + way] + (1 - warm) * each["cold" + way] for each in counts] for way in ("", "_all_tools")
-    )
-    calls = sum(each["calls"] for each in counts)
+    outcome = replay_held_out(conversations, {each.decision.group: each.head for each in answers}, settings)
+    per = PER / sum(len(each.calls) for each in conversations)
+
+    def rest(share: Interval) -> Interval:
+        return Interval(100 - share.value, 100 - share.bounds[1], 100 - share.bounds[0])
+
     return Saving(
-        Bill("every tool in every call", PER * sum(today) / calls),
-        [Bill("the filter", PER * sum(filtered) / calls)],
+        Bill("every tool in every call", per * outcome.usd["cold_all_tools"]),
+        [Bill("the filter", per * outcome.usd["cold"])],
         "The LLM is still called, since it writes the arguments, so only tool definitions are saved.",
-        money_saved=_saved(today, filtered, groups),
-        errors=_error_rate([not each["whole"] for each in counts], groups),
+        money_saved=rest(outcome.figures["cost_cold"]),
+        errors=rest(outcome.figures["conversations_whole"]),
         errors_allowed=100 * (1 - answers[0].head.parts.settings.coverage),
     )
 

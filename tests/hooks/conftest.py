@@ -22,7 +22,7 @@ def saved_head(head, tmp_path_factory):
 
 @pytest.fixture
 def break_scoring(monkeypatch):
-    return lambda: monkeypatch.setattr(Head, "rank", lambda *arguments, **named: 1 / 0)
+    return lambda: monkeypatch.setattr(Head, "decide", lambda *arguments, **named: 1 / 0)
 
 
 @pytest.fixture
@@ -31,6 +31,8 @@ def upstream(monkeypatch):
     with ScriptedUpstream() as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url + "/v1")
         monkeypatch.setenv("OPENAI_API_BASE", server.url + "/v1")
+        monkeypatch.setenv("ANTHROPIC_BASE_URL", server.url)
+        monkeypatch.setenv("ANTHROPIC_API_KEY", "test")
         monkeypatch.setenv("OPENAI_API_KEY", "test")
         monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
         for prefix in ("LANGSMITH", "LANGCHAIN"):

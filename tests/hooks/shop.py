@@ -25,6 +25,7 @@ FRAMES = [
 PARCEL, INVOICE = "please help me with my parcel", "please help me with my invoice"
 FOREIGN = "Привет, как дела?"
 STRANGERS = [f"stranger_{number}" for number in range(140)]
+MANY = [*NAMES, *STRANGERS]
 SCHEMA = {"type": "object", "properties": {"order": {"type": "integer"}}, "required": ["order"]}
 
 

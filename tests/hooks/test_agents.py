@@ -6,8 +6,8 @@ from agents import Agent, FunctionTool, ModelSettings, OpenAIChatCompletionsMode
 from openai import AsyncOpenAI
 
 from tabagent_cli.hooks.agents import ToolFilterProvider
-from tests.hooks.shop import FOREIGN, INVOICE, NAMES, PARCEL, SCHEMA, STRANGERS, described
-from tests.scripted_upstream import calls
+from tests.hooks.shop import INVOICE, MANY, NAMES, PARCEL, SCHEMA, described
+from tests.scripted_upstream import SEARCH, Reply, calls, needs
 
 agents.set_tracing_disabled(True)
 
@@ -46,7 +46,7 @@ class Hooked:
     """Builds the hook once the run has a client, and keeps it."""
 
     def __init__(self, head, max_tools=1, **settings):
-        self.head, self.settings = head, {"max_tools": max_tools, **settings}
+        self.head, self.settings = head, {"max_tools": max_tools, "weigh_cost": False, **settings}
 
     def __call__(self, provider):
         self.hook = ToolFilterProvider(self.head, provider, **self.settings)
@@ -62,8 +62,9 @@ def test_a_run_gets_one_shortlist_and_nothing_else_changes(head, upstream, strea
         assert run(hooked, PARCEL, streamed, chat)[1] == "It is in Oslo."
         first_bodies.append(upstream.requests[0].body)
     whole, trimmed = first_bodies
+    trimmed["tools"].pop()
     assert trimmed == whole | {"tools": [whole["tools"][NAMES.index("track_parcel")]]}
-    assert upstream.requests[1].tools == ["track_parcel"]
+    assert upstream.requests[1].tools == ["track_parcel", SEARCH]
     assert hooked.hook.last.hidden == [name for name in NAMES if name != "track_parcel"]
 
 
@@ -78,7 +79,7 @@ def test_the_wrapped_model_still_answers_for_itself(head):
 def test_it_sees_the_calls_of_the_run_and_a_hidden_tool_still_runs(head, upstream, streamed):
     upstream.play([calls("book_repair", order=7)])
     run(Hooked(head), PARCEL, streamed)
-    assert upstream.requests[0].tools == ["track_parcel"]
+    assert upstream.requests[0].tools == ["track_parcel", SEARCH]
     assert {"track_parcel", "book_repair"} <= set(upstream.requests[1].tools)
     assert upstream.requests[1].body["input"][-1]["output"] == "ran book_repair"
 
@@ -103,9 +104,9 @@ def test_what_must_stay_stays(head, upstream):
         model_settings=settings,
         handoffs=[Agent("Boss")],
     )
-    assert hooked.hook.last.hidden == NAMES[5:]
+    assert hooked.hook.last.hidden == ["billing.send_invoice", "brand_new", *NAMES[5:]]
     assert set(upstream.requests[0].tools) == {
-        *("billing", "reset_password", "tool_search", "web_search", "brand_new", "transfer_to_boss"),
+        *("reset_password", "tool_search", "web_search", SEARCH, "transfer_to_boss"),
         *NAMES[2:5],
     }
 
@@ -113,18 +114,50 @@ def test_what_must_stay_stays(head, upstream):
 def test_the_agent_after_a_handoff_is_filtered_too(head, upstream):
     upstream.play([calls("transfer_to_shop")])
     run(Hooked(head), PARCEL, name="Door", tools=[], handoffs=[Agent("Shop", tools=TOOLS, model="gpt-5")])
-    assert [request.tools for request in upstream.requests] == [["transfer_to_shop"], ["track_parcel"]]
+    assert [request.tools for request in upstream.requests] == [["transfer_to_shop"], ["track_parcel", SEARCH]]
 
 
 def test_handoffs_count_against_the_limit(head, upstream):
-    run(Hooked(head), "hello", chat="scripted", tools=list(map(tool, NAMES + STRANGERS)), handoffs=[Agent("Boss")])
-    assert (len(upstream.requests[0].tools), upstream.requests[0].tools[-1]) == (128, "transfer_to_boss")
+    upstream.play([calls(SEARCH, query="anything")] * 4)
+    run(Hooked(head), "hello", chat="scripted", tools=list(map(tool, MANY)), handoffs=[Agent("Boss")])
+    assert (len(upstream.requests[-1].tools), upstream.requests[-1].tools[-1]) == (128, "transfer_to_boss")
+
+
+def test_deferred_tools_are_never_cut_and_crowd_out_no_other(head, upstream):
+    deferred = [tool(f"rare_{number}", defer_loading=True) for number in range(200)]
+    run(Hooked(head), PARCEL, tools=[*TOOLS, *deferred, agents.ToolSearchTool()])
+    assert set(upstream.requests[0].tools) == {"track_parcel", "tool_search", SEARCH, *(each.name for each in deferred)}
+
+
+@pytest.mark.parametrize("chat", [None, "scripted"])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_search_is_answered_unseen_counted_and_remembered(head, upstream, streamed, chat):
+    upstream.play(needs("track_parcel", "book_repair", query="dishwasher"))
+    result, text = run(Hooked(head), PARCEL, streamed, chat, model_settings=ModelSettings(include_usage=True))
+    assert [item["name"] for item in result.to_input_list() if "name" in item] == ["track_parcel", "book_repair"]
+    assert (text, result.context_wrapper.usage.input_tokens, len(upstream.requests)) == ("Done.", 400, 4)
+    assert "book_repair" not in upstream.requests[1].tools
+    assert upstream.requests[2].tools == upstream.requests[3].tools
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_a_call_beside_a_search_is_asked_for_again_and_runs_once(head, upstream, streamed):
+    upstream.play([Reply(calls=[("track_parcel", {}), (SEARCH, {"query": "dishwasher"})]), calls("track_parcel")])
+    result, _ = run(Hooked(head), PARCEL, streamed)
+    assert [item["output"] for item in result.to_input_list() if "output" in item] == ["ran track_parcel"]
+    assert "Not run" in upstream.requests[1].body["input"][-2]["output"]
+
+
+def test_a_model_that_only_ever_searches_sees_every_tool_and_is_then_stopped(head, upstream):
+    upstream.play(needs("no_such_tool"))
+    run(Hooked(head), PARCEL, tools=list(map(tool, MANY)))
+    assert {name for request in upstream.requests for name in request.tools} == {*MANY, SEARCH}
+    assert (SEARCH in upstream.requests[-1].tools, len(upstream.requests)) == (False, 9)
 
 
 @pytest.mark.parametrize(
     ("given", "options", "reason"),
     [
-        (FOREIGN, None, "unfamiliar"),
         (PARCEL, {"previous_response_id": "resp_0"}, "no_history"),
         (PARCEL, {"conversation_id": "conv_0"}, "no_history"),
         (PARCEL, None, "error"),
@@ -137,8 +170,8 @@ def test_it_sends_every_tool_when_it_cannot_judge(head, upstream, break_scoring,
     assert (upstream.requests[0].tools, hooked.hook.last.reason) == (NAMES, reason)
 
 
-@pytest.mark.parametrize(("model", "changes"), [("claude-scripted", False), ("scripted", True)])
-def test_the_list_never_changes_while_claude_thinks(head, upstream, model, changes):
+@pytest.mark.parametrize(("model", "changes"), [("claude-opus-5-5", False), ("scripted", True)])
+def test_the_list_never_changes_for_claude_which_thinks_unasked(head, upstream, model, changes):
     upstream.play([calls("book_repair", order=7)])
-    run(Hooked(head), INVOICE, chat=model, model_settings=ModelSettings(reasoning={"effort": "low"}))
+    run(Hooked(head), INVOICE, chat=model)
     assert (upstream.requests[0].tools != upstream.requests[1].tools) == changes

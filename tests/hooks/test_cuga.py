@@ -19,7 +19,7 @@ def shortlister(cuga):
 
 
 def candidates(hook, query, task=None, names=NAMES, top_k=128, max_results=10):
-    tools = [SimpleNamespace(name=name) for name in names]
+    tools = [SimpleNamespace(name=name, description="") for name in names]
     return asyncio.run(hook.shortlist(ShortlistRequest(query, tools, [], task, top_k, max_results))).candidates
 
 

@@ -27,5 +27,5 @@ def test_the_pages_commands_and_code_run(upstream, tmp_path):
         done = subprocess.run(command, cwd=tmp_path, env=os.environ | places, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
     langchain, agents, fallback = upstream.requests
-    assert all("track_parcel" in request.tools and len(request.tools) <= 9 for request in (langchain, agents))
+    assert all("track_parcel" in request.tools and len(request.tools) <= 10 for request in (langchain, agents))
     assert "Paket" in fallback.body["input"]

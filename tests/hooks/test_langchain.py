@@ -1,12 +1,12 @@
 import asyncio
-from contextlib import suppress
 
 import openai
 import pytest
 from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
-from langchain_core.messages import AIMessage, ChatMessage
+from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import ChatMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langchain_openai import custom_tool as custom
@@ -16,13 +16,13 @@ from tabagent_cli import TabAgentError
 from tabagent_cli.hooks.langchain import ToolFilterMiddleware
 from tabagent_cli.traces.context import next_tool_query
 from tabagent_cli.traces.messages import events_of
-from tests.hooks.shop import FOREIGN, INVOICE, NAMES, PARCEL, SCHEMA, STRANGERS, described
-from tests.scripted_upstream import Reply, calls
+from tests.hooks.shop import INVOICE, MANY, NAMES, PARCEL, SCHEMA, STRANGERS, described
+from tests.scripted_upstream import SEARCH, Reply, calls, needs
 
 
 def tool(name, **extras):
     return StructuredTool(
-        name=name, description=described(name), args_schema=SCHEMA, func=lambda order: f"ran {name}", extras=extras
+        name=name, description=described(name), args_schema=SCHEMA, func=lambda **_: f"ran {name}", extras=extras
     )
 
 
@@ -32,6 +32,10 @@ TOOLS = list(map(tool, NAMES))
 def agent(*middleware, tools=TOOLS, responses=False, **more):
     model = ChatOpenAI(model="scripted", max_retries=0, use_responses_api=responses)
     return create_agent(model, tools, system_prompt="Be brief.", middleware=middleware, **more)
+
+
+def hiding(head, **settings):
+    return ToolFilterMiddleware(head, weigh_cost=False, **settings)
 
 
 def changing(**changes):
@@ -45,7 +49,7 @@ def ask(agent, *messages):
 @pytest.mark.parametrize("responses", [False, True])
 @pytest.mark.parametrize("asynchronous", [False, True])
 def test_a_run_gets_one_shortlist_and_nothing_else_changes(head, upstream, responses, asynchronous):
-    hook = ToolFilterMiddleware(head, max_tools=2)
+    hook = hiding(head, max_tools=2)
     first_bodies = []
     for middleware in ([], [hook]):
         upstream.play([calls("track_parcel", order=7), "It is in Oslo."])
@@ -57,8 +61,9 @@ def test_a_run_gets_one_shortlist_and_nothing_else_changes(head, upstream, respo
     first, second = (request.tools for request in upstream.requests)
     assert first == second
     assert "track_parcel" in first
-    assert len(first) <= 2
+    assert (len(first) <= 3, first[-1]) == (True, SEARCH)
     whole, trimmed = first_bodies
+    trimmed["tools"].pop()
     assert trimmed == whole | {"tools": [whole["tools"][place] for place, name in enumerate(NAMES) if name in first]}
     assert (hook.last.reason, hook.last.hidden) == ("trimmed", [name for name in NAMES if name not in first])
     assert max(hook.last.scores, key=hook.last.scores.get) == "track_parcel"
@@ -68,7 +73,7 @@ def test_a_run_gets_one_shortlist_and_nothing_else_changes(head, upstream, respo
 def test_the_head_sees_what_training_would_read_in_a_log_of_the_call(head, upstream, responses):
     hook, seen = ToolFilterMiddleware(head), []
     select = hook.filter.select
-    hook.filter.select = lambda tools, events, **call: seen.append(events) or select(tools, events, **call)
+    hook.filter.select = lambda tools, events, **call: seen.append(events_of(events)) or select(tools, events, **call)
     upstream.play([Reply("Looking.", calls=[("track_parcel", {"order": 7}), ("book_repair", {"order": 7})])])
     made = agent(hook, responses=responses)
     ask(made, *ask(made, PARCEL), INVOICE)
@@ -79,29 +84,29 @@ def test_the_head_sees_what_training_would_read_in_a_log_of_the_call(head, upstr
 
 def test_the_stream_holds_only_the_models_text(head, upstream):
     upstream.play(["It is in Oslo."])
-    chunks = agent(ToolFilterMiddleware(head)).stream({"messages": [PARCEL]}, stream_mode="messages")
+    chunks = agent(hiding(head, max_tools=2)).stream({"messages": [PARCEL]}, stream_mode="messages")
     assert "".join(chunk.text for chunk, _ in chunks) == "It is in Oslo."
     assert len(upstream.requests[0].tools) < len(NAMES)
 
 
 def test_a_follow_up_keeps_the_tools_of_its_request_and_conversations_stay_apart(head, upstream):
-    made = agent(ToolFilterMiddleware(head, max_tools=1))
+    made = agent(hiding(head, max_tools=1))
     earlier = ask(made, ("user", [{"type": "text", "text": PARCEL}]))
     ask(made, INVOICE)
     ask(made, *earlier, "do it")
-    assert [request.tools for request in upstream.requests[:2]] == [["track_parcel"], ["send_invoice"]]
+    assert [request.tools for request in upstream.requests[:2]] == [["track_parcel", SEARCH], ["send_invoice", SEARCH]]
     assert "track_parcel" in upstream.requests[2].tools
 
 
 def test_the_list_outlasts_middleware_that_sends_only_the_last_message(head, upstream):
-    made = agent(changing(messages=[{"role": "user", "content": "Go on."}]), ToolFilterMiddleware(head, max_tools=1))
+    made = agent(changing(messages=[{"role": "user", "content": "Go on."}]), hiding(head, max_tools=1))
     ask(made, PARCEL)
-    assert upstream.requests[0].tools == ["track_parcel"]
+    assert upstream.requests[0].tools == ["track_parcel", SEARCH]
 
 
 def test_a_hidden_tool_still_runs_and_is_offered_from_then_on(head, upstream):
     upstream.play([calls("book_repair", order=7)])
-    assert ask(agent(ToolFilterMiddleware(head, max_tools=1)), PARCEL)[-2].text == "ran book_repair"
+    assert ask(agent(hiding(head, max_tools=1)), PARCEL)[-2].text == "ran book_repair"
     assert "book_repair" not in upstream.requests[0].tools
     assert {"track_parcel", "book_repair"} <= set(upstream.requests[1].tools)
 
@@ -119,41 +124,70 @@ def test_what_must_stay_stays(head, upstream):
         {"type": "web_search"},
     ]
     tools = [*special, *map(tool, ["track_parcel", "book_repair", "change_address", "redeem_voucher"])]
-    hook = ToolFilterMiddleware(head, max_tools=1, always_include=["book_repair"])
+    hook = hiding(head, max_tools=1, always_include=["book_repair"])
     ask(agent(hook, tools=tools, responses=True), PARCEL)
-    assert (hook.last.hidden, hook.last.unknown) == (["change_address", "redeem_voucher"], ["brand_new"])
+    assert (hook.last.hidden, hook.last.unknown) == (["brand_new", "change_address", "redeem_voucher"], ["brand_new"])
     assert len(upstream.requests[0].tools) == len(tools) - 2
 
 
 @pytest.mark.parametrize("choice", ["book_repair", {"type": "function", "function": {"name": "book_repair"}}])
 def test_a_tool_that_other_middleware_forces_stays(head, upstream, choice):
-    ask(agent(changing(tool_choice=choice), ToolFilterMiddleware(head, max_tools=1)), PARCEL)
-    assert upstream.requests[0].tools == ["track_parcel", "book_repair"]
+    ask(agent(changing(tool_choice=choice), hiding(head, max_tools=1)), PARCEL)
+    assert upstream.requests[0].tools == ["track_parcel", "book_repair", SEARCH]
 
 
-def test_prefixed_names_need_an_alias_and_their_lack_is_noticed_once(head, upstream, caplog):
+def test_prefixed_names_without_an_alias_are_noticed_once(head, upstream, caplog):
     tools = [tool(f"shop_{name}") for name in NAMES]
-    unaware = agent(ToolFilterMiddleware(head, max_tools=1), tools=tools)
-    aware = agent(
-        ToolFilterMiddleware(head, max_tools=1, aliases={f"shop_{name}": name for name in NAMES}), tools=tools
-    )
+    unaware = agent(hiding(head, max_tools=1), tools=tools)
+    aware = agent(hiding(head, max_tools=1, aliases={f"shop_{name}": name for name in NAMES}), tools=tools)
     for made in (unaware, unaware, aware):
         ask(made, PARCEL)
-    assert [len(request.tools) for request in upstream.requests] == [len(NAMES), len(NAMES), 1]
+    assert [request.tools for request in upstream.requests] == [["shop_track_parcel", SEARCH]] * 3
     assert caplog.text.count("knows none of the offered tools") == 1
 
 
-def test_it_sends_every_tool_when_it_cannot_judge(head, upstream, break_scoring):
-    hook = ToolFilterMiddleware(head, max_tools=1)
-    made, reasons = agent(hook), []
-    picture = ("user", [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}])
-    for messages in ([FOREIGN], [picture], [PARCEL, ChatMessage("Hm.", role="critic")]):
-        ask(made, *messages)
-        reasons.append(hook.last.reason)
+def test_it_sends_every_tool_when_it_fails(head, upstream, break_scoring):
+    made = agent(hook := hiding(head, max_tools=1))
+    ask(made, PARCEL, ChatMessage("Hm.", role="critic"))
     break_scoring()
     ask(made, INVOICE)
-    assert [*reasons, hook.last.reason] == ["unfamiliar", "no_user_text", "error", "error"]
-    assert [request.tools for request in upstream.requests] == [NAMES] * 4
+    assert (hook.last.reason, [request.tools for request in upstream.requests]) == ("error", [NAMES] * 2)
+
+
+@pytest.mark.parametrize("responses", [False, True])
+@pytest.mark.parametrize("asynchronous", [False, True])
+def test_the_model_reaches_a_hidden_tool_by_a_search(head, upstream, responses, asynchronous):
+    upstream.play(needs("track_parcel", "stranger_139", query="stranger_139"))
+    made = agent(ToolFilterMiddleware(head), tools=list(map(tool, MANY)), responses=responses)
+    state = asyncio.run(made.ainvoke({"messages": [PARCEL]})) if asynchronous else made.invoke({"messages": [PARCEL]})
+    assert [message.text for message in state["messages"][-2:]] == ["ran stranger_139", "Done."]
+    assert ["stranger_139" in request.tools for request in upstream.requests] == [False, False, True, True]
+    assert upstream.requests[2].tools == upstream.requests[3].tools
+
+
+def test_a_search_beside_another_call_leaves_that_call_to_run(head, upstream):
+    upstream.play([Reply(calls=[(SEARCH, {"query": "dishwasher"}), ("track_parcel", {"order": 7})])])
+    assert ask(agent(hiding(head, max_tools=1)), PARCEL)[-2].text == "ran track_parcel"
+    assert "book_repair" in upstream.requests[1].tools
+
+
+def test_claude_gets_deferred_tools_so_that_its_thinking_and_its_cache_hold(head, upstream):
+    upstream.play(needs("track_parcel", "stranger_139", query="stranger_139", thinking=True))
+    model = ChatAnthropic(model="claude-opus-5-5", max_retries=0, max_tokens=99)
+    made = create_agent(model, list(map(tool, MANY)), middleware=[ToolFilterMiddleware(head)])
+    messages = ask(made, *ask(made, PARCEL), INVOICE)
+    first, *later = upstream.requests
+    assert [message.text for message in messages].count("ran stranger_139") == 2
+    assert len(first.shown) < 30
+    assert all(request.body["tools"] == first.body["tools"] for request in later)
+
+
+@pytest.mark.parametrize(("settings", "sent"), [({}, len(NAMES)), ({"max_tools": 1}, 1)])
+def test_claudes_list_never_changes_where_it_cannot_defer(head, upstream, settings, sent):
+    upstream.play([calls("book_repair", order=7)])
+    made = create_agent(ChatOpenAI(model="claude-opus-5-5"), TOOLS, middleware=[hiding(head, **settings)])
+    ask(made, *ask(made, PARCEL), INVOICE)
+    assert [len(request.tools) for request in upstream.requests] == [sent] * 3
 
 
 def test_an_agent_without_tools_and_a_very_long_message_pass(head, upstream):
@@ -163,39 +197,15 @@ def test_an_agent_without_tools_and_a_very_long_message_pass(head, upstream):
     assert "track_parcel" in upstream.requests[1].tools
 
 
-def test_the_limit_leaves_room_for_structured_output(head, upstream):
+def test_a_widened_list_leaves_room_for_structured_output(head, upstream):
     class Verdict(BaseModel):
         solved: bool
 
-    upstream.play([calls("Verdict", solved=True)])
+    upstream.play([*[calls(SEARCH, query="anything")] * 4, calls("Verdict", solved=True)])
     hook = ToolFilterMiddleware(head, always_include=[STRANGERS[-1]])
-    ask(agent(hook, tools=list(map(tool, NAMES + STRANGERS)), response_format=ToolStrategy(Verdict)), "hello")
-    assert (len(upstream.requests[0].tools), hook.last.reason) == (128, "limit")
-    assert upstream.requests[0].tools[-2:] == [STRANGERS[-1], "Verdict"]
-
-
-@pytest.mark.parametrize(
-    ("block", "provider", "changes"),
-    [("thinking", None, False), ("reasoning", "anthropic", False), ("reasoning", "openai", True)],
-)
-def test_the_list_never_changes_after_a_thinking_block_of_anthropic(head, upstream, block, provider, changes):
-    made = agent(ToolFilterMiddleware(head, max_tools=1))
-    thought = AIMessage(
-        [{"type": block, block: "Hm."}],
-        tool_calls=[{"name": "book_repair", "args": {}, "id": "1"}],
-        response_metadata={"model_provider": provider},
-    )
-    ask(made, PARCEL)
-    ask(made, PARCEL, thought, {"role": "tool", "content": "ok", "tool_call_id": "1"}, INVOICE)
-    assert (upstream.requests[0].tools != upstream.requests[1].tools) == changes
-
-
-@pytest.mark.parametrize(("settings", "sent"), [({}, 148), ({"tool_limit": 100}, 100)])
-def test_claude_has_no_limit_unless_one_is_set(head, upstream, settings, sent):
-    hook, model = ToolFilterMiddleware(head, **settings), ChatOpenAI(model="claude-scripted", max_retries=0)
-    with suppress(openai.BadRequestError):  # The scripted server has OpenAI's limit.
-        ask(create_agent(model, list(map(tool, NAMES + STRANGERS)), middleware=[hook]), "hello")
-    assert len(upstream.requests[0].tools) == sent
+    ask(agent(hook, tools=list(map(tool, MANY)), response_format=ToolStrategy(Verdict)), "hello")
+    assert len(upstream.requests[-1].tools) == 128
+    assert upstream.requests[-1].tools[-3:] == [STRANGERS[-1], SEARCH, "Verdict"]
 
 
 def test_an_error_of_the_provider_is_not_swallowed_or_retried(head, upstream):

@@ -41,33 +41,29 @@ def test_the_command_serves_a_real_client_over_stdio_and_outlives_a_bad_call(sav
     answer = good.structured_content
     assert answer["tools"][0].pop("score") > 0.5
     assert (answer["tools"], answer["reason"]) == ([DEFINITIONS[2]], "trimmed")
-    assert [name for name, score in answer["hidden"].items() if score < 0.5] == NAMES[:2] + NAMES[3:]
+    assert {name for name, score in answer["hidden"].items() if score < 0.5} == set(NAMES) - {"track_parcel"}
 
 
-def test_without_a_catalog_it_ranks_the_trained_names_and_keeps_those_called_or_asked_for(head):
+def test_without_a_catalog_it_ranks_the_trained_names_and_adds_those_asked_for(head):
     hook = ShortlistServer(head, max_tools=1)
     answer = shortlist(hook, request=PARCEL, history=["book_repair"], include=["cancel_plan", "invented"])
-    assert names_in(answer)[0] == "track_parcel"
-    assert sorted(names_in(answer)) == ["book_repair", "cancel_plan", "track_parcel"]
-    assert hook.last.hidden == list(answer["hidden"])
+    assert (names_in(answer), answer["more"]) == (["track_parcel", "cancel_plan"], 6)
 
 
-@pytest.mark.parametrize(("request_", "reason"), [(FOREIGN, "unfamiliar"), ("", "no_user_text"), (PARCEL, "error")])
-def test_it_lists_every_tool_when_it_cannot_judge(head, break_scoring, request_, reason):
-    if reason == "error":
-        break_scoring()
-    answer = shortlist(ShortlistServer(head, max_tools=1), request=request_)
-    assert (sorted(names_in(answer)), answer["reason"]) == (sorted(NAMES), reason)
-
-
-def test_a_request_of_two_words_is_ranked(head):
-    assert names_in(shortlist(ShortlistServer(head, max_tools=1), request="my parcel")) == ["track_parcel"]
-
-
-def test_a_greeting_among_hundreds_of_tools_gets_the_limit(head, tmp_path):
+@pytest.mark.parametrize("request_", [PARCEL, FOREIGN, "hello", ""])
+def test_an_answer_is_short_and_its_pages_reach_every_tool(head, tmp_path, request_):
     (catalog := tmp_path / "tools.json").write_text(json.dumps(NAMES + STRANGERS))
-    answer = shortlist(ShortlistServer(head, catalog), request="hello")
-    assert (len(answer["tools"]), answer["reason"]) == (128, "limit")
+    results = session(ShortlistServer(head, catalog).server, *({"request": request_, "page": n} for n in range(1, 31)))
+    pages = [result.structured_content for result in results]
+    assert (len(pages[0]["tools"]), list(pages[0]["hidden"])[:5], pages[0]["more"]) == (5, names_in(pages[1]), 143)
+    assert sorted(name for page in pages for name in names_in(page)) == sorted(NAMES + STRANGERS)
+    assert (pages[-1]["more"], pages[-1]["reason"]) == (0, "all_needed")
+
+
+def test_it_says_when_it_could_not_rank(head, break_scoring):
+    break_scoring()
+    answer = shortlist(ShortlistServer(head), request=PARCEL)
+    assert (names_in(answer), answer["reason"]) == (sorted(NAMES)[:5], "error")
 
 
 @pytest.mark.parametrize(
@@ -80,7 +76,7 @@ def test_a_greeting_among_hundreds_of_tools_gets_the_limit(head, tmp_path):
         ("anthropic.yaml", f"tools:\r\n- name: track_parcel\r\n  input_schema: {json.dumps(SCHEMA)}\r\n"),
         (
             "pages.jsonl",
-            "\n".join(json.dumps({"tools": page}) for page in ([DEFINITIONS[2] | {"inputSchema": {}}], DEFINITIONS)),
+            "\n".join(json.dumps({"tools": page}) for page in (DEFINITIONS[:2], DEFINITIONS[2:])),
         ),
     ],
 )
@@ -93,7 +89,7 @@ def test_an_openapi_operation_comes_back_with_the_names_of_its_parameters(head, 
     operation = {"operationId": "track_parcel", "parameters": [{"name": "order", "in": "path", "required": True}]}
     (catalog := tmp_path / "api.json").write_text(json.dumps({"paths": {"/parcels/{order}": {"get": operation}}}))
     schema = shortlist(ShortlistServer(head, catalog), request=PARCEL)["tools"][0]["inputSchema"]
-    assert schema == SCHEMA | {"properties": {"order": {}}}
+    assert (list(schema["properties"]), schema["required"]) == (["order"], ["order"])
 
 
 def test_the_command_refuses_to_start_on_a_mistake_and_keeps_stdout_clean(tabagent, saved_head, tmp_path):

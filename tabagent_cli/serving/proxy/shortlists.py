@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.filtering import FilterSettings, Selection, ToolFilter
-from tabagent_cli.filtering.cost import call_bill, tool_tokens
+from tabagent_cli.filtering.cost import call_bill
 from tabagent_cli.serving.live_head import LiveHead, Loaded
 from tabagent_cli.serving.monitoring import describe, log
 from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, signature_in
@@ -124,7 +124,7 @@ class Shortlister:
         if not kept:
             return every_tool(call, reason)
         gone = [tool for tool in call.tools if tool.name in hidden]
-        tokens, names = sum(map(tool_tokens, gone)), [tool.name for tool in gone if tool.name]
+        tokens, names = sum(tool.tokens for tool in gone), [tool.name for tool in gone if tool.name]
         saving = call_bill(self._settings, tokens, tokens)
         return Shortlist(Selection(kept, reason, names, saved_tokens=round(tokens), saving=saving))
 

@@ -46,31 +46,75 @@ def files(folder):
     return {path.name: path.read_bytes() for path in Path(folder).glob("[!.]*")}
 
 
+def with_spare_tools(count=300):
+    spare = [{"name": f"spare_{number}", "description": "Kept for another day. " * 30} for number in range(count)]
+    Path("tools.json").write_text(json.dumps([*DEFINITIONS, *spare]))
+    return "--catalog", "tools.json"
+
+
 @pytest.mark.parametrize("head", ["good", "tasks"])
-def test_replay_keeps_every_tool_and_saves(head):
-    replayed = found("replay", head, "recent.jsonl")
+def test_replay_reaches_every_tool_and_saves(head):
+    replayed = found("replay", head, "recent.jsonl", *with_spare_tools())
     figures = replayed["policies"]["grow"]["figures"]
     assert [replayed[key] for key in ("conversations", "llm_calls", "tool_calls", "trained_on")] == [27, 108, 54, 0]
-    assert figures["conversations_whole"] == {"value": 100, "low": pytest.approx(87.2, abs=0.1), "high": 100}
-    assert figures["cost_cold"]["high"] < 90
+    least = pytest.approx(100 * 0.025 ** (1 / replayed["groups"]), abs=0.01)
+    assert figures["conversations_whole"] == {"value": 100, "low": least, "high": 100}
+    assert (figures["cost_cold"]["high"] < 25, figures["cost_shared"]["value"] < 80) == (True, True)
+
+
+@pytest.mark.parametrize("search", ["resend", "append", "none"])
+@pytest.mark.parametrize("spare", [0, 20, 60])
+def test_a_small_catalog_never_costs_more_than_no_filter(spare, search):
+    outcome = found("replay", "good", "recent.jsonl", "--search", search, *with_spare_tools(spare))["policies"]["grow"]
+    assert max(outcome["figures"][name]["value"] for name in ("cost_cold", "cost_shared")) <= 100
 
 
 def test_a_changing_list_is_dearer_than_a_stable_one():
-    policies = found("replay", "good", "recent.jsonl", "--compare")["policies"]
+    policies = found("replay", "good", "recent.jsonl", "--compare", "--set", "filter.shared_cache=1")["policies"]
     assert policies["rerank"]["usd"]["shared"] > policies["grow"]["usd"]["shared"]
     assert policies["rerank"]["figures"]["conversations_changed"]["value"] > 50
 
 
-def test_a_miss_is_counted_and_billed_by_hand():
+@pytest.mark.parametrize("search", ["resend", "none"])
+def test_a_search_and_a_miss_are_counted_and_billed_by_hand(search):
     messages = [{"role": "system", "content": "x" * 400}, chat("flight")[0], call("track_parcel")[0]]
     write_log(Path("one.jsonl"), [{"messages": messages}])
-    prices = "--input-price", 1000, "--cached-price", 0, "--output-price", 0
-    outcome = found("replay", "good", "one.jsonl", *prices)["policies"]["grow"]
+    options = "--input-price 1000 --cached-price 0 --output-price 0 --max-tools 1 --set weigh_cost=false"
+    outcome = found("replay", "good", "one.jsonl", "--search", search, *options.split())["policies"]["grow"]
     size = {each["function"]["name"]: len(json.dumps(each, separators=",:")) / 4 for each in DEFINITIONS}
-    rest, kit = 100 + len(messages[1]["content"]) / 4, sum(size[name] for name in NAMES if "flight" in name)
+    rest = 100 + len(messages[1]["content"]) / 4
+    # The search finds the other eleven tools. It adds its definition, its call and its result.
+    result = json.dumps(
+        {"tools": sorted(set(NAMES) - {"find_flight"}), "note": "You can call these tools now. That is all."}
+    )
+    extra = 100 + 50 + len(result) / 4 if search == "resend" else 0
     assert outcome["usd"]["cold_all_tools"] == pytest.approx((rest + sum(size.values())) / 1000)
-    assert outcome["usd"]["cold"] == pytest.approx((rest + kit + rest + sum(size.values())) / 1000)
-    assert (outcome["missed_tools"], outcome["figures"]["conversations_whole"]["value"]) == ({"track_parcel": 1}, 0)
+    assert outcome["usd"]["cold"] == pytest.approx(
+        (2 * rest + size["find_flight"] + sum(size.values()) + extra) / 1000, abs=1e-3
+    )
+    assert outcome["searched_tools" if search == "resend" else "missed_tools"] == {"track_parcel": 1}
+    assert outcome["figures"]["conversations_whole"]["value"] == 100 * (search == "resend")
+
+
+def test_a_query_holds_what_was_said_and_never_the_needed_tools_name(monkeypatch):
+    asking = call("spare_299")[0] | {"content": "I will use spare_299 for the rest."}
+    write_log(Path("one.jsonl"), [{"messages": [chat("flight")[0], asking]}])
+    queries, find_tools = [], tabagent_cli.ToolFilter.find_tools
+    monkeypatch.setattr(
+        tabagent_cli.ToolFilter, "find_tools", lambda *given: queries.append(given[1]) or find_tools(*given)
+    )
+    found("replay", "good", "one.jsonl", *with_spare_tools())
+    assert queries[0] == "I will use  for the rest."
+    assert set(queries) <= {queries[0], chat("flight")[0]["content"]}
+
+
+@pytest.mark.parametrize("marker", [{}, {"cache_control": {"type": "ephemeral"}}])
+def test_claude_is_billed_without_caching_unless_the_log_shows_its_marker(marker):
+    write_log(Path("claude.jsonl"), [record | {"model": "claude-sonnet-4-5"} | marker for record in runs(2)[:3]])
+    replayed = found("replay", "good", "claude.jsonl")
+    usd = replayed["policies"]["grow"]["usd"]
+    assert (usd["shared_all_tools"] < usd["cold_all_tools"]) == bool(marker)
+    assert any("no cache_control" in note for note in replayed["notes"]) != bool(marker)
 
 
 @pytest.mark.parametrize("head", ["good", "tasks"])
@@ -131,7 +175,7 @@ def test_only_force_replaces_a_damaged_head():
     ("new", "live", "records", "objection"),
     [
         ("bad", "good", runs(2), "its first choice is worse"),
-        ("good", "bad", runs(2)[:19], "there are 19"),
+        ("good", "bad", runs(2)[:3], "there are 3"),
         ("good", "bad", runs(0), "there are 0"),
         ("good", "bad", runs(1), "neither head was trained on"),
     ],

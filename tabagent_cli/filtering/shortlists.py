@@ -1,0 +1,455 @@
+"""Which tools a conversation's model sees, and when that changes.
+
+The head gives each tool a chance of being needed for a request. Where the model can search, a tool is listed if
+carrying it costs less than the search that it may save. Where it cannot, only the head's calibrated shortlist is safe.
+"""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from pydantic import Field
+
+from tabagent_cli.decisions import Kind
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, TOOL_TOKENS, Caching, Forecast, Prices, Search
+from tabagent_cli.head.head import Head
+from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.traces.messages import text_of
+from tabagent_cli.traces.run import Event, ToolCall, ToolResult, UserText
+from tabagent_cli.traces.tools import SEARCH_TOOL_NAME, Definition
+
+SEARCH_TOKENS = 100
+"""About the size of the search tool's own definition."""
+FOUND_TOKENS, FEWEST_FOUND, MOST_FOUND = 4000, 5, 32
+"""A search gives this many tokens of definitions, within these numbers of tools."""
+WIDENING = 3
+"""Each further search in a row gives this many times as much."""
+MAX_SEARCHES = 8
+"""The search with this number in a row gives every tool that is left."""
+MAX_RESENT = 128
+"""Chat Completions refuses more tools, so a list that searches rewrite stays within this."""
+MARGIN = 0.15
+"""A forecast is rough, so tools are hidden only where that is expected to save this share of the bill."""
+ZIPF = 1.2
+"""The chance that a tool is needed falls with its rank to this power."""
+LIKELY = 0.2
+"""A probability above this is taken as the head gives it."""
+SURPRISES = 0.1
+"""The searches to expect in a request beyond those that the head foresees."""
+
+Floats = NDArray[np.float64]
+
+_NAME = re.compile(r"[\w.-]*\w")
+_QUOTED = re.compile(r'"([^"\\]+)"')
+
+
+class FilterSettings(Prices):
+    """What a user may choose about the filter. Of the prices, only their ratios change what is sent."""
+
+    max_tools: int | None = Field(default=None, ge=1)
+    """The most that the head may choose for one request."""
+    always_include: tuple[str, ...] = ()
+    aliases: dict[str, str] = Field(default_factory=dict)
+    """From the name that a tool is offered under to the name that the head was trained on."""
+    tool_limit: int | None = Field(default=None, ge=1)
+    """The most tools that the provider takes."""
+    policy: Literal["grow", "frozen", "rerank", "all"] = "grow"
+    time_budget: float | None = Field(default=0.25, gt=0)
+    """Seconds for catching up with a conversation that this process has not seen."""
+    weigh_cost: bool = True
+    """Whether to hide nothing where hiding is not expected to pay."""
+    shared_cache: float | None = Field(default=None, ge=0, le=1)
+    """The chance that other conversations keep the start of a prompt cached: 1 for a busy agent, 0 for a quiet one.
+    Without it the caller's `Caching.warmth` counts, and without that 1, under which hiding pays least."""
+
+
+class Tool(NamedTuple):
+    name: str | None
+    """None for a provider's tool or one of an unrecognised shape, which is always kept."""
+    size: int = 0
+    """The characters of its definition, or 0 if not known."""
+    description: str = ""
+    """It ranks a tool that the head was not trained with."""
+    deferred: bool = False
+    """The client has deferred it, so it is kept, costs nothing and counts against no limit."""
+
+    @classmethod
+    def of(cls, definition: Definition) -> Self:
+        name = definition.name if definition.is_function else None
+        return cls(name, definition.chars, definition.description, definition.deferred)
+
+    @property
+    def tokens(self) -> float:
+        return 0 if self.deferred else self.size / CHARACTERS_PER_TOKEN or TOOL_TOKENS
+
+
+class Addition(NamedTuple):
+    """Tools that joined a conversation after its first call."""
+
+    after: int
+    """The number of events before the first call that saw them."""
+    tools: list[int]
+    searched: bool
+
+
+class Habits(NamedTuple):
+    """What the agent's runs were like in training."""
+
+    calls: float
+    """LLM calls in a run."""
+    tools: float
+    """Different tools in a run."""
+    shares: dict[str, float]
+    """For each tool, the share of runs that called it."""
+    foresees_all: bool
+    """Whether the head's calibrated shortlist covers a whole run, and not just its next call."""
+
+    @classmethod
+    def of(cls, head: Head) -> Self:
+        choices = head.training_choices()
+        runs: dict[str, set[str]] = defaultdict(set)
+        for decision, chosen in choices.items():
+            runs[decision.rpartition("/")[0] or decision] |= chosen
+        # A set made by hand may have ids such as `airline/17`, whose start is no run. A run lies within one group.
+        if len(runs) < head.parts.quality.get("groups", 0):
+            runs = choices
+        is_stepwise = head.trained_with_history
+        uses = Counter(tool for tools in runs.values() for tool in tools)
+        shares = {tool: count / len(runs) for tool, count in uses.items()}
+        if not runs or (is_stepwise and len(runs) == len(choices)):
+            return cls(3, 2, shares, False)  # Nothing shows how long runs are, and hiding pays least in short ones.
+        calls = 1 + sum(map(len, choices.values())) / len(runs)
+        return cls(calls, uses.total() / len(runs), shares, not is_stepwise and head.parts.kind is Kind.RANKING)
+
+
+class Terms(NamedTuple):
+    """What the caller tells of a conversation. It is the same at each of its calls."""
+
+    search: Search | None
+    caching: Caching
+    grows: bool
+    """Whether a later message of the user may add tools."""
+    prompt_tokens: float
+    limit: int | None
+
+
+class Call(NamedTuple):
+    """One LLM call of a conversation."""
+
+    end: int
+    """The number of events before it."""
+    history: float
+    """The tokens of those events."""
+    earlier: float
+    """The part of `history` that the call before it sent too."""
+
+
+@dataclass(frozen=True, slots=True)
+class Shortlist:
+    """The state of a conversation at one call. Tools are positions in the offer."""
+
+    reason: str
+    listed: tuple[int, ...] | None = None
+    """The tools that were chosen or found, the last to give way first. None if no tool is hidden."""
+    called: frozenset[int] = frozenset()
+    first: tuple[int, ...] | None = None
+    added: tuple[Addition, ...] = ()
+    scores: Floats | None = field(default=None, compare=False)
+    """Each tool's highest probability for any of the user's messages."""
+    searches: float = 0.0
+    """How many the latest request is expected to take."""
+    in_a_row: tuple[tuple[int, ...], ...] = ()
+    """What each search found since the user last spoke or the model last called another tool."""
+
+
+class _Scores(NamedTuple):
+    probabilities: Floats
+    unfamiliar: bool
+
+
+class Shortlister:
+    """Chooses among one list of offered tools."""
+
+    def __init__(self, head: Head, habits: Habits, settings: FilterSettings, tools: Sequence[Tool]) -> None:
+        self._head, self._habits, self._settings = head, habits, settings
+        self.tokens = np.array([tool.tokens for tool in tools], float)
+        self.places: dict[str, list[int]] = defaultdict(list)
+        """By offered name, for the tools that may be hidden."""
+        for place, tool in enumerate(tools):
+            if tool.name and not tool.deferred:
+                self.places[tool.name].append(place)
+        self._free = self.places_of(self.places)
+        self._offered = [tool.name or "" for tool in tools]
+        self._names = list(map(self._trained_name, self.names_of(self._free)))
+        catalog, descriptions = set(head.ids), (tools[place].description for place in self._free)
+        self._candidates = [
+            name if name in catalog else {"id": name, "description": description}
+            for name, description in dict(zip(self._names, descriptions, strict=True)).items()
+        ]
+        self.unknown = [name for name in self.places if self._trained_name(name) not in catalog]
+        pins = set(map(self._trained_name, settings.always_include))
+        self._pinned = self.places_of(name for name in self.places if self._trained_name(name) in pins)
+        self._fixed = set(range(len(tools))).difference(self._free)
+        self._counted = sum(not tools[place].deferred for place in self._fixed)
+        typical = self.tokens[self._free].sum() / max(1, len(self._free))
+        self._found_tokens = min(max(FOUND_TOKENS, FEWEST_FOUND * typical), min(MOST_FOUND, len(self._free)) * typical)
+        self._shares = self._spread(habits.shares)
+
+    def places_of(self, names: Iterable[str]) -> list[int]:
+        return [place for name in names for place in self.places.get(name, ())]
+
+    def names_of(self, places: Iterable[int]) -> list[str]:
+        return [self._offered[place] for place in places]
+
+    def by_name(self, scores: Floats | None) -> dict[str, float]:
+        return {} if scores is None else dict(zip(self.names_of(self._free), scores[self._free].tolist(), strict=True))
+
+    def state_of(self, shortlist: Shortlist) -> dict[str, Any]:
+        listed = None if shortlist.listed is None else self.names_of(shortlist.listed)
+        called = self.names_of(sorted(shortlist.called))
+        return {"reason": shortlist.reason, "listed": listed, "called": called, "searches": shortlist.searches}
+
+    def from_state(self, state: Mapping[str, Any], terms: Terms) -> Shortlist:
+        listed = None if state["listed"] is None else tuple(self.places_of(state["listed"]))
+        shortlist = Shortlist(state["reason"], listed, frozenset(self.places_of(state["called"])))
+        return replace(shortlist, first=tuple(self.kept(shortlist, terms)[0]), searches=state["searches"])
+
+    def kept(self, shortlist: Shortlist, terms: Terms, forced: Iterable[int] = ()) -> tuple[list[int], bool]:
+        """Give the positions of the tools to send, and whether the limit cut them."""
+        listed = self._best_first(shortlist.scores) if shortlist.listed is None else shortlist.listed
+        needed = dict.fromkeys([*forced, *self._pinned, *sorted(shortlist.called)])
+        ranked = list(needed | dict.fromkeys(listed))
+        room = len(ranked) if shortlist.listed is None else max(len(needed), self._room(terms))
+        limit = max(1, len(set(forced)), terms.limit - self._counted - bool(terms.search)) if terms.limit else room
+        is_cut = len(ranked) > limit and bool(terms.limit and self._counted + len(self._free) > terms.limit)
+        chosen = self.names_of(ranked[: min(room, limit) if is_cut else room])
+        return sorted(self._fixed.union(self.places_of(chosen))), is_cut
+
+    def first(self, events: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
+        """Choose the list for the call after `events`, where no earlier list binds it."""
+        settings, whole = self._settings, Shortlist("all_needed", called=self.called(events))
+        if settings.policy == "all":
+            return whole
+        if len(self.places) <= (settings.max_tools or 1):
+            return replace(whole, reason="few_tools")
+        if not (terms.search or any(isinstance(event, UserText) for event in events)):
+            return replace(whole, reason="no_user_text")
+        scores, forecast = self._ask(events), self.forecast(terms, call.history)
+        whole = replace(whole, scores=scores.probabilities)
+        if terms.search:
+            needs = self._needs(scores)
+            listed = self._worth_listing(needs, self._pinned, terms, forecast) or self._best_first(needs)[:1]
+            searches = _searches(needs, [*self._pinned, *listed]) + scores.unfamiliar
+        elif not (doubt := self._doubt(scores, terms)):
+            listed, searches = self._safe_list(scores), 1 - self._head.parts.settings.coverage
+        else:
+            return replace(whole, reason=doubt)
+        shortlist = replace(whole, reason="trimmed", listed=tuple(listed), searches=searches)
+        kept = self.kept(shortlist, terms)[0]
+        if len(kept) == len(self.tokens):
+            return whole
+        if self._weighs(terms) and self.saving(kept, searches, terms, forecast) < MARGIN * self._whole(terms, forecast):
+            return replace(whole, reason="no_saving")
+        return replace(shortlist, first=tuple(kept))
+
+    def next(self, before: Shortlist, turn: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
+        """Follow one turn: a reply of the model and what answered it, up to the next `call`."""
+        shortlist = replace(before, called=before.called | self.called(turn))
+        said = [event for event in turn if isinstance(event, UserText)]
+        if before.listed is None:
+            # The scores still say which tools a limit cuts.
+            return (
+                replace(shortlist, scores=self._highest(before, self._ask(said))) if said and terms.limit else shortlist
+            )
+        unlisted = sorted(shortlist.called - before.called)
+        shortlist = self._adding(shortlist, unlisted, call.end - len(turn), terms, before=before)
+        results = [event for event in turn if isinstance(event, ToolResult) and event.name == SEARCH_TOOL_NAME]
+        if results and terms.search:
+            for result in results:  # A result may have any form that holds the names as JSON strings.
+                names = dict.fromkeys(_QUOTED.findall(text_of(result.content)))
+                shortlist = self.with_found(shortlist, self.places_of(names), call.end, terms)
+        if said or self.called(turn):
+            shortlist = replace(shortlist, in_a_row=())
+        if said and terms.grows and shortlist.listed is not None and self._settings.policy != "frozen":
+            shortlist = self._for_request(shortlist, said, call, terms)
+        if (said or not results) and terms.search == "resend" and shortlist.listed is not None and self._weighs(terms):
+            return self._reconsidered(shortlist, shortlist.added == before.added, call, terms)
+        return shortlist
+
+    def search(self, query: str, shortlist: Shortlist, terms: Terms) -> list[int]:
+        """Give the hidden tools that fit a query best, and more of them with each search in a row."""
+        named = self.places_of(_NAME.findall(query))
+        ranked = list(dict.fromkeys([*named, *self._best_first(self._ask([UserText(query)]).probabilities)]))
+        if len(shortlist.in_a_row) + 1 >= MAX_SEARCHES and not terms.limit:
+            return self.hidden(shortlist, terms, ranked)
+        # A resent list has no room for all that earlier searches gave, so those tools are hidden again, and come last.
+        passed = set[int]().union(*shortlist.in_a_row).difference(named)
+        hidden = sorted(self.hidden(shortlist, terms, ranked), key=passed.__contains__)
+        width = WIDENING ** min(len(shortlist.in_a_row), MAX_SEARCHES)
+        fitting = int(self.tokens[hidden].cumsum().searchsorted(FOUND_TOKENS * width))
+        room = min(self._room(terms), (terms.limit or math.inf) - self._counted - 1)
+        room -= len(shortlist.called.union(self._pinned))
+        return hidden[: max(1, int(min(max(fitting, FEWEST_FOUND * width), MOST_FOUND * width, room)))]
+
+    def with_found(self, shortlist: Shortlist, found: Sequence[int], after: int, terms: Terms) -> Shortlist:
+        if shortlist.listed is None:
+            return shortlist
+        is_last = len(shortlist.in_a_row) + 1 >= MAX_SEARCHES or len(found) > self._room(terms)
+        if is_last and terms.search == "resend" and not terms.limit:
+            return replace(shortlist, reason="all_needed", listed=None)
+        shortlist = replace(shortlist, in_a_row=(*shortlist.in_a_row, tuple(found)))
+        return self._adding(shortlist, found, after, terms, searched=True)
+
+    def hidden(self, shortlist: Shortlist, terms: Terms, order: Iterable[int] = ()) -> list[int]:
+        kept = set(self.kept(shortlist, terms)[0])
+        return [place for place in order or self._free if place not in kept]
+
+    def called(self, events: Iterable[Event]) -> frozenset[int]:
+        return frozenset(self.places_of(event.name for event in events if isinstance(event, ToolCall)))
+
+    def saving(self, kept: Sequence[int], searches: float, terms: Terms, forecast: Forecast, known: float = 0) -> float:
+        """Give the USD that a list is expected to save in a request whose first call finds `known` tokens cached."""
+        tokens = self.tokens[kept].sum() + SEARCH_TOKENS * bool(terms.search)
+        found = self._found_tokens if terms.search else self.tokens.sum() - tokens
+        bill = forecast.of_calls(tokens, known) + searches * forecast.of_search(tokens, found)
+        return self._whole(terms, forecast) - bill
+
+    def forecast(self, terms: Terms, history: float) -> Forecast:
+        rest = terms.prompt_tokens + history
+        return Forecast(self._settings, terms.caching, self._habits.calls, rest, terms.search != "append")
+
+    def _whole(self, terms: Terms, forecast: Forecast) -> float:
+        """Price a request's calls with every tool, at a point where this conversation has not sent them all."""
+        tokens, warmth = self.tokens.sum(), terms.caching.warmth or 0
+        warm, cold = forecast.of_calls(tokens, tokens + terms.prompt_tokens), forecast.of_calls(tokens)
+        return warmth * warm + (1 - warmth) * cold
+
+    def _for_request(self, shortlist: Shortlist, said: list[UserText], call: Call, terms: Terms) -> Shortlist:
+        """Add what a later message needs. It is scored by itself, since the history would outweigh a new topic."""
+        scores, forecast = self._ask(said), self.forecast(terms, call.history)
+        shortlist = replace(shortlist, scores=self._highest(shortlist, scores))
+        if not terms.search:
+            if doubt := self._doubt(scores, terms):
+                return replace(shortlist, reason=doubt, listed=None)
+            return self._adding(shortlist, self._safe_list(scores), call.end, terms)
+        kept, needs = self.kept(shortlist, terms)[0], self._needs(scores)
+        # A message that fits no tool, or only those that are listed, goes on with an earlier request.
+        needs *= np.delete(scores.probabilities, kept).max(initial=0) / max(LIKELY, scores.probabilities.max())
+        more = self._worth_listing(needs, kept, terms, forecast)
+        tokens, extra = self.tokens[kept].sum(), self.tokens[more].sum()
+        known = tokens + forecast.rest
+        price = forecast.of_calls(tokens + extra, 0 if forecast.resends else known) - forecast.of_calls(tokens, known)
+        if needs[more].sum() * forecast.of_search(tokens, self._found_tokens) <= price:
+            more = []
+        return self._adding(replace(shortlist, searches=_searches(needs, [*kept, *more])), more, call.end, terms)
+
+    def _reconsidered(self, shortlist: Shortlist, is_unchanged: bool, call: Call, terms: Terms) -> Shortlist:
+        """Stop hiding once the history is so long that the searches to come, which resend it, outweigh the saving."""
+        forecast, kept = self.forecast(terms, call.history), self.kept(shortlist, terms)[0]
+        known = self.tokens[kept].sum() + terms.prompt_tokens + call.earlier if is_unchanged else 0
+        if self.saving(kept, shortlist.searches, terms, forecast, known) >= 0:
+            return shortlist
+        return replace(shortlist, reason="no_saving", listed=None)
+
+    def _adding(
+        self,
+        shortlist: Shortlist,
+        tools: Sequence[int],
+        after: int,
+        terms: Terms,
+        searched: bool = False,
+        before: Shortlist | None = None,
+    ) -> Shortlist:
+        """Put tools at the front of the list, and note those that the model did not see `before`."""
+        seen = set(self.kept(before or shortlist, terms)[0]) if tools else ()
+        if not (new := [place for place in tools if place not in seen]):
+            return shortlist
+        listed = tuple(dict.fromkeys([*tools, *(shortlist.listed or ())]))
+        added = (*shortlist.added, Addition(after, new, searched))
+        return replace(shortlist, reason="grown", listed=listed, added=added)
+
+    def _needs(self, scores: _Scores) -> Floats:
+        """Give each tool's chance of being called at any point of a request.
+
+        A head's small probabilities are the least reliable, so its ranks count too, by Zipf's law. A head that speaks
+        of the next call alone knows little of later ones, so there the tools that runs often call count as well.
+        """
+        first = scores.probabilities
+        by_rank = np.zeros(len(first))
+        by_rank[self._best_first(first)] = np.arange(1, len(self._free) + 1) ** -ZIPF
+        views = [first, by_rank] if self._habits.foresees_all else [first, by_rank, self._shares]
+        shares = np.mean([view / view.sum() for view in views if view.any()], axis=0)
+        return np.maximum(first * (first > LIKELY), 1 - np.exp(-self._habits.tools * shares))
+
+    def _worth_listing(self, needs: Floats, listed: Sequence[int], terms: Terms, forecast: Forecast) -> list[int]:
+        """Give the further tools that cost less to carry than the searches that they are expected to save."""
+        worth = needs / np.maximum(self.tokens, 1)
+        others = self._best_first(worth, without=listed)[: min(self._settings.max_tools or math.inf, self._room(terms))]
+        tokens = self.tokens[list(listed)].sum() + self.tokens[others].cumsum()
+        # A search resends the list, so its price grows with the list's tokens, in a straight line.
+        ends = [0, self.tokens.sum()]
+        prices = np.interp(tokens, ends, [forecast.of_search(size, self._found_tokens) for size in ends])
+        (paying,) = (prices * worth[others] > forecast.of_token(forecast.calls)).nonzero()
+        return others[: paying.max(initial=-1) + 1]
+
+    def _safe_list(self, scores: _Scores) -> list[int]:
+        """Give the head's calibrated shortlist, after the tools that the calibration says nothing of."""
+        probabilities, most = scores.probabilities, self._settings.max_tools
+        unknown = self.places_of(self.unknown)
+        if not self._habits.foresees_all and self._settings.policy != "rerank":
+            return [*self._best_first(self._needs(scores), without=[*self._pinned, *unknown])[:most], *unknown]
+        ranked = self._best_first(probabilities, without=[*self._pinned, *unknown])
+        count = max(1, np.count_nonzero(probabilities[ranked] >= self._head.shortlist_threshold))
+        return [*ranked[:count][:most], *unknown]
+
+    def _doubt(self, scores: _Scores, terms: Terms) -> str | None:
+        """Say why no tool can safely be hidden from a model that cannot search. A user's own settings overrule it."""
+        if scores.unfamiliar:
+            return "unfamiliar"
+        insists = self._settings.max_tools or self._settings.policy != "grow"
+        return None if insists or (self._habits.foresees_all and terms.grows) else "no_search"
+
+    def _ask(self, events: Sequence[Event]) -> _Scores:
+        query = next_tool_query(events, self._head.parts.masked, self._head.reads_as_sent)
+        history = [self._trained_name(name) for name in query.history if name != SEARCH_TOOL_NAME]
+        answer = self._head.decide(query.context, history, self._candidates, len(self._candidates))
+        probabilities = self._spread(dict(zip(answer.ids, answer.probabilities, strict=True)))
+        if not np.isfinite(probabilities).all():
+            raise FloatingPointError("a score is not a number")
+        return _Scores(probabilities, answer.unfamiliar)
+
+    def _spread(self, by_name: dict[str, float]) -> Floats:
+        """Turn numbers by trained name into one for each offered tool."""
+        numbers = np.zeros(len(self.tokens))
+        numbers[self._free] = [by_name.get(name, 0) for name in self._names]
+        return numbers
+
+    def _best_first(self, scores: Floats | None, without: Iterable[int] = ()) -> list[int]:
+        order = range(len(self.tokens)) if scores is None else (-scores).argsort(kind="stable").tolist()
+        excluded = self._fixed.union(without)
+        return [place for place in order if place not in excluded]
+
+    def _highest(self, shortlist: Shortlist, scores: _Scores) -> Floats:
+        return np.maximum(0 if shortlist.scores is None else shortlist.scores, scores.probabilities)
+
+    def _weighs(self, terms: Terms) -> bool:
+        """Whether cost decides. Over the provider's limit some tools are hidden in any case."""
+        is_over_limit = terms.limit and self._counted + len(self._free) > terms.limit
+        return self._settings.weigh_cost and self._settings.policy != "rerank" and not is_over_limit
+
+    def _room(self, terms: Terms) -> int:
+        """Give the most tools, of those that may be hidden, that a shortlist can hold."""
+        return max(1, MAX_RESENT - self._counted - 1) if terms.search == "resend" else len(self._free)
+
+    def _trained_name(self, name: str) -> str:
+        return self._settings.aliases.get(name, name)
+
+
+def _searches(needs: Floats, listed: Sequence[int]) -> float:
+    """Give the number of searches to expect in a request."""
+    return SURPRISES + float(needs.sum() - needs[list(listed)].sum())
