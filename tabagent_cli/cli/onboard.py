@@ -37,6 +37,7 @@ def _assumptions(
     turn_tokens: Annotated[int | None, _assumed("What a turn adds to the prompt, if unlogged: 300.")] = None,
     reply_tokens: Annotated[int | None, _assumed("A reply, if unlogged: 50.")] = None,
     tool_tokens: Annotated[int | None, _assumed("A tool's definition, if unlogged: 150.")] = None,
+    cache: Annotated[str | None, _assumed("For tools: shared (a busy agent; the default) or cold.", "NAME")] = None,
 ) -> "Assumptions":
     given = {name: amount for name, amount in locals().items() if amount is not None}
     from tabagent_cli.base.reading import validate

@@ -14,7 +14,7 @@ from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.grouping import GUESSED, ONLY_EXACT_REPEATS
-from tabagent_cli.filtering.conversations import Logged, read_logged
+from tabagent_cli.filtering.conversations import Logged, Sizes, read_logged
 from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.storage import HEAD_FORMAT
 from tabagent_cli.head.training import train_head
@@ -111,13 +111,15 @@ def onboard(
                 measure, settings=head.parts.settings, find_card=lambda part: own or find(part).card, progress=progress
             )
             if decision in (NEXT_TOOL, TASK_TOOLS):
-                measured, saving = _try_the_filter(read_logged(logs, options, decision, (), progress), run, assumed)
+                sizes = Sizes(assumed.prompt_tokens, assumed.reply_tokens, assumed.tool_tokens)
+                logged = read_logged(logs, options, decision, (), progress, sizes)
+                measured, saving = _try_the_filter(logged, run, assumed)
             else:
                 measured, saving = _try_the_answers(decision_set, run, assumed)
         outcome, reason = verdict.judge(measured, saving, measured.groups if measured else count_groups(decision_set))
         grounds = [reason]
         if measured:
-            grounds = [verdict.gain_in_words(measured, saving), reason, *wording.further_grounds(measured)]
+            grounds = [*verdict.gain_in_words(measured, saving, assumed), reason, *wording.further_grounds(measured)]
         findings = Findings(
             decision=decision,
             verdict=outcome,
@@ -143,9 +145,8 @@ def _try_the_filter(logged: Logged, run: Measure, assumed: Assumptions) -> tuple
     # A run that called no tool is in no group of the set, but has its bill. Take the same share of those.
     without_calls = [each for each in logged.conversations if each.group not in every_group]
     sampled.update(each.group for each in without_calls[: len(without_calls) * len(sampled) // len(every_group)])
-    return measured, verdict.filter_saving(
-        [each for each in logged.conversations if each.group in sampled], answers, assumed
-    )
+    played = [each for each in logged.conversations if each.group in sampled]
+    return measured, verdict.filter_saving(replace(logged, conversations=played), answers, assumed)
 
 
 def _try_the_answers(

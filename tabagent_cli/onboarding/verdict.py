@@ -4,10 +4,11 @@ The held-out decisions are played through what would really run: the filter for 
 step or a table of labels, and the head's pick for a table of rewards.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from statistics import fmean
+from typing import Literal
 
 from pydantic import Field
 
@@ -15,7 +16,7 @@ from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.evaluation.statistics import ALPHA, Interval
 from tabagent_cli.extraction import logged_usage
 from tabagent_cli.filtering import FilterSettings
-from tabagent_cli.filtering.conversations import Conversation
+from tabagent_cli.filtering.conversations import Logged
 from tabagent_cli.filtering.cost import PROMPT_TOKENS, REPLY_TOKENS, TOOL_TOKENS, Prices, call_bill
 from tabagent_cli.filtering.replay import ratios, replay_held_out
 from tabagent_cli.head.head import Answer
@@ -39,6 +40,8 @@ LEAST_CALLS_SAVED, LEAST_MONEY_SAVED = 10, 5
 ERROR_MARGIN = 10
 """The points by which the interval of the errors may reach past their aim."""
 
+_CACHES = {"shared": "a busy agent, whose prompt stays cached", "cold": "an agent whose conversations start uncached"}
+
 
 class Assumptions(Prices):
     """The prices behind the saving, and the sizes in tokens that are used where the logs give none."""
@@ -47,6 +50,8 @@ class Assumptions(Prices):
     turn_tokens: int = Field(default=300, ge=0, le=10**9)
     reply_tokens: int = Field(default=REPLY_TOKENS, ge=0, le=10**9)
     tool_tokens: int = Field(default=TOOL_TOKENS, ge=0, le=10**9)
+    cache: Literal["shared", "cold"] = "shared"
+    """Hiding tools pays least in a shared cache, so a gain there is the safe one to judge by."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +76,9 @@ class Saving:
     """Wrong answers among those that the head gave, or for tools the conversations that lacked a needed one."""
     errors_allowed: float | None = None
     """What the head's `risk` or `coverage` aims at."""
+    searches: Interval | None = None
+    """For tools: how often in a conversation the model has to search for a hidden one."""
+    saved_by_cache: dict[str, Interval] = field(default_factory=dict)
 
 
 class Verdict(StrEnum):
@@ -119,41 +127,47 @@ def judge(measured: Measurement | None, saving: Saving | None, groups: int) -> t
     return Verdict.DEPLOY, has_learned
 
 
-def gain_in_words(measured: Measurement, saving: Saving | None) -> str:
-    """Say what is saved and what it costs in errors, or for a router what it earns."""
+def gain_in_words(measured: Measurement, saving: Saving | None, assumed: Assumptions) -> Iterator[str]:
+    """Say what is saved and what that costs in errors, or for a router what it earns."""
     if saving is None or saving.errors_allowed is None:
         cost = f"{_percent(saving.money_saved)} of the cost is saved" if saving else "the table gives no costs (--cost)"
         lead = measured.methods[POPULARITY].head_lead
-        return f"Against the best fixed arm, the reward changes by {lead:+z.1f} points, and {cost}."
-    if saving.errors is None:
-        return "The head defers every decision, so it saves no call of the LLM."
-    if saving.calls_saved is None:
-        return (
-            f"The filter saves {_percent(saving.money_saved)} of the bill after prompt caching, and a needed tool"
-            f" is missing in {_percent(saving.errors)} of conversations."
+        yield f"Against the best fixed arm, the reward changes by {lead:+z.1f} points, and {cost}."
+    elif saving.errors is None:
+        yield "The head defers every decision, so it saves no call of the LLM."
+    elif saving.calls_saved:
+        yield (
+            f"The head saves {_percent(saving.calls_saved)} of the LLM's calls,"
+            f" and {_percent(saving.errors)} of the answers that it gives are wrong."
         )
-    return (
-        f"The head saves {_percent(saving.calls_saved)} of the LLM's calls,"
-        f" and {_percent(saving.errors)} of the answers that it gives are wrong."
-    )
+    else:
+        yield (
+            f"The filter saves {_percent(saving.money_saved)} of the bill. That takes {saving.searches:.2f} searches"
+            f" for a hidden tool per conversation, and {_percent(saving.errors)} of conversations miss a needed tool."
+        )
+        (other,) = _CACHES.keys() - {assumed.cache}
+        yield (
+            f"This is for {_CACHES[assumed.cache]}. For {_CACHES[other]}, it saves"
+            f" {_percent(saving.saved_by_cache[other])}; --cache {other} judges by that."
+        )
 
 
-def filter_saving(conversations: Sequence[Conversation], answers: Sequence[Answered], assumed: Assumptions) -> Saving:
+def filter_saving(logged: Logged, answers: Sequence[Answered], assumed: Assumptions) -> Saving:
     """Play each conversation through the filter, with the head that was trained without its group."""
     settings = FilterSettings(**assumed.model_dump(include=set(Prices.model_fields)))
-    outcome = replay_held_out(conversations, {each.decision.group: each.head for each in answers}, settings)
-    per = PER / sum(len(each.calls) for each in conversations)
-
-    def rest(share: Interval) -> Interval:
-        return Interval(100 - share.value, 100 - share.bounds[1], 100 - share.bounds[0])
-
+    outcome = replay_held_out(logged.conversations, {each.decision.group: each.head for each in answers}, settings)
+    cache, per = assumed.cache, PER / sum(len(each.calls) for each in logged.conversations)
+    saved = {each: _remainder(outcome.figures[f"cost_{each}"]) for each in _CACHES}
+    basis = "The LLM is still called, since it writes the arguments, so only tool definitions are saved."
     return Saving(
-        Bill("every tool in every call", per * outcome.usd["cold_all_tools"]),
-        [Bill("the filter", per * outcome.usd["cold"])],
-        "The LLM is still called, since it writes the arguments, so only tool definitions are saved.",
-        money_saved=rest(outcome.figures["cost_cold"]),
-        errors=rest(outcome.figures["conversations_whole"]),
+        Bill("every tool in every call", per * outcome.usd[f"{cache}_all_tools"]),
+        [Bill("the filter", per * outcome.usd[cache])],
+        " ".join([basis, *logged.assumed]),
+        money_saved=saved[cache],
+        errors=_remainder(outcome.figures["conversations_whole"]),
         errors_allowed=100 * (1 - answers[0].head.parts.settings.coverage),
+        searches=outcome.figures["searches" if cache == "cold" else "searches_shared"],
+        saved_by_cache=saved,
     )
 
 
@@ -213,6 +227,10 @@ def _labels_of(answer: Answer, several: bool) -> set[str]:
     """Return what the code to paste takes from an answer: the first id and, if there can be several, the likely."""
     likely = (name for name, probability in zip(answer.ids, answer.probabilities, strict=True) if probability >= 0.5)
     return {answer.ids[0], *(likely if several else ())}
+
+
+def _remainder(share: Interval) -> Interval:
+    return Interval(100 - share.value, 100 - share.bounds[1], 100 - share.bounds[0])
 
 
 def _saved(today: Sequence[float], with_head: Sequence[float], groups: Sequence[str]) -> Interval:

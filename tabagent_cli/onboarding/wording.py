@@ -36,7 +36,7 @@ class Findings:
 
     @property
     def code_title(self) -> str:
-        return "The code to paste" if self.verdict is Verdict.DEPLOY else "To try the head all the same"
+        return "To ask the head in Python" if self.verdict is Verdict.DEPLOY else "To try the head all the same"
 
 
 def tables(findings: Findings) -> list[Table]:
@@ -68,7 +68,7 @@ def _bills(saving: Saving, assumed: Assumptions) -> Table:
     rows += [[bill.way, f"{bill.cost:,.2f}", str(saving.money_saved)] for bill in saving.with_head]
     title, notes = "Cost of 1,000 requests", [saving.basis]
     if saving.errors_allowed is not None:
-        options = " ".join(f"--{name.replace('_', '-')} {amount:g}" for name, amount in assumed)
+        options = " ".join(f"--{name.replace('_', '-')} {amount}" for name, amount in assumed)
         title = "USD for 1,000 calls, with prompt caching"
         notes.append(f"Assumed, in USD per million tokens and in tokens where the logs give none: {options}")
     return Table(title, ["way", "cost", "saved, %"], (1, 2), [rows], notes)
@@ -122,11 +122,7 @@ _IMPORT_CONTEXT = """\
 from tabagent_cli.extraction.choices import next_query
 from tabagent_cli.traces.messages import events_of
 """
-_SHORTLIST = """\
-# Within a conversation, only ever add to the tools that you send: each change voids the prompt cache.
-shortlist = None if answer.unfamiliar else set(answer.ids)  # None: send every tool.
-print(answer.ids[0], "(unsure)" if answer.defer else "(sure)", shortlist)
-"""
+_BEST_TOOLS = "print(answer.ids[:5])  # The likeliest tools. To hide others, use the proxy or a hook, as above.\n"
 _CHOICE = 'print("ask the LLM" if answer.defer else answer.ids[0])\n'
 _CHOICES = """\
 likely = [name for name, probability in zip(answer.ids, answer.probabilities) if probability >= 0.5]
@@ -165,7 +161,7 @@ def code_to_paste(head: Path, decision: str, decision_set: DecisionSet) -> str:
             "answer = head.decide(query.context, query.history)\n"
         )
     if decision in (NEXT_TOOL, TASK_TOOLS):
-        using = _SHORTLIST
+        using = _BEST_TOOLS
     elif decision_set.kind is Kind.POLICY:
         using = _ARM
     else:

@@ -85,8 +85,18 @@ def test_a_good_head_is_not_deployed_where_hiding_tools_saves_nothing(tmp_path):
     tools = [{"type": "function", "function": {"name": name}} for name in ASKS]
     found = onboard(write_lines(tmp_path / "log", [record | {"tools": tools} for record in records]))
     assert (found["held_out"]["methods"]["tabagent"]["score"]["value"], found["verdict"]) == (100, "do not deploy")
-    assert "saves less than 5% of the bill" in found["grounds"][1]
+    assert "saves less than 5% of the bill" in found["grounds"][2]
     exec(found["code"], {})
+
+
+def test_the_assumed_sizes_and_the_cache_set_the_bill_for_tools(tmp_path):
+    log = write_log(tmp_path / "log", 24)
+    sizes = "--prompt-tokens", 3000, "--tool-tokens", 500, "--output-price", 0, "--decision", "task-tools"
+    shared, cold = (onboard(log, *sizes, "--cache", cache)["saving"] for cache in ("shared", "cold"))
+    # Four tools and the prompt come to 5,000 tokens, cached or not. The request adds about 10.
+    assert shared["today"]["cost"] == pytest.approx(5000 * 0.25 / 1000, abs=0.1)
+    assert cold["today"]["cost"] == pytest.approx(5000 * 2.5 / 1000, abs=0.1)
+    assert cold["money_saved"] == shared["saved_by_cache"]["cold"]
 
 
 def write_labels(path, tasks, noise, repeats=1):
@@ -392,7 +402,7 @@ def test_decisions_with_one_candidate_do_not_count(tmp_path, choosing, verdict):
         assert (held_out["decisions"], held_out["groups"], held_out["mean_offered"]) == (choosing, choosing, 4)
         assert held_out["methods"]["chance"]["score"]["value"] == pytest.approx(25)
         rival = min(["popularity", "chance"], key=lambda name: held_out["methods"][name]["head_lead"]["low"])
-        assert f"lead over {rival}" in found["grounds"][1]
+        assert f"lead over {rival}" in found["grounds"][2]
 
 
 def test_the_verdict_says_when_tasks_were_guessed(tmp_path):
