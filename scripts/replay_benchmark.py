@@ -123,7 +123,10 @@ def held_out(runs, tools, decision, settings):
             parts[zlib.crc32(run["task_id"].encode()) % FOLDS == fold].append(run)
         reading = "next-tool" if decision == "catalog" else decision
         training = read(parts[False], tools, reading).decisions
-        head = train_head(DecisionSet.build(training.candidates, []) if decision == "catalog" else training, settings)
+        head = train_head(
+            DecisionSet.build(training.candidates, [], may_be_empty=True) if decision == "catalog" else training,
+            settings,
+        )
         for conversations, records in ((alone, parts[True]), (second, list(as_second_tasks(parts[True])))):
             for conversation in read(records, tools, reading).conversations:
                 conversation.group = f"{fold}/{conversation.group}"

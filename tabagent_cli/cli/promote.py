@@ -25,10 +25,10 @@ def promote(
     new: Annotated[Path, typer.Argument(metavar="NEW_HEAD", help="The head to swap in.")],
     live: Annotated[Path, typer.Argument(metavar="LIVE_HEAD", help="The folder that serve or proxy follows.")],
     options: "Options",
-    runs: Annotated[list[str] | None, typer.Argument(metavar="RUNS...", help="Recent logs, or a decision set.")] = None,
+    runs: Annotated[list[str] | None, typer.Argument(metavar="RUNS...", help="Recent logs, tables or a set.")] = None,
     decision: Annotated[
         str | None,
-        typer.Option(metavar="NAME", help="As for extract. Default: the live head's next-tool or task-tools."),
+        typer.Option(metavar="NAME", help="As for extract. Default: the one that the live head makes."),
     ] = None,
     margin: Annotated[float, typer.Option(metavar="POINTS", help="The loss that the evidence must rule out.")] = 2,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Compare, and change nothing.")] = False,
@@ -40,7 +40,7 @@ def promote(
     from tabagent_cli.filtering.promotion import Comparison, Promotion
 
     if not (runs or force):
-        fail("give recent runs to compare the heads on: logs, or a decision set")
+        fail("give recent runs to compare the heads on: logs, tables or a decision set")
     if not 0 <= margin <= 100:
         fail(f"--margin: expected points from 0 to 100, not {margin}")
     promotion = Promotion(new, live, compares=bool(runs))

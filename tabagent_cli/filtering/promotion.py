@@ -9,10 +9,9 @@ from pathlib import Path
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.tables import Table
-from tabagent_cli.decisions import DECISIONS, Decision, DecisionSet, Kind, read_set
+from tabagent_cli.decisions import DECISIONS, Candidate, Decision, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.statistics import Interval
-from tabagent_cli.extraction import Options
-from tabagent_cli.filtering.conversations import read_logged
+from tabagent_cli.extraction import Options, extract_set
 from tabagent_cli.filtering.replay import interval_of, ratios, trained_groups
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, version_of
@@ -42,6 +41,8 @@ class Comparison:
 
 
 class Promotion:
+    """A new head and a live one, as they were when it was made."""
+
     def __init__(self, new: Path, live: Path, compares: bool) -> None:
         """Unless it `compares`, the live head may be damaged, which is one reason to roll back."""
         if new.resolve() == live.resolve():
@@ -58,14 +59,23 @@ class Promotion:
             raise TabAgentError(f"{new}: is a {self.new.parts.kind} head, and the live one is {self.live.parts.kind}")
 
     def read(self, paths: Sequence[str], options: Options, decision: str | None, progress: Progress) -> DecisionSet:
+        """Read a decision set, or make one of logs or tables as `extract` does."""
+        kind = self.live.parts.kind
         if len(paths) == 1 and Path(paths[0], DECISIONS).is_file():
-            return read_set(Path(paths[0]), self.live.parts.kind)
-        if self.live.parts.kind is Kind.POLICY:
-            raise TabAgentError(f"{paths[0]}: is not a decision set, and a policy head needs one with rewards")
-        return read_logged(paths, options, decision or self.live.decision, (), progress).decisions
+            return read_set(Path(paths[0]), kind)
+        recent, _ = extract_set(paths, decision or self.live.decision, options, progress)
+        if (recent.kind is Kind.POLICY) != (kind is Kind.POLICY):
+            has = "rewards" if recent.kind is Kind.POLICY else "no rewards (see --reward)"
+            raise TabAgentError(f"{paths[0]}: has {has}, and the live head is a {kind} head")
+        if kind is Kind.POLICY or any(each.description for each in recent.candidates):
+            return recent
+        # With no catalog the candidates are just the labels that occur, and offering only those would flatter a head.
+        ids = {*self.live.ids, *self.new.ids, *(each.id for each in recent.candidates)}
+        return DecisionSet.build([Candidate(id=name) for name in sorted(ids)], recent.decisions)
 
     def compare(self, recent: DecisionSet, margin: float) -> Comparison:
-        real = [decision for decision in recent.decisions if not decision.synthetic and decision.labels]
+        """Score both heads on the tasks that neither was trained on. `margin` is the points of loss to put up with."""
+        real = recent.scored
         trained = trained_groups(self.live, real) | trained_groups(self.new, real)
         unseen = [decision for decision in real if decision.group not in trained]
         groups = [decision.group for decision in unseen]
@@ -84,7 +94,7 @@ class Promotion:
         return found
 
     def swap(self) -> Path | None:
-        """Returns where the old head is kept, unless it was damaged."""
+        """Replace the live head, and give the folder in which the old one is kept unless it was damaged."""
         (live, old_manifest), (_, manifest) = self._manifests.items()
         live = live.resolve()
         kept = live.with_name(f"{live.name}.previous") / version_of(old_manifest)
@@ -99,22 +109,24 @@ class Promotion:
 
     def _objections(self, measures: dict[str, dict[str, Interval]], margin: float) -> Iterator[str]:
         gain = measures["first_choice"]["difference"]
-        if gain.value < 0:
-            yield f"its first choice is worse: {gain} points"
-        elif (gain.low or 0) < -margin:
-            yield f"too little evidence: its first choice may be over {margin:g} points worse: {gain}"
+        if gain.bounds[0] < -margin:
+            if gain.is_below(0):
+                yield f"its first choice is worse: {gain:+.1f} points"
+            else:
+                yield f"too little evidence: its first choice may be over {margin:g} points worse: {gain:+.1f}"
         # Thresholds aim at a level, so a head may give up what the live one has beyond that.
         aims = self.live.parts.settings
         whole, wrong = measures.get("shortlist_whole"), measures.get("wrong_undeferred")
-        if whole and (whole["new"].high or 0) < min(whole["live"].value, 100 * aims.coverage):
+        if whole and whole["new"].is_below(min(whole["live"].value, 100 * aims.coverage) - margin):
             yield f"its answers hold every needed id less often: {whole['new']}%"
-        if wrong and (wrong["new"].low or 0) > max(wrong["live"].value, 100 * aims.risk):
+        if wrong and wrong["new"].is_above(max(wrong["live"].value, 100 * aims.risk) + margin):
             yield f"it is wrong more often where it does not defer: {wrong['new']}%"
 
     def _score(
         self, head: Head, recent: DecisionSet, decisions: Sequence[Decision]
     ) -> dict[str, list[tuple[float, float]]]:
-        known = set(head.parts.candidates)
+        """Give each measure's numerator and denominator for each decision."""
+        known = set(head.ids)
         entry = {
             each.id: each.id if each.id in known else {"id": each.id, "description": each.description}
             for each in recent.candidates
@@ -137,8 +149,9 @@ class Promotion:
 
 
 def _files_of(folder: Path) -> dict[str, bytes]:
-    """The model card is taken as it stands, since people may edit it."""
-    files = HEAD_FORMAT.read(folder, DECIDING_FILES)[1]
+    """Read all of a head's files. The model card is taken as it stands, since people may edit it."""
+    names = tuple(name for name in HEAD_FORMAT.read_manifest(folder)["files"] if name != MODEL_CARD)
+    files = HEAD_FORMAT.read(folder, names)[1]
     with suppress(FileNotFoundError):
         files[MODEL_CARD] = current_file(folder, MODEL_CARD).read_bytes()
     return files

@@ -165,10 +165,13 @@ def replay_held_out(
 
 
 def trained_groups(head: Head, decisions: Sequence[Decision]) -> set[str]:
-    """Give the groups among these decisions whose tasks the head was trained on."""
+    """Give the groups among these decisions whose tasks the head was trained on.
+
+    A task is known by its name, by a rewording of its request, or by the very texts of most of a run's decisions.
+    """
     overlap = head.overlap(decisions)
     runs: dict[tuple[str, str], list[bool]] = defaultdict(list)
-    for decision, is_known in zip(decisions, overlap.texts.tolist(), strict=True):
+    for decision, is_known in zip(decisions, (overlap.task | overlap.texts).tolist(), strict=True):
         runs[decision.group, decision.run_id].append(is_known)
     return {group for (group, _), known in runs.items() if 2 * sum(known) > len(known)}
 

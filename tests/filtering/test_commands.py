@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 import tabagent_cli
 from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
+from tabagent_cli.head.storage import HEAD_FORMAT
 from tabagent_cli.serving.live_head import LiveHead
 from tests.concierge import DEFINITIONS, NAMES, call, chat, runs, trained, write_log
 from tests.running_service import until
@@ -197,7 +198,7 @@ def test_routers_are_compared_by_reward():
         rows = [
             {
                 "id": f"{n}",
-                "group": f"{n}",
+                "group": f"{name} {n}",
                 "context": f"{name} job {n}",
                 "rewards": {"a": best == "a", "b": best == "b"},
             }
@@ -215,6 +216,45 @@ def test_routers_are_compared_by_reward():
     for arguments, message in (("promote b good autumn", "is a policy head"), ("replay b recent.jsonl", "rewards")):
         with pytest.raises(TabAgentError, match=message):
             run(*arguments.split())
+
+
+def test_a_head_that_has_seen_the_recent_tasks_under_other_names_or_words_gets_no_credit():
+    renamed = [record | {"task_id": f"new-{number}"} for number, record in enumerate(runs(0))]
+    for record in renamed:
+        record["messages"][0]["content"] += " Thank you!"
+        record["messages"][4]["content"] = "Just get on with it."
+    reworded = [record | {"task_id": old["task_id"]} for record, old in zip(runs(3), runs(0), strict=True)]
+    for records in (renamed, reworded):
+        compared = found("promote", "good", "bad", write_log(Path("log.jsonl"), records), status=1)
+        assert (compared["groups"], compared["trained_groups"] > 40) == (0, True)
+
+
+def write_table(name, seed, flipped=0):
+    rows = [
+        (chat_[0]["content"], chat_[1]["tool_calls"][0]["function"]["name"])
+        for chat_ in (each["messages"] for each in runs(seed, 4))
+    ]
+    rows[:flipped] = [("zebra " + text, "find_parcel") for text, _ in rows[:flipped]]
+    Path(name).write_text("text;team\n" + "".join(f"{text};{team}\n" for text, team in rows))
+    return name
+
+
+def test_tables_are_read_as_extract_reads_them_and_the_margin_decides():
+    columns = "--request", "text", "--choice", "team"
+    for name, flipped in (("knows", 3), ("lacks", 0)):
+        run("extract", write_table(f"{name}.csv", 4, flipped), *columns, "--out", f"{name}-set")
+        run("train", f"{name}-set", "--out", name)
+    Path("now.csv").write_text(Path(write_table("now.csv", 5)).read_text() + "zebra zebra zebra flight;find_parcel\n")
+    given = "promote", "lacks", "knows", "now.csv", *columns, "--dry-run", "--margin"
+    assert -5 < found(*given, 10)["measures"]["first_choice"]["difference"]["value"] < 0
+    assert "may be over 0.5 points worse" in run(*given, 0.5, status=1)
+
+
+def test_a_heads_own_copy_of_its_encoder_goes_along():
+    manifest, contents = HEAD_FORMAT.read(Path("good"))
+    HEAD_FORMAT.write(Path("good"), contents | {"encoder/weights": b"numbers"}, manifest)
+    run("promote", "good", "bad", "--force")
+    assert Path("bad/encoder/weights").read_bytes() == b"numbers"
 
 
 def test_a_set_serves_as_well_as_its_logs():
