@@ -57,10 +57,6 @@ def fold_of_groups(decision_set: DecisionSet, settings: FoldSettings) -> dict[st
     return dict(zip(names.tolist(), folds[shuffled].tolist(), strict=True))
 
 
-def is_scored(decision: Decision) -> bool:
-    return bool(decision.labels) and not decision.synthetic
-
-
 def _folds_by_size(counts: Floats, fold_count: int) -> NDArray[np.int_]:
     """Put each group, largest first, into the smallest fold. `counts` has the shape (groups, strata).
 

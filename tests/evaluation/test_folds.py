@@ -4,8 +4,7 @@ import sklearn
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
-from tabagent_cli.evaluation.config import FoldSettings
-from tabagent_cli.evaluation.runner import fold_of_groups
+from tabagent_cli.evaluation.runner import FoldSettings, fold_of_groups
 
 CLASSES = "abcdefghijk"
 

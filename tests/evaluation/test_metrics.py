@@ -8,9 +8,8 @@ from hypothesis import strategies as st
 from sklearn import metrics as sklearn_metrics
 
 from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import Scored, metric_named
-from tabagent_cli.evaluation.statistics import bootstrap
+from tabagent_cli.evaluation.statistics import BootstrapSettings, bootstrap
 
 
 def value(name, kind, scores, labels):

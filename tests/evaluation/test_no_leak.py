@@ -7,11 +7,10 @@ import numpy as np
 import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
-from tabagent_cli.evaluation.config import FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.runner import CrossValidation, fold_of_groups
+from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, fold_of_groups
 
 ARMS = ["north", "south", "east", "west"]
 GROUPS = 80

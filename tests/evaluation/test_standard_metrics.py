@@ -8,9 +8,8 @@ import pytest
 from sklearn.metrics import ndcg_score, roc_auc_score
 
 from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import UNRANKED, Scored, metric_named
-from tabagent_cli.evaluation.statistics import bootstrap
+from tabagent_cli.evaluation.statistics import BootstrapSettings, bootstrap
 
 THEIR_NAMES = {"ndcg_at_3": "nDCG@3", "ndcg_at_50": "nDCG@50", "mrr": "RR", "map": "AP", "recall_at_3": "R@3"}
 THEIR_NAMES |= {"recall_at_50": "R@50", "p_at_r": "Rprec"}

@@ -3,9 +3,8 @@ import pytest
 from scipy import stats
 
 from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.statistics import bootstrap, holm
+from tabagent_cli.evaluation.statistics import BootstrapSettings, bootstrap, holm
 
 MEAN = metric_named("cost", Kind.POLICY)
 

@@ -3,8 +3,8 @@
 import csv
 import subprocess
 
-from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, Results, TaskResult
+from tabagent_cli.evaluation.statistics import BootstrapSettings
 
 GROUPS = 20
 APPS = ("amazon", "gmail", "phone", "simple_note", "spotify")

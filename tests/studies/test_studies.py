@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from tabagent_cli.evaluation.baselines.simple import Chance
-from tabagent_cli.evaluation.studies.data_efficiency import fit_curve
+from tabagent_cli.evaluation.studies.efficiency import fit_curve
 from tabagent_cli.head.head import Answer, Head
 from tests.studies.stored import TOOLS, mean, not_run, plain_decisions, values
 
@@ -72,7 +72,7 @@ def test_cost_prices_the_measured_time_and_drops_beaten_points_from_the_front(st
         return clock.now
 
     clock = SimpleNamespace(now=0.0, perf_counter=lambda: tick(0.001))
-    monkeypatch.setattr("tabagent_cli.evaluation.studies.cost.time", clock)
+    monkeypatch.setattr("tabagent_cli.evaluation.studies.efficiency.time", clock)
     monkeypatch.setattr(Chance, "score", lambda *given, score=Chance.score: tick(0.05) and score(*given))
     references = {
         "dear": {"p_at_r": 100, "latency_s": 9, "cost_usd": 9},

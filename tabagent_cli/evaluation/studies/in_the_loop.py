@@ -10,9 +10,8 @@ from tabagent_cli.base.reading import read_json_lines, validate
 from tabagent_cli.benchmarks.appworld.download import Folder
 from tabagent_cli.benchmarks.appworld.world import experiments_in
 from tabagent_cli.benchmarks.records import Record
-from tabagent_cli.evaluation.config import BootstrapSettings
 from tabagent_cli.evaluation.results import Measurement
-from tabagent_cli.evaluation.statistics import Estimate, bootstrap_statistics, percentages
+from tabagent_cli.evaluation.statistics import BootstrapSettings, Estimate, bootstrap_statistics, percentages
 from tabagent_cli.evaluation.studies.study import DATASET, Findings, Study, with_value
 from tabagent_cli.traces.formats.appworld import SCENARIO_LENGTH
 

@@ -35,11 +35,11 @@ STUDIES = {
     "feature-ablation": "features:FeatureAblation",
     "task-complexity": "study:PlainRun",
     "shap": "features:Shap",
-    "cost": "cost:Cost",
-    "data-efficiency": "data_efficiency:DataEfficiency",
+    "cost": "efficiency:Cost",
+    "data-efficiency": "efficiency:DataEfficiency",
     "overload": "robustness:Overload",
     "renamed-tools": "robustness:RenamedTools",
-    "calibration": "calibration:Calibration",
+    "calibration": "errors:Calibration",
     "errors": "errors:Errors",
     "statistics": "errors:Statistics",
     "in-the-loop": "in_the_loop:InTheLoop",
@@ -205,7 +205,8 @@ class Subject:
             self.lasts &= not may_pass
             return Evaluated(MethodRun(name=name, not_run=str(error)))
         held_out = [each for part in parts for each in part.held_out[name]]
-        run = MethodRun(name=name, model=held_out[0].method.model, seconds=round(time.perf_counter() - clock, 2))
+        method, seconds = held_out[0].method, round(time.perf_counter() - clock, 2)
+        run = MethodRun(name=name, model=method.model, seconds=seconds, checksums=getattr(method, "checksums", {}))
         return Evaluated(run, held_out, {key: row for part in parts for key, row in part.measures[name].items()})
 
     def by_slice(self) -> dict[str, Comparison]:
