@@ -53,10 +53,11 @@ _CONTACT_NAME = (
 _CARD_NAME = r"(?:card[ _-]?(?:number|num|no)|credit[ _-]?card|卡号|卡號|カード番号|카드 ?번호)"
 _CALL_ME = r"(?:call|text|reach|contact) (?:me|us)|my number"
 # Signs are looked for in text that is folded: lower case, and 0 for every digit.
+# The names are grouped by their first letter, which makes the search quicker.
 _NAME_SIGN = (
-    r"pass(?!en)|pwd|pw\b|pin\b|secret|token|keys?\b|credential|cookie|cv[vc]|auth(?:orization|\b)|sig(?:nature)?="
+    r"p(?:ass(?!en)|wd|w\b|in\b|arola)|s(?:ecret|ig(?:nature)?=|enha|ifre|alasana)|token|auth(?:orization|\b)|h[ae]slo"
+    r"|k(?:eys?\b|ennwort|ode|ata sandi)|c(?:redential|ookie|v[vc]|lave|ontrasena)|wachtwoord"
 )
-_ASCII_PASSWORDS = [word for word in _PASSWORD_ELSEWHERE.split("|") if word.isascii() and "pass" not in word]
 _CONTACT_SIGN = rf"(?:phone|mobile|tel|cell|fax|card|{_CALL_ME})[^0]{{1,26}}0(?:[ .()/-]{{0,2}}0){{6}}"
 _NATIONAL_SIGN = r"00(?:0[ .-]0000|0 000|\) ?-?000| 000000|[ .]00[ .]00[ .]00)"
 # The words that go on with the sentence, and those that people say about a password, as against what it is.
@@ -255,15 +256,16 @@ def _suspects(text: str) -> Iterator[_Suspect]:
         if "://" in signs:
             yield _URL_PASSWORD, SECRET, 0, _last_group
         yield _EMAIL, EMAIL, signs.rfind(" ", 0, signs.find("@")), _last_group
-    for sign, pattern in (("%00", _ESCAPED_EMAIL), ("hooks", _WEBHOOK), ("bearer", _SCHEME)):
-        if sign in signs:
-            yield pattern, EMAIL if pattern is _ESCAPED_EMAIL else SECRET, 0, _last_group
+    if "%00" in signs:
+        yield _ESCAPED_EMAIL, EMAIL, 0, _last_group
+    if "hooks" in signs:
+        yield _WEBHOOK, SECRET, 0, _last_group
+    if "bearer" in signs:
+        yield _SCHEME, SECRET, 0, _last_group
     if " -" in signs and _compiled(" -[-pau]").search(signs):
         yield _COMMAND, SECRET, 0, _last_group
     name = _compiled(_NAME_SIGN).search(signs)
-    is_foreign = any(map(signs.__contains__, _ASCII_PASSWORDS)) or (
-        has_other_letters and _compiled(f"{_PASSWORD_ELSEWHERE}|密钥|令牌").search(text.lower())
-    )
+    is_foreign = has_other_letters and _compiled(f"{_PASSWORD_ELSEWHERE}|密钥|令牌").search(text.lower())
     if name or is_foreign:
         start = name.start() - len("subscription_") if name and not is_foreign else 0
         if "cookie:" in signs:
@@ -290,7 +292,8 @@ def _suspects(text: str) -> Iterator[_Suspect]:
             yield _NATIONAL_PHONE, PHONE, phone.start() - len("(01234) 5"), _last_group
         if (contact := _compiled(_CONTACT_SIGN).search(signs)) or has_other_letters:
             start = contact.start() - len("credit_") if contact and not has_other_letters else 0
-            yield f"(?i){_CARD_NAME}{_NAMED_NUMBER}", CARD, start, _last_group
+            if has_other_letters or "card" in signs:
+                yield f"(?i){_CARD_NAME}{_NAMED_NUMBER}", CARD, start, _last_group
             yield f"(?i)(?:{_CONTACT_NAME}|{_CALL_ME}){_NAMED_NUMBER}", PHONE, start, _last_group
 
 

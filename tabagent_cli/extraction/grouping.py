@@ -12,6 +12,7 @@ from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations, pairwise
+from operator import itemgetter
 from string import digits, punctuation
 from typing import TYPE_CHECKING, Any
 
@@ -46,6 +47,7 @@ CHAINED = (
     " so {:,} of those links were left out."
 )
 _RAREST_TERMS, _NEIGHBOURS, _RARE, _ROUNDS = 5, 2, 8, 8
+_stem = itemgetter(slice(STEM_LETTERS))
 _PAIRS_AT_ONCE = 50_000
 _SPACED = bytes.maketrans(f"{punctuation}{digits}".encode(), b" " * len(punctuation) + b"0" * len(digits))
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no space between words, and Korean none before particles.
@@ -83,7 +85,7 @@ class Grouper:
         opening = opening_of(said)
         self._tasks.append(task or None)
         self._wording.append(self._wordings.add(opening))
-        self._exact.append(zlib.crc32("".join(as_compared(opening).split()).encode()))
+        self._exact.append(zlib.crc32(opening.casefold().encode().translate(None, b" \t\r\n.")))
         self._later.append(zlib.crc32("".join(said[1:]).encode()))
 
     def names(self) -> list[str]:
@@ -213,7 +215,7 @@ class _Wordings:
             self.numbers[digest] = len(self.numbers)
             if len(words) > MAX_TERMS:
                 words = words[: MAX_TERMS // 2] + words[-MAX_TERMS // 2 :]
-            self.terms.extend({zlib.crc32(word[:STEM_LETTERS].encode()) for word in words})
+            self.terms.extend(set(map(zlib.crc32, map(str.encode, map(_stem, words)))))
             self.starts.append(len(self.terms))
         return self.numbers[digest]
 

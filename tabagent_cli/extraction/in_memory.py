@@ -1,12 +1,14 @@
 """Take data from a user's program, as lists of records or as DataFrames, with the checks that files get."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.base.reading import validate
+from tabagent_cli.base.reading import LENIENT, validate
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, unique_candidates
 from tabagent_cli.extraction.grouping import Grouper
 from tabagent_cli.schema.fields import as_text
@@ -77,7 +79,10 @@ def _with_defaults(record: Any, **defaults: str) -> Any:
 def _as_json(number: int, record: Any) -> Any:
     try:
         return orjson.loads(orjson.dumps(record, _plain, orjson.OPT_NON_STR_KEYS | orjson.OPT_SERIALIZE_NUMPY))
-    except orjson.JSONEncodeError as error:
+    except orjson.JSONEncodeError as error:  # Perhaps an integer beyond 64 bits, such as a trace's id.
+        with suppress(TypeError, ValueError, RecursionError):
+            if "64-bit" in str(error):
+                return LENIENT.decode(json.dumps(record, default=_plain))
         raise TabAgentError(f"record {number}: cannot be taken as JSON ({error})") from None
 
 

@@ -13,7 +13,7 @@ from tabagent_cli.extraction.choices import Choice
 from tabagent_cli.traces import ModelStep, Run, ToolCall, ToolResult
 from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.logs import UNREAD, Logs, Progress
-from tabagent_cli.traces.reader import compiled, reading
+from tabagent_cli.traces.reader import FAULTS, compiled, explained, reading
 from tabagent_cli.traces.repeats import Trail, trail_of, without_repeats
 from tabagent_cli.traces.tables import Columns, Row
 from tabagent_cli.traces.tools import SEARCH_TOOL_NAME, tools_in
@@ -162,7 +162,11 @@ class RunSelector:
             elif isinstance(found, DigestedRun) and found.trail:
                 yield found, found.trail
             else:
-                yield found, prepare(found, self.catalog, len(self.logs.files) > 1)
+                try:
+                    trail = prepare(found, self.catalog, len(self.logs.files) > 1)
+                except FAULTS as error:
+                    raise explained(error, found.id, "run") from None
+                yield found, trail
 
     def _admits(self, run: Run) -> bool:
         if self.options.all_runs:

@@ -18,7 +18,7 @@ from tabagent_cli.traces.run import ModelStep, Run, ToolCall, UserText
 from tabagent_cli.traces.values import as_text
 
 LOGGED_AGAIN = "runs that were logged again"
-EVENTS_HELD_BACK = 2000
+EVENTS_HELD_BACK = 5000
 _RANDOM_ID = re.compile(r"(?=.*[0-9A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-|\A(?=.*[A-Z])(?=.*\d)[A-Za-z0-9]{9}\Z")
 
 
@@ -59,6 +59,11 @@ class _Seen:
     """While it is held back."""
     has_snapshots: bool = False
 
+    @property
+    def may_go_on(self) -> bool:
+        """With no id to know it by, only the very next run can be a snapshot of it."""
+        return bool(self.conversation or self.trail.has_random_id)
+
 
 def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) -> Iterator[Run]:
     """Give each conversation once, in its longest form.
@@ -66,7 +71,7 @@ def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) ->
     The latest runs are held back, so that a longer snapshot can take their place. A run that goes on from one that
     was already given, or branches off it, says in `repeated` how many of its events are old.
     """
-    # Both go by the request and a state: the one at the first call, and the one at the end.
+    # Both go by a hash of the request and the conversation, plus a state: that at the first call, or at the end.
     by_start: dict[int, _Seen] = {}
     by_end: dict[int, _Seen] = {}
     held: dict[_Seen, None] = {}
@@ -77,9 +82,11 @@ def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) ->
             yield run
             continue
         new = _Seen(trail, run.conversation, run.id.partition(", ")[0], run)
-        keys = [hash((run.request, state)) for state in states]
-        ends = (by_end[key] for key in reversed(keys) if key in by_end)
-        for old in filter(None, [previous, next(ends, None), by_start.get(keys[trail.first_call])]):
+        # A resumed session has a new id, and is known by its calls' ids.
+        salt = hash((run.request, run.conversation))
+        start = (hash(run.request) if trail.has_random_id else salt) + states[trail.first_call]
+        ends = (by_end[salt + state] for state in reversed(states) if salt + state in by_end)
+        for old in filter(None, [previous, next(ends, None), by_start.get(start)]):
             if shared := _shared_events(old, new, old is previous):
                 break
         else:
@@ -97,11 +104,11 @@ def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) ->
             held_events -= shared
         else:
             run.repeated = shared
-        previous = by_start[keys[trail.first_call]] = by_end[keys[-1]] = new
+        previous = by_start[start] = by_end[salt + states[-1]] = new
         held[new] = None
         held_events += len(states)
-        while held_events > EVENTS_HELD_BACK and len(held) > 1:
-            del held[oldest := next(iter(held))]
+        while (oldest := next(iter(held))) is not new and (held_events > EVENTS_HELD_BACK or not oldest.may_go_on):
+            del held[oldest]
             held_events -= len(oldest.trail.states)
             assert oldest.run
             given, oldest.run = oldest.run, None

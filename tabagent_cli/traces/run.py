@@ -73,7 +73,7 @@ class ToolCall:
     """As for `ModelStep`."""
 
     def __post_init__(self) -> None:
-        if not self.name:
+        if not (self.name and isinstance(self.name, str)):
             raise ValueError("a tool call has no name")
 
 

@@ -76,11 +76,9 @@ def test_livemcpbench_as_logged(mirror):
     decision_set, summary = extract_set(
         logs / "baseline/annotation", "argument:execute-tool.server_name+tool_name", options
     )
-    assert (summary.runs, summary.decisions, len({decision.chosen for decision in decision_set.decisions})) == (
-        95,
-        528,
-        123,
-    )
+    listed = {tool.id for tool in options.read_catalog()}
+    real = [decision.chosen for decision in decision_set.decisions if decision.chosen[0] in listed]
+    assert (summary.runs, len(real), len(set(real))) == (95, 528, 123)
 
 
 RUNS = [

@@ -130,7 +130,7 @@ def test_a_wrong_value_anywhere_gives_a_result_or_a_message(format):
         try:
             summary = extract_set(records)[1]
         except TabAgentError as error:
-            assert str(error).startswith(("the records", "no decision came of it", "x: no such"))  # noqa: PT017
+            assert str(error).startswith(("the records", "no decision came of it", "x: no such", "an empty name"))  # noqa: PT017
         else:
             results += 1
             assert summary.decisions <= summary.tool_calls
