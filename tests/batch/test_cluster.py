@@ -25,7 +25,7 @@ def write_logs(folder):
     """Seven files that a worker can read alone, and three that it cannot."""
     for number in range(5):
         step = [{"role": "user", "content": "who?"}, {"role": "assistant", "content": "It" if number else "it."}]
-        runs = [chat_run(f"mail {n} to a{number}@example.com", f"tool{n % 3}", "send", reward=n % 4) for n in range(9)]
+        runs = [chat_run(f"mail {n} to a{number}@example.com", f"tool{n % 3}", "send", reward=n % 2) for n in range(9)]
         write_lines(folder / f"day-{number}.jsonl", [*runs, {"unknown": 1}, {"messages": step, "reward": 1}])
     (folder / "old.gz").write_bytes(gzip.compress(json.dumps({"messages": CHAT, "tools": TOOLS, "reward": 1}).encode()))
     (folder / "indented.json").write_text(json.dumps([chat_run("hi", "send", reward=1)], indent=2))
@@ -112,7 +112,7 @@ def test_a_worker_that_joins_late_with_other_code_computes_nothing():
 @pytest.mark.parametrize(
     ("decision", "options"),
     [
-        ("task-tools", {"success": "reward > 1"}),
+        ("task-tools", {"success": "reward < 1"}),
         ("next-tool", {"all_runs": True, "masked": False}),
         ("step:reply", {}),
         ("next-tool", {"mapping": "messages: messages"}),
