@@ -4,7 +4,7 @@ torch is imported inside the functions, so that without it a method can still sa
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
@@ -31,6 +31,7 @@ TOKENS_AT_ONCE = {"cuda": 8192, "mps": 2048, "cpu": 512}
 """A CPU gains nothing from large chunks, and pays for their padding."""
 TOKENS_KEPT = 12_000
 """The activations of this many tokens wait for the backward pass, about 3 GB with e5. The rest are computed again."""
+SHORT_TEXT_TOKENS = 200
 MARGINS = np.geomspace(0.005, 1, 48)
 
 # With dropout on the attention weights, torch cannot use its fused attention, and long texts take twice the time.
@@ -159,21 +160,30 @@ def run_on_texts(forward: Callable[[Any], "Tensor"], tokenizer: Any, limit: int,
     Each distinct input is computed once, which is faster, and makes equal ones tie exactly.
     """
     import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.utils.checkpoint import checkpoint
 
+    def run(padded: Any) -> "Tensor":
+        # On a CPU, the backward pass of fused attention takes a short text four times as long as the plain one.
+        plain = device == "cpu" and is_training and padded["input_ids"].shape[1] <= SHORT_TEXT_TOKENS
+        with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
+            return forward(padded)
+
+    device, is_training = best_device(), torch.is_grad_enabled()
+    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # Or plain attention, on any device, is in float32.
     inputs = list(zip(*columns, strict=True))
     distinct = list(dict.fromkeys(inputs))
     encoded = tokenizer(*map(list, zip(*distinct, strict=True)), truncation=True, max_length=limit)
     lengths = np.array([len(row) for row in encoded["input_ids"]])
     order = np.argsort(-lengths, kind="stable")
-    outputs, start, device = [], 0, best_device()
+    outputs, start = [], 0
     while start < len(order):
         rows = order[start : start + max(1, TOKENS_AT_ONCE[device] // max(1, lengths[order[start]]))]
         chunk = {key: [values[row] for row in rows] for key, values in encoded.items()}
         padded = dict(tokenizer.pad(chunk, return_tensors="pt").to(device))
         start += len(rows)
-        recompute = torch.is_grad_enabled() and lengths[order[:start]].sum() > TOKENS_KEPT
-        outputs.append(checkpoint(forward, padded, use_reentrant=False) if recompute else forward(padded))
+        recompute = is_training and lengths[order[:start]].sum() > TOKENS_KEPT
+        outputs.append(checkpoint(run, padded, use_reentrant=False) if recompute else run(padded))
     row_of = {distinct[number]: row for row, number in enumerate(order)}
     return torch.cat(outputs).float()[[row_of[each] for each in inputs]]
 
