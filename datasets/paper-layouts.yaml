@@ -89,7 +89,7 @@ layouts:
   v2-table-1:
     title: "v2, Table 1: ranking and classification"
     sources: v2 table-1
-    rows:
+    rows: &first-metrics
       - {benchmark: appworld, decision: tool-shortlisting, metric: p_at_r,
          slice: &apps [amazon, gmail, phone, simple_note, spotify]}
       - {benchmark: tau2, decision: tool-shortlisting, metric: p_at_r, slice: &domains [airline, retail, telecom, all]}
@@ -118,12 +118,17 @@ layouts:
       decision: [subagent-routing, model-routing, skill-gating]
       slice: all
     columns: {method: [tabagent-paper, best-fixed, chance, oracle, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]}
+  v2-table-1-further:
+    title: "v2, Table 1: the same rows for methods that the paper lacks"
+    sources: v2 table-1
+    rows: *first-metrics
+    columns: {method: [tabagent-paper, popularity, minilm-lr, dsr-ft-masked, tabagent, tabagent-static]}
   v2-table-11:
     title: "v2, Table 11: Recall@9 on τ²-bench"
     sources: v2 table-11
     where: {benchmark: tau2, decision: tool-shortlisting, metric: recall_at_9}
     rows: {slice: *domains}
-    columns: {method: [tabagent-paper, popularity, chance, tabagent, tabagent-static]}
+    columns: {method: [tabagent-paper, popularity, minilm-lr, chance, tabagent, tabagent-static]}
   v2-table-20:
     title: "v2, Table 20: paired differences"
     sources: v2 table-20
@@ -141,8 +146,8 @@ layouts:
     where: &shortlisting {benchmark: appworld, decision: tool-shortlisting}
     rows:
       metric: [p_at_r, recall_at_7, recall_at_9]
-      method: [bm25, dsr-zs, dsr-ft, dsr-ft-synth, "llama-*", few-shot, tabagent-paper, tabagent-paper-synth, tabagent,
-               tabagent-static]
+      method: [bm25, minilm-lr, dsr-zs, dsr-ft, dsr-ft-synth, "llama-*", few-shot, tabagent-paper, tabagent-paper-synth,
+               tabagent, tabagent-static]
     columns: {slice: *apps}
   v1-table-7:
     title: "v1, Table 7: a clear gain over DSR-FT with synthesis, after Holm's correction"
@@ -178,7 +183,7 @@ layouts:
     title: "v1, Table 13: app selection"
     sources: v1 table-13
     where: {benchmark: appworld, decision: app-selection, slice: all}
-    rows: {method: [dsr-zs, dsr-ft, tabagent-paper, tabagent, tabagent-static]}
+    rows: {method: [minilm-lr, dsr-zs, dsr-ft, tabagent-paper, tabagent, tabagent-static]}
     columns: {metric: [auc, accuracy, precision, recall, macro_f1]}
 
   v2-table-2:

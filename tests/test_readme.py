@@ -26,5 +26,5 @@ def test_report_makes_our_committed_cells_again_byte_for_byte_with_no_data(tabag
     for name in ("manifest.json", "scores.jsonl"):
         shutil.copy(RESULTS / folder / name, tmp_path / "stored")
     tabagent("report", "stored")
-    for name in ("cells.csv", "comparisons.csv"):
+    for name in [path.name for path in (RESULTS / folder).glob("*.csv")]:
         assert (tmp_path / "stored" / name).read_bytes() == (RESULTS / folder / name).read_bytes()

@@ -11,7 +11,7 @@ from itertools import accumulate
 from tabagent_cli.base.tables import LONGEST_UNWRAPPED, Bold, Chapter, Table, is_heading, one_line
 
 TEXT_BLOCK = 5.5 * 72.27
-_COLUMN_OF_TWO = 3.1 * 72.27
+_COLUMN_OF_TWO = 3.0 * 72.27
 _TWO_COLUMNS = 6.3 * 72.27
 _REPORT_WIDTH = 7.2 * 72.27
 _PREAMBLE = r"""\documentclass{article}
@@ -74,7 +74,7 @@ def latex_float(table: Table, label: str) -> str:
     fits_a_column = sum(_widths(table, stacked=False)) - _GAP <= _COLUMN_OF_TWO
     environment, room = ("table", _COLUMN_OF_TWO) if fits_a_column else ("table*", _TWO_COLUMNS)
     caption = _escaped(" ".join([f"{table.title}.", *table.notes]))
-    start = rf"\begin{{{environment}}}[t]", r"\centering", rf"\caption{{{caption}}}\label{{{label}}}\smallskip"
+    start = rf"\begin{{{environment}}}[t]", r"\centering", rf"\caption{{{caption}}}\label{{{label}}}\medskip"
     return "\n".join([*start, *_fitted(table, room, "tabular"), rf"\end{{{environment}}}", ""])
 
 
@@ -95,7 +95,8 @@ def _tabular(table: Table, room: float, stacked: bool, environment: str) -> Iter
     spare = room + _GAP - sum(widths)
     gap = _GAP if prose else min(max(_GAP + spare / len(widths), _GAP), _WIDEST_GAP)
     # Figures are aligned right, unless something below them or after them would push them out of line.
-    is_ragged = stacked or any(text.endswith(")") for row in table.rows for text in row[table.name_columns :])
+    figures = [text for row in table.rows for text in row[table.name_columns :]]
+    is_ragged = any(text.endswith(")") or _parts(text, stacked)[1] for text in figures)
     sides = ["r" if at in table.numeric and not is_ragged else "l" for at in range(len(widths))]
     columns = [
         rf">{{\raggedright\arraybackslash}}p{{{width - _GAP + spare / len(prose):.0f}pt}}" if at in prose else sides[at]
@@ -120,6 +121,8 @@ def _tabular(table: Table, room: float, stacked: bool, environment: str) -> Iter
             yield r"\midrule"
         for row in section:
             yield from _lines(table, row, stacked)
+            if prose:
+                yield r"\addlinespace[3pt]"
     yield rf"\bottomrule\end{{{environment}}}%"
 
 
@@ -137,9 +140,9 @@ def _lines(table: Table, row: list[str], stacked: bool) -> Iterator[str]:
 
 
 def _parts(figure: str, stacked: bool) -> tuple[str, str]:
-    """Split a figure into its line and the interval that goes below it."""
+    """Split a figure into its line and the interval that goes below it, where 100.0 loses its decimal to save room."""
     found = _INTERVAL.search(figure) if stacked else None
-    return (figure.replace(found[0], "", 1), found[1]) if found else (figure, "")
+    return (figure.replace(found[0], "", 1), found[1].replace("100.0", "100")) if found else (figure, "")
 
 
 def _figure(text: str) -> str:
@@ -152,6 +155,7 @@ def _figure(text: str) -> str:
 def _widths(table: Table, stacked: bool) -> list[float]:
     """Estimate each column's width with its gap. Headings wrap, and prose counts as the least that it needs."""
     widths = []
+    spans = [(span, count) for span, count in table.merged_spans for _ in range(count)]
     for at, name in enumerate(table.header):
         texts = [row[at] for row in table.rows if not is_heading(row)]
         if at in table.numeric:
@@ -159,8 +163,9 @@ def _widths(table: Table, stacked: bool) -> list[float]:
             body = [max(_width(value), _width(interval, _SMALL_EM)) for value, interval in parts]
         else:
             body = [_NARROWEST_PROSE] if table.is_prose(at) else list(map(_width, texts))
-        words = _words(name) + _words(table.spans[at] if table.spans else "")
-        widths.append(max(*body, *(_width(word.rstrip()) for word in words), 0, 0) + _GAP)
+        span, shared_by = spans[at] if spans else ("", 1)
+        above = [_width(word.rstrip()) / shared_by for word in _words(span)]
+        widths.append(max([0, *body, *above, *(_width(word.rstrip()) for word in _words(name))]) + _GAP)
     return widths
 
 

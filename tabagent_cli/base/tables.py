@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby, zip_longest
 from typing import Any
 
@@ -91,11 +91,6 @@ class Chapter:
     notes: list[str] = field(default_factory=list)
     details: Table | None = None
     """A long table that Markdown folds away, and that print leaves out."""
-
-
-def records_as_csv(row_type: type, rows: Iterable[Any]) -> str:
-    names = [column.name for column in fields(row_type)]
-    return as_csv(names, ([getattr(row, name) for name in names] for row in rows))
 
 
 def as_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

@@ -51,18 +51,19 @@ def report(
 
     if out is None and len(folders) > 1:
         fail("several folders need --out, for the merged results")
-    focus, notes = None, []
+    focus: list[str] = []
     if len(folders) == 1 or any(map(shard_folders, folders)):
         results, shards = read_or_merge(folders)
     else:
         runs = [read_results(folder) for folder in folders]
-        (results, notes), shards, focus = merge(list(zip(folders, runs, strict=True))), 0, decisions_in_focus(runs)
+        results, notes = merge(list(zip(folders, runs, strict=True)))
+        shards, focus = 0, decisions_in_focus(runs)
+        for note in notes:
+            warn(note)
     if focus or baseline or methods or decisions or metrics:
-        kept = results.comparison or ComparisonChoice(decisions=focus or [])
+        kept = results.comparison or ComparisonChoice(decisions=focus)
         given = {"baseline": baseline, "methods": methods, "decisions": decisions, "metrics": metrics}
         results.comparison = kept.model_copy(update={name: value for name, value in given.items() if value})
-    for note in notes:
-        warn(note)
     out = out or folders[0]
     names = {each.study or each.benchmark for each in results.tasks} | {each.study for each in results.measurements}
     stored = reference(names.pop() if len(names) == 1 else "all", out, check, against, tolerance)

@@ -206,7 +206,9 @@ def read_or_merge(folders: Sequence[Path]) -> tuple[Results, int]:
         return read_results(folders[0]), 0
     for folder, own in places:
         if not own:
-            raise TabAgentError(f"{folder}: holds no shard; only what --shard wrote can be merged")
+            raise TabAgentError(
+                f"{folder}: holds no shard; merge the shards by themselves first, and then add this folder"
+            )
     shards = [(path, _read_shard(path)) for _, own in places for path in own]
     stored = RESULTS_FORMAT.read_manifest(folders[0]) if len(folders) == 1 and (folders[0] / SCORES).exists() else {}
     if str(stored.get("started", "")) > max(shard.started for _, shard in shards):

@@ -137,8 +137,8 @@ def _causes(results: Results, stored: Results) -> Iterator[str]:
         for old_run, run in product(old.methods_run, task.methods_run):
             if old_run.name == run.name:
                 fields = {"model", "checksums", "parameters"}
-                changes = _changes(old_run.model_dump(include=fields), run.model_dump(include=fields))
-                yield from (f"The model of {run.name} differs: {change}." for change in changes)
+                for change in _changes(old_run.model_dump(include=fields), run.model_dump(include=fields)):
+                    yield f"The model of {run.name} differs: {change}."
     for old_config, config in product(stored.configs, results.configs):
         name = config.get("study") or config.get("benchmark")
         changes = [each for each in _changes(old_config, config) if not _ONLY_SELECTS.match(each)]

@@ -61,22 +61,24 @@ class Column(NamedTuple):
 
 
 class ComparisonTable:
+    """The chosen methods and decisions, tested against the baseline. An unknown name is an error."""
+
     def __init__(self, summary: Summary, choice: ComparisonChoice) -> None:
-        self._baseline = choice.baseline
+        self.baseline = choice.baseline
         self._columns = list(_columns(summary, choice))
         ran = dict.fromkeys(name for column in self._columns for name in column.cells)
         self._methods = [name for name in dict.fromkeys([*choice.methods, *ran]) if name in ran]
 
     def table(self) -> Table:
         """Make the table, with the baseline first and the oracle last, each in a section of its own."""
-        places = [(column.task.benchmark, column.task.name) for column in self._columns]
-        one_each = len({benchmark for benchmark, _ in places}) == len(set(places))
-        one_kind = len({decision for _, decision in places}) == 1
-        spans = [benchmark if one_each or one_kind else f"{benchmark} {decision}" for benchmark, decision in places]
-        header = ["Method", *(metric_title(column.task, column.metric) for column in self._columns)]
-        table = Table(self._title(), header, range(1, len(header)), notes=list(self._caption()), spans=["", *spans])
-        rest = [name for name in self._methods if name not in (self._baseline, ORACLE)]
-        for names in ([self._baseline], rest, [ORACLE] * (self._baseline != ORACLE)):
+        places = {(column.task.benchmark, column.task.name) for column in self._columns}
+        # A decision is named only where its benchmark does not tell it from the others.
+        named = len({benchmark for benchmark, _ in places}) < len(places)
+        header, spans = ["Method"], ["", *(column.task.benchmark for column in self._columns)]
+        header += (f"{each.task.name}, " * named + metric_title(each.task, each.metric) for each in self._columns)
+        table = Table(self._title(), header, range(1, len(header)), notes=list(self._caption()), spans=spans)
+        rest = [name for name in self._methods if name not in (self.baseline, ORACLE)]
+        for names in ([self.baseline], rest, [ORACLE] * (self.baseline != ORACLE)):
             if shown := [name for name in names if name in self._methods]:
                 table.sections.append([[name, *(column.entry(name) for column in self._columns)] for name in shown])
         return table
@@ -106,12 +108,12 @@ class ComparisonTable:
     def _caption(self) -> Iterator[str]:
         has_oracle = ORACLE in self._methods
         yield f"The best in each column{', the oracle aside,' * has_oracle} is in bold."
-        if self._baseline:
+        if self.baseline:
             settings = [column.task.bootstrap for column in self._columns]
             kinds = " or ".join(sorted({each.interval.replace("bca", "BCa") for each in settings}))
             counts = " or ".join(f"{count:,}" for count in sorted({each.resamples for each in settings}))
             yield (
-                f"↑ and ↓ mark a value significantly above and below that of {self._baseline}: two-sided paired"
+                f"↑ and ↓ mark a value significantly above and below that of {self.baseline}: two-sided paired"
                 f" bootstrap test over groups ({kinds}, {counts} resamples) at the {ALPHA:.0%} level, with Holm's"
                 " correction over the methods compared in that column."
             )
@@ -180,8 +182,9 @@ def _chosen_tasks(tasks: list[TaskResult], decisions: list[str]) -> list[int]:
             ran[_name(task)] = number
     names = {number: (name, tasks[number].benchmark, tasks[number].name) for name, number in ran.items()}
     _check_known("--decision", decisions, [name for own in names.values() for name in own])
-    chosen = (number for decision in decisions for number, own in names.items() if decision in own)
-    return list(dict.fromkeys(chosen if decisions else names))
+    chosen = [number for decision in decisions for number, own in names.items() if decision in own] or list(names)
+    benchmarks = [tasks[number].benchmark for number in chosen]
+    return sorted(dict.fromkeys(chosen), key=lambda number: benchmarks.index(tasks[number].benchmark))
 
 
 def _check_known(option: str, given: Sequence[str], known: Sequence[str]) -> None:

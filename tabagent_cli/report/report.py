@@ -50,15 +50,16 @@ class Report:
 
     def for_terminal(self) -> list[Table]:
         """Choose the tables to print. Several benchmarks would fill many screens, so they get an overview."""
-        if self.comparison:
-            return [self.comparison.table()]
+        compared = [self.comparison.table()] if self.comparison else []
+        if self.comparison and self.comparison.baseline:
+            return compared
         if len({task.benchmark for task in self._benchmarks}) > 1:
             shown = [overview(self.summary)]
         else:
             shown = self._by_decision.tables + self._studies.tables
         if self._studies.notes:
             shown.append(Table("Studies", notes=self._studies.notes))
-        return shown + [self.scorecard.brief_table()] * bool(self.scorecard.claims)
+        return shown + compared + [self.scorecard.brief_table()] * bool(self.scorecard.claims)
 
     def as_json(self) -> dict[str, Any]:
         return {

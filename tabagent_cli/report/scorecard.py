@@ -121,12 +121,15 @@ class Scorecard:
         return dict(Counter(each.verdict for each in self.verdicts))
 
     def table(self) -> Table:
-        header = ["Claim", "Paper", "Verdict", "Here", "Measured on"]
-        rows = [
-            [each.claim, each.paper, each.verdict, each.ours, reasons([each.scope, each.basis, each.reason])]
-            for each in self.verdicts
-        ]
-        return Table(self._title(), header, [3], [rows], [LEGEND])
+        """Make a row for each claim. How the data differs from the paper's is said once, in a numbered note."""
+        differences = list(dict.fromkeys(each.reason for each in self.verdicts if each.verdict != NOT_TESTED))
+        numbers = {reason: number for number, reason in enumerate(filter(None, differences), 1)}
+        rows = []
+        for each in self.verdicts:
+            reason = f"note {numbers[each.reason]}" if each.reason in numbers else each.reason
+            rows.append([each.claim, each.paper, each.verdict, each.ours, reasons([each.scope, each.basis, reason])])
+        notes = [LEGEND, *(f"Note {number}: {reason.rstrip('.')}." for reason, number in numbers.items())]
+        return Table(self._title(), ["Claim", "Paper", "Verdict", "Here", "Measured on"], [3], [rows], notes)
 
     def details_table(self) -> Table:
         table = Table("Each cell, protocol and head", ["Head", "Basis", "Cell", "Here", "Paper", "Verdict"], [3, 4])
@@ -150,9 +153,8 @@ class Scorecard:
         blank = Finding(claim.says, claim.paper, topic=claim.topic)
         names_a_head = any("{M}" in method for selector in claim.cells for method in selector["method"])
         heads = dict.fromkeys([*claim.heads, *OUR_HEADS]) if names_a_head else [""]
-        protocols = [STUDY + claim.study] if claim.study else ["paper", "strict"]
         tested: list[ScoredClaim] = []
-        for head, protocol in product(heads, protocols):
+        for head, protocol in product(heads, _protocols(claim)):
             if (found := self._test(claim, head, protocol)) and found not in tested:
                 tested.append(found)
         if not tested:
@@ -172,30 +174,26 @@ class Scorecard:
         """Test a claim for one head under one protocol. Give None if none of its cells was measured there."""
         keys = _keys(claim, head)
         in_paper = _keys(claim, claim.heads[0]) if is_our_head(head) else keys
-        findings, missing = [], []
-        for key, paper_key in zip(keys, in_paper, strict=True):
-            if not (cell := self._measured(claim, key, protocol)):
-                missing.append(key)
-                continue
-            paper_value, rounding = _published(claim, paper_key)
-            name = ", ".join([label(cell.metric), *_distinguishing([key], keys)])
-            verdict = _verdict(claim, cell, paper_value, rounding)
-            finding = Finding(claim.says, claim.paper, verdict, head, cell.basis, name, cell.metric, topic=claim.topic)
-            figures = {name: getattr(cell, name) for name in ("value", "ci_low", "ci_high", "ci_level")}
-            findings.append(finding._replace(**figures, reason=cell.differs, paper_value=paper_value))
-        if not findings:
+        cells = {key: self._measured(claim, key, protocol) for key in keys}
+        weighed = [
+            _weighed(claim, head, cell, _published(claim, paper_key), list(_distinguishing([key], keys)))
+            for (key, cell), paper_key in zip(cells.items(), in_paper, strict=True)
+            if cell
+        ]
+        if not weighed:
             return None
-        ranked = sorted(findings, key=lambda each: _favour(claim, each))
-        deciding = ranked[(len(ranked) - 1) // 2 if claim.quorum == "most" else 0]
+        order, findings = _worst_first(claim), [finding for finding, _ in weighed]
+        weighed.sort(key=lambda each: (order.index(each[0].verdict), each[1]))
+        deciding, _ = weighed[(len(weighed) - 1) // 2 if claim.quorum == "most" else 0]
         if len(keys) == 1:
             return ScoredClaim(deciding)
         counts = _counts(claim, findings, len(keys))
-        if missing:
+        if missing := [key for key, cell in cells.items() if not cell]:
             counts += f"; not run: {', '.join(_distinguishing(missing, keys)) or 'the rest'}"
         # What was not run may yet refute the claim, unless what ran already does.
-        if missing and _favour(claim, deciding)[0] > _worst_first(claim).index(INCONCLUSIVE):
-            no_figure = dict.fromkeys(["value", "ci_low", "ci_high", "paper_value"])
-            deciding = deciding._replace(verdict=INCONCLUSIVE, cell="", **no_figure)
+        if missing and order.index(deciding.verdict) > order.index(INCONCLUSIVE):
+            deciding = deciding._replace(verdict=INCONCLUSIVE, cell="", paper_value=None)
+            deciding = deciding._replace(value=None, ci_low=None, ci_high=None)
         return ScoredClaim(deciding._replace(counts=counts), findings)
 
     def _measured(self, claim: Claim, key: Key, protocol: str) -> Cell | None:
@@ -225,13 +223,18 @@ class Scorecard:
         """Say why nothing bears on a claim: as the stored cells say it, or else by the command that measures it."""
         keys = _keys(claim, claim.heads[0])
         methods = {name for key in keys for name in key.method.split("-minus-")}
-        protocols = [STUDY + claim.study] if claim.study else ["paper", "strict"]
-        stored = [cell for cell in self._own_cells if cell.key[:2] == keys[0][:2] and cell.protocol in protocols]
+        stored = [
+            cell for cell in self._own_cells if cell.key[:2] == keys[0][:2] and cell.protocol in _protocols(claim)
+        ]
         nothing_ran = all(cell.value is None for cell in stored)
         why = reasons(cell.reason for cell in stored if cell.value is None and (nothing_ran or cell.method in methods))
         lacking = ", ".join(sorted(methods - {cell.method for cell in stored})) if stored else ""
         command = f"tabagent reproduce {claim.study or keys[0].benchmark}"
         return f"not run: {why}" if why else f"these results lack {lacking or 'it'}; see `{command}`"
+
+
+def _protocols(claim: Claim) -> list[str]:
+    return [STUDY + claim.study] if claim.study else ["paper", "strict"]
 
 
 def _keys(claim: Claim, head: str) -> list[Key]:
@@ -263,6 +266,28 @@ def _paper_values(study: str) -> dict[Key, tuple[float, float]]:
     return {Key(*key): (value, rounding) for *key, value, rounding in rows}
 
 
+def _weighed(
+    claim: Claim, head: str, cell: Cell, published: tuple[float | None, float], names: list[str]
+) -> tuple[Finding, float]:
+    """Judge one cell of a claim. Also give the margin by which it favours the claim, to rank equal verdicts."""
+    paper_value, verdict = published[0], _verdict(claim, cell, *published)
+    finding = Finding(
+        claim=claim.says,
+        topic=claim.topic,
+        paper=claim.paper,
+        verdict=verdict,
+        head=head,
+        basis=cell.basis,
+        cell=", ".join([label(cell.metric), *names]),
+        reason=cell.differs,
+        paper_value=None if claim.test == "no-loss" or is_our_head(head) else paper_value,
+        **{name: getattr(cell, name) for name in ("metric", "value", "ci_low", "ci_high", "ci_level")},
+    )
+    against_paper = claim.test in _ABOUT_A_VALUE or verdict == SMALLER
+    margin = (cell.value or 0) - (paper_value or 0) * against_paper
+    return finding, -margin if claim.test in _LOWER_IS_CLAIMED else margin
+
+
 def _verdict(claim: Claim, cell: Cell, paper_value: float | None, rounding: float) -> str:
     assert cell.interval
     if claim.test in _ABOUT_A_VALUE:
@@ -289,13 +314,6 @@ def _verdict(claim: Claim, cell: Cell, paper_value: float | None, rounding: floa
 def _worst_first(claim: Claim) -> list[str]:
     against, beyond = (HIGHER, LOWER) if claim.test in _LOWER_IS_CLAIMED else (LOWER, HIGHER)
     return [FAILS, against, INCONCLUSIVE, SMALLER, CONSISTENT, beyond, HOLDS]
-
-
-def _favour(claim: Claim, finding: Finding) -> tuple[int, float]:
-    """Give a key that sorts the cell least in a claim's favour first."""
-    against_paper = claim.test in _ABOUT_A_VALUE or finding.verdict == SMALLER
-    margin = (finding.value or 0) - against_paper * (finding.paper_value or 0)
-    return _worst_first(claim).index(finding.verdict), -margin if claim.test in _LOWER_IS_CLAIMED else margin
 
 
 def _counts(claim: Claim, findings: Sequence[Finding], total: int) -> str:

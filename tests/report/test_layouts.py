@@ -49,6 +49,15 @@ def test_each_table_is_judged_against_its_own_version(saved):
     assert "92.0 [92.0, 92.0] (92, matches)" in (folder / "tables/v2-table-1.md").read_text()
 
 
+def test_table_13_of_v1_has_auc_and_accuracy(saved):
+    selection = {"benchmark": "appworld", "name": "app-selection", "kind": "multi-label"}
+    folder = saved(task({"tabagent-paper": around(99, 0)}, **selection, metrics=["accuracy", "auc"]))
+    assert lines(folder, "v1-table-13.md")[2:5:2] == [
+        "| Method | AUC | Accuracy |",
+        "| tabagent-paper | 99.0 [99.0, 99.0] (99.45, matches) | 99.0 [99.0, 99.0] (98.63, matches) |",
+    ]
+
+
 def test_the_significance_grid_marks_gains_and_not_losses(saved):
     ours = dict.fromkeys(APPS, around(50)) | {"gmail": around(70), "phone": around(30)}
     folder = saved(task({"dsr-ft-synth": around(50, 0), "tabagent-paper-synth": ours}, **SHORTLISTING, slices=APPS))

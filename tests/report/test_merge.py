@@ -12,6 +12,12 @@ BPO = {"benchmark": "bpo", "name": "tool-shortlisting", "data_sha256": "bpo"}
 STORED = {"bm25": around(50, 30), "chance": around(10, 0), "oracle": around(100, 0)}
 
 
+@pytest.fixture(autouse=True)
+def without_charts(monkeypatch):
+    """Drawing takes a second each time, and other tests look at it."""
+    monkeypatch.setattr("tabagent_cli.report.grids.Grid.figure", lambda grid: None)
+
+
 def table(folder):
     return [line for line in (folder / "tables/comparison.md").read_text().splitlines() if line.startswith("| ")]
 

@@ -31,7 +31,7 @@ def test_report_gives_the_same_bytes_with_no_data_and_adds_only_figures(saved, t
     copy = contents(tmp_path / "copy")
     changed = {name for name in copy if copy[name] != as_run.get(name)}
     assert changed == {"manifest.json", "figures/benchmarks-overview.png", "figures/benchmarks-overview.pdf"}
-    printed = json.loads(tabagent("report", "copy", "--json", env={"PYTHONHASHSEED": "2"}, own_process=True).stdout)
+    printed = json.loads(tabagent("report", "copy", "--json").stdout)
     assert contents(tmp_path / "copy") == copy
     assert printed["cells"][0]["value"] == 97
     assert printed["scorecard"][0]["verdict"] == "holds"
@@ -130,9 +130,8 @@ def test_a_narrow_terminal_keeps_a_figure_with_its_verdict_and_names_what_it_lef
     assert "for: Recall@7, Recall@9." in shown
 
 
-def test_several_benchmarks_get_a_line_for_each_decision(saved):
-    shown = on_terminal(
-        120, "report", saved(APPWORLD, task({"tabagent": around(90), "tabagent-paper": around(80), "bm25": around(50)}))
-    )
+def test_several_benchmarks_get_a_line_for_each_decision(saved, tabagent):
+    skills = task({"tabagent": around(90), "tabagent-paper": around(80), "bm25": around(50)})
+    shown = tabagent("report", saved(APPWORLD, skills)).stdout.replace("|", "")
     assert re.search(r"skill-selection +P@R +90\.0 \[.*\] +50\.0 bm25 +80\.0 \[.*\] +80 +matches", shown)
     assert "amazon" not in shown

@@ -159,7 +159,7 @@ def test_our_head_never_stands_in_for_the_recipe():
     claim = scored("beats BM25 on SkillsBench", task({"tabagent": around(90), "bm25": FLAT}))
     assert (claim.verdict.verdict, claim.verdict.value) == ("not tested", None)
     assert claim.verdict.reason.startswith("these results lack tabagent-paper")
-    assert [(each.head, each.verdict) for each in claim.others] == [("tabagent", "holds")]
+    assert [(each.head, each.verdict, each.paper_value) for each in claim.others] == [("tabagent", "holds", None)]
 
 
 def test_a_rival_that_did_not_run_cannot_be_beaten_but_one_that_wins_refutes():
