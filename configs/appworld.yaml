@@ -13,14 +13,14 @@ decisions:
     metrics: [p_at_r, recall_at_7, recall_at_9, ndcg_at_10, mrr, map]
   app-selection:
     metrics: [macro_f1, precision, recall, accuracy, auc]
-    methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
+    methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-masked]
   subagent-routing:
     metrics: [route_at_1, headroom]
-    methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, best-fixed, chance, oracle,
+    methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, best-fixed, chance, oracle,
               dsr-zs, dsr-ft, few-shot, ft-slm]
 
-methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
+methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
           dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, few-shot, ft-slm]
 folds: {count: 5, stratify: true, seed: 0}
 seeds: [20260720, 20260726, 20260727]

@@ -10,13 +10,15 @@ decisions:
       compact: {seeds: [20260720]}
   model-routing-with-cost:  # The arm with the best expected reward minus cost_weight x its mean cost in training.
     metrics: [route_at_1, cost]
-    methods: [tabagent, tabagent-paper, best-fixed, oracle]  # With a cost weight, chance would take the cheapest.
+    methods: [tabagent, tabagent-static, tabagent-paper,
+              best-fixed, oracle]  # With a cost weight, chance would take the cheapest.
     cost_weight: 1  # Per dollar: a solved task is worth one.
     editions:
       # These queries cost a ten-thousandth of a dollar, so here a right answer is worth a tenth of a cent.
       compact: {cost_weight: 1000, seeds: [20260720]}
 
-methods: [tabagent, tabagent-paper, minilm-lr, bm25, best-fixed, chance, oracle, dsr-zs, dsr-ft, few-shot, ft-slm]
+methods: [tabagent, tabagent-static, tabagent-paper,
+          minilm-lr, bm25, best-fixed, chance, oracle, dsr-zs, dsr-ft, few-shot, ft-slm]
 seeds: [20260720, 20260726, 20260727]
 paper_card:
   features:

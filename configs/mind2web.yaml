@@ -8,7 +8,7 @@ data:  # For the paper edition.
 decisions:
   operation-selection:
     metrics: [macro_f1, accuracy]
-    methods: [tabagent, tabagent-paper, minilm-lr, bm25, popularity, chance,
+    methods: [tabagent, tabagent-static, tabagent-paper, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-masked, few-shot, ft-slm]
     paper_card:
       features:
@@ -25,12 +25,12 @@ decisions:
       compact: {seeds: [20260720]}
     protocols:
       paper:
-        methods: [tabagent, tabagent-paper, tag-lookup, minilm-lr, bm25, popularity, chance,
+        methods: [tabagent, tabagent-static, tabagent-paper, tag-lookup, minilm-lr, bm25, popularity, chance,
                   dsr-zs, dsr-ft, dsr-ft-masked, few-shot, ft-slm]
   element-selection:
     metrics: [recall_at_3, recall_at_5]
     # No element is on offer twice, so popularity would be chance.
-    methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, chance,
+    methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, chance,
               dsr-zs, dsr-ft, dsr-ft-masked, cross-encoder, few-shot]
     seeds: [20260720]
     dsr: {epochs: 2}

@@ -6,7 +6,7 @@ data:
 decisions:
   skill-selection:
     metrics: [p_at_r, recall_at_9]
-    methods: [tabagent, tabagent-paper, minilm-lr, bm25, popularity, chance,
+    methods: [tabagent, tabagent-static, tabagent-paper, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-masked, cross-encoder, few-shot, ft-slm]
     paper_card:  # No prior: nearly every skill belongs to one task.
       features:
@@ -23,7 +23,7 @@ decisions:
           ft-slm: {request_chars: 500, candidate: null}
   skill-gating:
     metrics: [route_at_1, headroom]
-    methods: [tabagent, tabagent-paper, best-fixed, chance, oracle, few-shot, ft-slm]
+    methods: [tabagent, tabagent-static, tabagent-paper, best-fixed, chance, oracle, few-shot, ft-slm]
     paper_card:
       features:
         - *task

@@ -6,7 +6,7 @@ data:
 decisions:
   tool-shortlisting:  # Each domain on its own, and as the slice `all` the merged catalog.
     metrics: [p_at_r, recall_at_9]
-    methods: [tabagent, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
+    methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, few-shot, ft-slm]
     dsr: {epochs: 2, variants: 4}
     paper_card:
@@ -40,11 +40,11 @@ decisions:
           ft-slm: {candidate: null}
   next-tool-call:
     metrics: [p_at_r, recall_at_3, recall_at_7]
-    methods: [tabagent, tabagent-paper, minilm-lr, bm25, popularity, chance]
+    methods: [tabagent, tabagent-static, tabagent-paper, minilm-lr, bm25, popularity, chance]
     seeds: [20260720]
     editions:
       compact:  # The paper does not score this decision, and its recipe takes a quarter of an hour on it.
-        methods: [tabagent, minilm-lr, bm25, popularity, chance]
+        methods: [tabagent, tabagent-static, minilm-lr, bm25, popularity, chance]
 
 study_cards:
   tool-shortlisting-by-agent:  # The paper's card for its transfer, data and rename studies has no descriptions.

@@ -16,7 +16,7 @@ def test_the_example_runs_offline_says_that_it_is_made_up_and_tells_methods_apar
     assert {cell["edition"] for cell in cells} == {"made-up"}
     wanted = ("tool-shortlisting", "all", "p_at_r")
     by_method = {row["method"]: row for row in cells if (row["decision"], row["slice"], row["metric"]) == wanted}
-    for better, worse in (("tabagent", "popularity"), ("tabagent-paper", "bm25"), ("bm25", "chance")):
+    for better, worse in (("tabagent-static", "popularity"), ("tabagent-paper-static", "bm25"), ("bm25", "chance")):
         assert float(by_method[better]["ci_low"]) > float(by_method[worse]["ci_high"])
 
 

@@ -2,7 +2,8 @@
 study: cost
 sets:
   - {source: appworld, decision: tool-shortlisting}
-methods: [tabagent, tabagent-paper, bm25, popularity, minilm-lr, dsr-zs, ft-slm]  # The last needs --neural.
+methods: [tabagent, tabagent-static, tabagent-paper,
+          bm25, popularity, minilm-lr, dsr-zs, ft-slm]  # The last needs --neural.
 seeds: [20260720]
 requests: 40  # Timed in each fold, one at a time.
 prices:  # The paper's.

@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
+from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.head.settings import HeadSettings
+
 if TYPE_CHECKING:
     from tabagent_cli.decisions import Method
     from tabagent_cli.evaluation.methods import MethodSettings
@@ -43,6 +46,7 @@ def _tuned_dsr(masked: bool, synth: bool) -> Entry:
 
 METHODS = {
     "tabagent": Entry("wrappers:plain_head", "cheap", ("head", "card"), seeded=True),
+    "tabagent-static": Entry("wrappers:static_head", "cheap", ("head", "card"), seeded=True),
     "tabagent-discovered": Entry("wrappers:head_with_measured_card", "trees", ("head", "discovery"), seeded=True),
     "tabagent-llm-card": Entry("wrappers:head_with_llm_card", "neural", ("head", "discovery", "llm"), seeded=True),
     "tabagent-synth": Entry("synthesis:head_with_synthesis", "trees", ("head", "card", "synth", "llm"), seeded=True),
@@ -72,6 +76,8 @@ METHOD_NAMES = (*METHODS, ORACLE)
 
 
 def default_methods(kind: str) -> tuple[str, ...]:
+    """List our heads and the cheap baselines. The static head runs also where a transformer cannot be downloaded."""
+    heads = ("tabagent",) if HeadSettings().encoder == STATIC else ("tabagent", "tabagent-static")
     if kind == "policy":
-        return "tabagent", "best-fixed", "chance", ORACLE
-    return "tabagent", "minilm-lr", "bm25", "popularity", "chance"
+        return *heads, "best-fixed", "chance", ORACLE
+    return *heads, "minilm-lr", "bm25", "popularity", "chance"

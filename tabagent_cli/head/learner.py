@@ -20,7 +20,7 @@ from tabagent_cli.head.space import MATCHES
 from tabagent_cli.head.sparse import Floats, Ints, Mask, Offers, constant
 
 PENALTY = 4.0
-HARD_NEGATIVES, RANDOM_NEGATIVES = 20, 12
+HARD_NEGATIVES, RANDOM_NEGATIVES = 28, 10
 ROUNDS, RATE = 60, 0.04
 
 STATIC_WEIGHTS = {"keywords": 0.55, "name-coverage": 1.5, "description-embedding": 11.3}
@@ -32,11 +32,11 @@ TRANSFORMER_WEIGHTS = {
 }
 """The weights of a head that has seen no decision, from `scripts/head_benchmark catalog`. Training starts from them."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
-LEAST_SHARE = 0.05
+LEAST_SHARE = 0.01
 """Of its starting weight, which a feature keeps even where no held-out decision shows its worth."""
 FLOOR_MARGIN = 2.0
 """No candidate scores lower than its description alone would, less this: a tool that was never chosen may be new."""
-CASCADE_LOSS = 0.002
+CASCADE_LOSS = 0.0006
 """The P@R that a head may expect to lose by answering from its static scores alone where they are sure."""
 CASCADE_UNFAMILIAR = 0.05
 """The transformer also reads the requests that are as unfamiliar as this share of held-out ones."""
@@ -202,8 +202,7 @@ class Cascade:
         self.min_familiarity, doubts = float(np.quantile(familiarity, CASCADE_UNFAMILIAR)), _doubt(static, offers)
         order = np.argsort(doubts, kind="stable")
         lost = np.cumsum((losses * (familiarity >= self.min_familiarity))[order])
-        # The largest loss of one decision is held back, so that a handful of decisions prove nothing.
-        allowed = order[lost + max(losses.max(), 1 / len(order)) / 4 <= CASCADE_LOSS * len(order)]
+        allowed = order[lost <= CASCADE_LOSS * len(order)]
         self.max_doubt = float(doubts[allowed[-1]]) if len(allowed) else -1.0
 
 

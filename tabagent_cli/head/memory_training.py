@@ -143,7 +143,7 @@ class Smoothing(NamedTuple):
     vote_squarings: int
 
 
-CHOICES = Smoothing(ridge=0.25, vote_squarings=3)
+CHOICES = Smoothing(ridge=0.2, vote_squarings=3)
 REWARDS = Smoothing(ridge=8.0, vote_squarings=1)
 """Rewards are far noisier than choices, so they are averaged over far more examples."""
 

@@ -69,7 +69,9 @@ CHARACTERS_KEPT = 3_000_000
 """More text than this is cut into terms twice, since all its terms at once would not fit in memory."""
 CENTRING_DECISIONS = 20
 """The mean of few requests says more of them than of requests at large, so with this many it counts half."""
-JOINT_SHARE = 0.6
+JOINT_SHARE = 0.7
+MAX_BLENDED = 2
+"""Where decisions need more candidates than this on average, the blend of their descriptions is like none of them."""
 TEXTS_KEPT = 2
 TRY_WITHOUT_HISTORY = 2000
 """A history that says nothing still splits the examples that a decision can learn from. Up to this many decisions that
@@ -349,7 +351,8 @@ class Training:
         features = assemble(signals, layout, self._histories, self.offers.shares, kind, len(layout.names))
         if joint_scores:
             add_transformer(features, joint_scores, self.offers.shares, kind)
-        unused = left_out(layout, self.settings.without)
+        is_blurred = self.labels.sum(axis=1).mean() > MAX_BLENDED
+        unused = left_out(layout, (*self.settings.without, "related") if is_blurred else self.settings.without)
         features[:, unused] = 0
         weights = self.outcomes.weights[self.sample]
         pairs = sample_pairs(features, layout, self.labels, self.offers.offered, weights, random)

@@ -29,7 +29,6 @@ from tabagent_cli.evaluation.studies.study import (
 )
 from tabagent_cli.evaluation.wrappers import WithTrainingData, trained_method
 from tabagent_cli.head.head import Head
-from tabagent_cli.head.space import Catalog, Reader, read_candidates
 from tabagent_cli.head.training import HeadMethod
 
 OWN_AGENT = "own-agent-mean"
@@ -153,9 +152,7 @@ class _HashedNames(_Renamed):
         if isinstance(method, PaperRecipe):
             method.reread(renamed)
         elif isinstance(method, HeadMethod):
-            knowledge = method.head.parts.featurizer
-            texts = read_candidates(Reader(method.settings.encoder), renamed)
-            knowledge.catalog = Catalog.of(*texts, knowledge.space, knowledge.mean_texts)
+            method.head = method.head.with_catalog(renamed)
         else:
             raise NotAvailable("only the two heads keep a tool's statistics apart from its name")
         return self
