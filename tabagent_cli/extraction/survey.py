@@ -12,7 +12,6 @@ from tabagent_cli.extraction.builder import SetBuilder
 from tabagent_cli.extraction.choices import (
     ARGUMENT,
     NEXT_TOOL,
-    STEP,
     TASK_TOOLS,
     TOOL_DECISIONS,
     USAGE_FIELDS,
@@ -34,7 +33,9 @@ MAX_TALLIES = 2000
 MOST_ARGUMENTS = 8
 _DATA = re.compile(r"\d{3}|^[\W\d]*$|^[/~.]|[@*]|://|(?:\s\S+){5}")
 """An id, a number, a path, an address or a sentence, as against the name of an option."""
-_NAMES_A_CHOICE = re.compile(r"(?i)skill|tool|agent|rout|team|intent|handoff|transfer|dispatch|model|categor")
+_NAMES_A_CHOICE = re.compile(
+    r"(?i)skill|tool|agent|rout|team|intent|handoff|transfer|dispatch|model|categor|queue|department|label"
+)
 
 
 @dataclass
@@ -117,20 +118,35 @@ def _count(run: Run, tallies: dict[str, Tally], selector: RunSelector) -> set[st
             tallies[NEXT_TOOL].add([call.name], call.usage)
     said = " ".join(event.text for event in run.events if isinstance(event, UserText)).casefold() if calls else ""
     for event in (event for event in events if not event.by_head):
-        for name, labels in answers_of(event).items():
+        answers = answers_of(event)
+        for name, labels in answers.items():
             if name not in tallies:
                 if len(tallies) >= MAX_TALLIES:
                     continue
                 tools = [*(getattr(event, "offered", None) or run.catalog or ()), *(selector.catalog or ())]
                 tallies[name] = Tally(is_declared=bool(allowed_values(name, tools)))
-            tally, is_step = tallies[name], name.startswith(STEP)
-            is_open = not (is_step or tally.is_declared)
-            if labels is None or (is_open and any(map(_DATA.search, labels))):
+            tally, is_step = tallies[name], isinstance(event, ModelStep)
+            if labels is None or not (is_step or tally.is_declared or _may_be_chosen(name, answers, event)):
                 tally.free_text += 1
             elif len(tally.labels) > (MOST_LABELS if is_step else MOST_ARGUMENT_LABELS):
                 tally.free_text += tally.count  # With this many labels it can never be closed.
             else:
                 tally.add(list(map(as_compared, labels)), event.usage)
-                tally.quoted += is_open and not _NAMES_A_CHOICE.search(name) and labels[0].casefold() in said
+                is_open = not (is_step or tally.is_declared or _NAMES_A_CHOICE.search(name))
+                tally.quoted += is_open and labels[0].casefold() in said
                 shown.add(name)
     return shown
+
+
+def _may_be_chosen(name: str, answers: dict[str, list[str] | None], call: ModelStep | ToolCall) -> bool:
+    """Tell a choice from data in an argument whose values no schema lists.
+
+    Either its name or its tool's says that it is one, or it is the call's only short value.
+    """
+    argument = name.removeprefix(f"{ARGUMENT}{call.name}.")
+    if _NAMES_A_CHOICE.search(argument):
+        return True
+    short = {other: labels for other, labels in answers.items() if labels and not any(map(_DATA.search, labels))}
+    if name not in short or "." in argument or argument.lower().endswith("id"):
+        return False
+    return len(short) == 1 or bool(_NAMES_A_CHOICE.search(call.name))
