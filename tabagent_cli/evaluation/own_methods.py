@@ -94,6 +94,8 @@ class OwnMethod:
         """Run the user's code: note the files that it reads, and turn an exception into a message with its line."""
         _install_hook()
         _watched.append(self.files_read)
+        # Python would take old bytecode for a source that was edited within a second and kept its size.
+        wrote_none, sys.dont_write_bytecode = sys.dont_write_bytecode, True
         try:
             with redirect_stdout(sys.stderr):  # Its prints must not spoil the output of --json.
                 yield
@@ -103,6 +105,7 @@ class OwnMethod:
             raise TabAgentError(self._describe(error)) from None
         finally:
             _watched.pop()
+            sys.dont_write_bytecode = wrote_none
 
     def place(self, filename: str, line: int | None) -> str | None:
         """Name a line as the user knows it, if it is in one of the method's sources."""

@@ -270,9 +270,9 @@ def _chosen_methods(
             if not isinstance(parameters, dict):
                 raise TabAgentError(f"--set {name}: expected {name}.PARAMETER=VALUE")
             method: OwnMethod | RunFile = load_own_method(text, parameters)
-        elif text.endswith(".py"):
-            raise TabAgentError(f"--method {text}: name the class too, as in {text}:MyMethod")
-        elif text not in METHOD_NAMES and (Path(text).is_file() or Path(text).suffix):
+        elif (file := where or text).endswith(".py"):
+            raise TabAgentError(f"--method {text}: name the class too, as in {file}:MyMethod")
+        elif text not in METHOD_NAMES and (Path(text).is_file() or Path(text).suffix in (".run", ".trec", ".txt")):
             name, method = Path(text).stem, RunFile.read(Path(text))
         else:
             names += known_methods([text])

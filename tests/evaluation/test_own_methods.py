@@ -1,6 +1,7 @@
 """A user's own method, named as FILE.py:Class or module:Class."""
 
 import json
+import os
 import pickle
 import shutil
 import sys
@@ -87,6 +88,16 @@ def test_an_edit_of_its_file_of_what_it_imports_or_of_what_it_reads_is_never_ser
     assert evaluate() == (WEATHER, 0)
 
 
+def test_an_edit_that_keeps_the_size_and_time_of_a_module_on_the_path_counts(evaluate, tmp_path, monkeypatch):
+    (module := tmp_path / "elsewhere" / "far_away.py").parent.mkdir()
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    sys.path.append(str(module.parent))
+    for first, expected in (("'sign_in'    ", SIGN_IN), ("'get_weather'", WEATHER)):
+        module.write_text(MINE.replace('"sign_in"', first))
+        os.utime(module, (0, 0))
+        assert evaluate(method="far_away:Mine") == (expected, 0)
+
+
 def test_it_runs_on_several_cores_and_in_shards(evaluate, tabagent, tmp_path):
     assert evaluate("--jobs", 2, "--no-cache") == (SIGN_IN, 0)
     shard = "eval", "set", "-m", "mine.py:Mine", "--metric", "ndcg_at_1", "--shard"
@@ -149,6 +160,9 @@ def test_a_fault_in_it_gives_one_message_with_its_line(tabagent, tmp_path, old, 
     ("options", "message"),
     [
         ("-m mine.py", "name the class too"),
+        ("-m mine.py:", "as in mine.py:MyMethod"),
+        ("-m gpt-4.1", "unknown method 'gpt-4.1'"),
+        ("-m gone.run", "gone.run: cannot read it"),
         ("-m gone.py:Mine", "gone.py: no such file"),
         ("-m gone:Mine", "gone: no such module"),
         ("-m mine.py:Mine --set Mine.frist=1", "did you mean 'first'?"),
