@@ -44,8 +44,8 @@ def report(
 
     Several runs with the same data and folds are merged, so that their methods are compared in pairs.
     """
+    from tabagent_cli.evaluation.collect import read_or_merge, shard_folders
     from tabagent_cli.evaluation.results import ComparisonChoice, read_results
-    from tabagent_cli.evaluation.shards import read_or_merge, shard_folders
     from tabagent_cli.report.comparison import decisions_in_focus
     from tabagent_cli.report.paired import merge
 

@@ -17,6 +17,7 @@ from tabagent_cli.base.progress import Report, no_report
 from tabagent_cli.base.reading import override_keys, with_overrides
 from tabagent_cli.benchmarks import Benchmark, Edition, Source, Task
 from tabagent_cli.decisions import DECISIONS, read_set
+from tabagent_cli.evaluation.collect import Draft, Outcome, StudyDraft, TaskDraft
 from tabagent_cli.evaluation.config import (
     ALL,
     DecisionSettings,
@@ -30,7 +31,6 @@ from tabagent_cli.evaluation.methods import MethodSettings, spelled_out
 from tabagent_cli.evaluation.own_methods import OwnMethod, load_own_method
 from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.results import MethodRun, TaskResult
-from tabagent_cli.evaluation.shards import Draft, Outcome, StudyDraft, TaskDraft
 from tabagent_cli.evaluation.studies.study import SetChoice, SetStudy, Study, outcome_of, read_study
 from tabagent_cli.evaluation.trec import TREC_FORMAT, RunFile
 from tabagent_cli.evaluation.units import Fit, TaskPlan, Unit, as_failure, listed_methods

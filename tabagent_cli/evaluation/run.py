@@ -17,10 +17,10 @@ import orjson
 from tabagent_cli.base.cache import FileCache
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.progress import Report, no_report
+from tabagent_cli.evaluation.collect import Outcome, Shard
 from tabagent_cli.evaluation.own_methods import file_stamp
 from tabagent_cli.evaluation.plan import Plan
 from tabagent_cli.evaluation.results import UnitCounts
-from tabagent_cli.evaluation.shards import Outcome, Shard
 from tabagent_cli.evaluation.units import TaskPlan, Unit, code_version, versions
 from tabagent_cli.evaluation.workers import Workers, cluster_workers, local_workers
 

@@ -25,13 +25,13 @@ from tabagent_cli.base.masking import mask_value
 from tabagent_cli.benchmarks import Task
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method, set_checksum
 from tabagent_cli.evaluation import trec
+from tabagent_cli.evaluation.collect import FoldUnit, Outcome, TaskDraft
 from tabagent_cli.evaluation.config import Experiment, for_method
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, Scored, metric_named
 from tabagent_cli.evaluation.own_methods import OwnMethod
 from tabagent_cli.evaluation.registry import METHODS, ORACLE, Entry, default_methods
 from tabagent_cli.evaluation.results import NEURAL_IS_OFF, DecisionResult, MethodRun, TaskResult
 from tabagent_cli.evaluation.runner import CrossValidation, Measures, fold_of_groups
-from tabagent_cli.evaluation.shards import FoldUnit, Outcome, TaskDraft
 from tabagent_cli.evaluation.wrappers import Limited
 from tabagent_cli.schema.operators import BUILT_IN
 

@@ -15,7 +15,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.evaluation.shards import differences
+from tabagent_cli.evaluation.collect import differences
 from tabagent_cli.evaluation.units import code_version
 
 if TYPE_CHECKING:

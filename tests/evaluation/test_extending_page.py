@@ -1,6 +1,7 @@
-"""The page on extending, run as a reader would."""
+"""The page on extending, run as a reader would, and the description of the results that it relies on."""
 
 import csv
+import re
 import shlex
 import shutil
 import subprocess
@@ -8,6 +9,7 @@ import sys
 
 import pytest
 
+from tabagent_cli.evaluation import results
 from tests.doc_files import ROOT, blocks
 from tests.set_files import travel_decisions, write_folder
 
@@ -59,3 +61,10 @@ def test_a_benchmark_is_a_yaml_file(follow, tmp_path):
     write_folder(tmp_path / "my-set", travel_decisions(10))
     follow("A benchmark of your own", {"yaml": "support.yaml"})
     assert "0 of 9 cells drifted" in (tmp_path / "tabagent-out" / "support" / "check.md").read_text()
+
+
+@pytest.mark.parametrize("record", ["Results", "TaskResult", "MethodRun", "DecisionResult", "Measurement"])
+def test_every_stored_key_is_documented(record):
+    section = (ROOT / "docs" / "results.md").read_text().partition("## scores.jsonl")[2].partition("\n## ")[0]
+    # A task's decisions are the lines of scores.jsonl, and no key.
+    assert set(getattr(results, record).model_fields) - {"decisions"} <= set(re.findall(r"`(\w+)`", section))

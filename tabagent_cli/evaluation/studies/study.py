@@ -19,12 +19,12 @@ from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
 from tabagent_cli.base.reading import Settings, override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Protocol
 from tabagent_cli.decisions import Decision, Kind
+from tabagent_cli.evaluation.collect import Outcome
 from tabagent_cli.evaluation.comparison import Comparison, Maker
 from tabagent_cli.evaluation.config import Methods
 from tabagent_cli.evaluation.metrics import Floats
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, TaskResult
 from tabagent_cli.evaluation.runner import HeldOut, Measures
-from tabagent_cli.evaluation.shards import Outcome
 from tabagent_cli.evaluation.statistics import Estimate, Interval, bootstrap_statistics
 from tabagent_cli.evaluation.units import TaskPlan, Unit, as_failure, asks_an_llm, local_models, names_users_operator
 from tabagent_cli.head.settings import Seed
