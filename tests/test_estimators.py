@@ -65,3 +65,10 @@ def test_a_ranker_takes_flags_and_counts_an_unknown_label_as_missed():
 def test_bad_input_is_named(estimator, X, y, message):
     with pytest.raises(TabAgentError, match=message):
         estimator.fit(X, y)
+
+
+def test_a_column_named_request_is_kept_when_another_holds_the_text():
+    table = pd.DataFrame({"ask": [f"case {number}" for number in range(24)], "request": ["refund", "parcel"] * 12})
+    model = HeadClassifier(text_column="ask").fit(table, table["request"])
+    new = pd.DataFrame({"ask": ["case"] * 2, "request": ["parcel", "refund"]})
+    assert model.predict(new).tolist() == ["parcel", "refund"]

@@ -98,7 +98,13 @@ class SetBuilder:
         place = mask(place) if self._masked else place
         name = f"{number:07}"
         for step, (context, history, chosen, offered, usage, _) in enumerate(choices):
-            line = {"id": f"{name}/{step:04}", "run": name, "context": context, "chosen": chosen, "place": place}
+            line: dict[str, Any] = {
+                "id": f"{name}/{step:04}",
+                "run": name,
+                "context": context,
+                "chosen": chosen,
+                "place": place,
+            }
             if history:
                 line["history"] = history
             if usage:

@@ -102,8 +102,8 @@ class Grouper:
         self.notes += [CHAINED.format(refused)] if refused else []
         first: dict[int, tuple[bool, str]] = {}
         for group, task, label in zip(groups, self._tasks, labels, strict=True):
-            name = (task is None, task or label)
-            first[group] = min(name, first.get(group, name))
+            own = (task is None, task or label)
+            first[group] = min(own, first.get(group, own))
         uses = Counter[str]()
         names = {}
         for group, (_, name) in first.items():
@@ -297,7 +297,7 @@ def _vectors(terms: NDArray[np.uint32], starts: NDArray[np.int64]) -> tuple["csr
     count = len(starts) - 1
     _, columns, frequency = np.unique(terms, return_inverse=True, return_counts=True)
     rarest_first = np.argsort(frequency, kind="stable")
-    columns, frequency = np.argsort(rarest_first).astype(np.int32)[columns], frequency[rarest_first]
+    columns, frequency = np.argsort(rarest_first)[columns], frequency[rarest_first]
     # The 20 keeps the weights even in a small set, and the 4 keeps a typing error from outweighing the shared words.
     weights = (np.log((count + 20) / np.maximum(frequency, 4)) / np.log((count + 20) / 4)).astype(np.float32)
     is_common = frequency > count / 2

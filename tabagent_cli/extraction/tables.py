@@ -85,6 +85,8 @@ def apply_corrections(selector: RunSelector, builder: SetBuilder) -> None:
         # Of two rows for one request, the later is the newer word.
         latest = {as_compared(case.context["request"]): case for case in cases}.values()
         corrections = {case.context["request"]: (sorted(case.chosen), case.place) for case in latest}
+        if new := sorted({label for case in latest for label in case.chosen} - set(known.values())):
+            table.notes.append(f"Corrections that name nothing in the logs or the catalog: {', '.join(new[:12])}.")
         builder.correct(corrections, table.notes)
         selector.skipped.update(table.skipped)
     selector.skipped["rows of tables that lie among the logs"] = len(selector.rows) - (len(rows) if cases else 0)
@@ -215,9 +217,14 @@ class _Table:
         if roles.choices and not labels:
             return "rows with no choice"
         if self._options.success is not None and self._selector.is_table:
-            cells = {header: self._value(row, header, header in self._options.success) for header in row.cells}
-            if not self._selector.judge(cells, row.place):
-                return FAILED_ROWS
+            rule = self._options.success.casefold()
+            cells = {header: self._value(row, header, folded(header) in rule) for header in row.cells}
+            # As in the other options, a header's letter case and spacing do not matter.
+            succeeded = self._selector.judge(
+                {folded(header): cell for header, cell in cells.items()} | cells, row.place
+            )
+            if not succeeded:
+                return "rows where --success finds nothing" if succeeded is None else FAILED_ROWS
         elif roles.rewards and not rewards and not self._options.all_runs:
             return "rows with no reward"
         return None if labels or rewards else "rows with no reward"
@@ -319,7 +326,9 @@ def _as_value(text: str) -> Any:
 
 
 def _bare(text: str) -> str:
-    return re.sub(r"^[$€£¥]\s?|\s?[$€£¥%]$|(?<=\d)[\s'](?=\d{3}(?!\d))", "", as_compared(text)).replace("\u2212", "-")
+    """Take off currency, percent and spaces between thousands, and write the accountant's `(3)` and `3-` as `-3`."""
+    bare = re.sub(r"^\((?=.?\d)(.*)\)$|^(\d[\d.,]*)-$", r"-\1\2", as_compared(text).replace("\u2212", "-"))
+    return re.sub(r"(?:^|(?<=^-))[$€£¥]\s?|\s?[$€£¥%]$|(?<=\d)[\s'](?=\d{3}(?!\d))", "", bare)
 
 
 def _decimal_sign(bare: str) -> str:

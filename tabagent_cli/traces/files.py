@@ -135,6 +135,8 @@ def kind_of(path: Path) -> str:
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         return WORKBOOK
     text = start.decode(json.detect_encoding(start), "replace")
+    if re.match(r"\s*(?:```|//).*\n\s*[{[]", text):
+        raise TabAgentError(f"{path}, line 1: JSON cannot have a comment or a Markdown fence before it")
     return JSON if re.match(r'\s*(?:\{\s*(?:["\'}/]|\Z)|\[\s*(?:[]["{]|\Z)|"[{[]\\?["{])', text) else TEXT
 
 

@@ -171,7 +171,7 @@ def read_table(path: Path, kind: str, columns: Columns) -> list[Row]:
     if header_place:
         raise TabAgentError(f"{header_place}: there is no row below this header")
     if _likeness(widest[1]) < 2:
-        raise TabAgentError(f"{path}: is not a table with a header, nor JSON, which has no comment or text before it")
+        raise TabAgentError(f"{path}: is neither JSON nor a table with a header of two columns or more")
     raise TabAgentError(f"{widest[0]}: {columns.fault(widest[1])}")
 
 

@@ -19,18 +19,26 @@ _TRUTHS = dict.fromkeys(
     ["true", "yes", "y", "success", "succeeded", "pass", "passed", "ok", "correct"], True
 ) | dict.fromkeys(["false", "no", "n", "failure", "fail", "failed", "error", "incorrect"], False)
 # Other scores, such as toxicity, do not say whether the task was done.
-_OUTCOME_NAMES = ("success", "successful", "succeeded", "tasksuccess", "reward", "passed", "resolved", "correct")
-_OUTCOME_NAMES += ("correctness", "solved")
+_OUTCOME_NAMES = (
+    *("success", "successful", "succeeded", "tasksuccess", "reward", "passed", "resolved", "correct"),
+    *("correctness", "solved"),
+)
 _CONVERSATION_KEYS = ("conversation_id", "conversationId", "session_id", "sessionId", "thread_id", "threadId", "run_id")
-_PROMPT_COUNTS = ("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "inputTokens")
-_PROMPT_COUNTS += ("promptTokens", "prompt", "input")
-_REPLY_COUNTS = ("completion_tokens", "output_tokens", "candidates_token_count", "candidatesTokenCount", "outputTokens")
-_REPLY_COUNTS += ("completionTokens", "completion", "output")
+_PROMPT_COUNTS = (
+    *("prompt_tokens", "input_tokens", "prompt_token_count", "promptTokenCount", "inputTokens"),
+    *("promptTokens", "prompt", "input"),
+)
+_REPLY_COUNTS = (
+    *("completion_tokens", "output_tokens", "candidates_token_count", "candidatesTokenCount", "outputTokens"),
+    *("completionTokens", "completion", "output"),
+)
 # Anthropic, Bedrock and Langfuse leave these out of their count of the input. The others' counts include them.
 _READ_APART = ("cache_read_input_tokens", "cacheReadInputTokens", "input_cached_tokens", "input_cache_read")
 _COUNTED_APART = (*_READ_APART, "cache_creation_input_tokens", "cacheWriteInputTokens", "input_cache_creation")
-_CACHED_COUNTS = (*_READ_APART, "cached_tokens", "cache_read", "cached_input_tokens", "cachedInputTokens")
-_CACHED_COUNTS += ("cached_content_token_count", "cachedContentTokenCount")
+_CACHED_COUNTS = (
+    *(*_READ_APART, "cached_tokens", "cache_read", "cached_input_tokens", "cachedInputTokens"),
+    *("cached_content_token_count", "cachedContentTokenCount"),
+)
 
 
 def parsed(value: Any) -> Any:

@@ -96,6 +96,13 @@ def test_numbers_read_alike_as_context_and_for_success(table):
     ]
 
 
+def test_an_accountants_negatives_and_a_header_in_capitals(table):
+    _, decision_set = table(
+        "text,label,sum,RATING\na,x,($3),5\nb,y,2.5-,5\nc,y,1,1\n", context=["sum"], success="rating > 4"
+    )
+    assert [decision.context["sum"] for decision in decision_set.decisions] == [-3, -2.5]
+
+
 def test_a_data_frame_gives_the_set_that_its_file_does(table):
     assert extract_set(pd.DataFrame(ROWS, columns=HEADER))[0] == table(LONG)[1]
 
@@ -142,7 +149,7 @@ def test_another_encoding_has_to_be_named(table):
         ("text,label,reward\nx,a,1\ny,b,5\n", {}, "'reward' goes from 1 to 5"),
         ("text;label;sum\nx;a;1.234\ny;b;0,5\n", {"context": ["sum"]}, "'1.234' in 'sum' could have a decimal comma"),
         ("request,choice\n", {}, "line 1: there is no row below this header"),
-        ('// mine\n{"a": 1, "b": 2}', {}, "nor JSON, which has no comment"),
+        ('// mine\n{"a": 1, "b": 2}', {}, "line 1: JSON cannot have a comment"),
         ("PK\x03\x04 broken", {}, "is not an Excel workbook"),
         ("PAR1 broken", {}, "Parquet data is damaged"),
     ],

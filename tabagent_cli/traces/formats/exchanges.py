@@ -219,7 +219,7 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
         step = _with_reply(record, transcript)
         for event in step.events:
             if isinstance(event, ToolCall):
-                event.offered = step.catalog or (run and run.catalog)
+                event.offered = step.catalog or (run.catalog if run else None)
         states = _states(step.events)
         if (response.get("id"), states[-1]) in replies_seen:  # The same line again, in an overlapping export.
             continue
