@@ -110,5 +110,10 @@ def minilm():
 
 
 @pytest.fixture(scope="session")
+def e5():
+    return transformer_weights("e5")
+
+
+@pytest.fixture(scope="session")
 def multilingual():
     return transformer_weights("multilingual")

@@ -11,6 +11,8 @@ from tabagent_cli.evaluation.baselines.embedding import DenseRetrieval, Embeddin
 from tabagent_cli.evaluation.baselines.settings import DsrSettings
 from tests.tickets import ANSWER_TO, DESKS, set_of, tickets
 
+pytestmark = pytest.mark.usefixtures("e5", "minilm")
+
 QUERIES = [Query({"request": f"my {word} is broken"}) for word in ANSWER_TO]
 
 
