@@ -76,7 +76,6 @@ class EmbeddingClassifier:
     checksums = model_checksums(ENCODER)
 
     def fit(self, train: DecisionSet) -> Self:
-        from sklearn.exceptions import ConvergenceWarning
         from sklearn.linear_model import LogisticRegression
 
         self._texts, self._classifier = DecisionTexts(train), None
@@ -88,7 +87,7 @@ class EmbeddingClassifier:
         if examples and len(descriptions) > 1 and _share_candidates(train):
             queries, positions = zip(*examples, strict=True)
             vectors = np.vstack([self._described, self._requests(queries)])
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Many classes, or no convergence.
                 classifier = LogisticRegression(C=20, max_iter=200)
                 self._classifier = classifier.fit(vectors, [*range(len(descriptions)), *positions])
         else:
