@@ -2,17 +2,26 @@
 
 import base64
 import re
-from typing import Any
+from functools import cache
+from typing import TYPE_CHECKING, Any
 
 from tabagent_cli.base.charts import DOTS_PER_INCH, Picture
 from tabagent_cli.base.errors import printable
 from tabagent_cli.base.tables import Bold, is_heading
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 _CSS_PIXELS_PER_INCH = 96
 
 
 def render(template: str, **values: Any) -> str:
     """Fill in a template, which is named by its path inside the package."""
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> "Environment":
     from jinja2 import Environment, PackageLoader, StrictUndefined
 
     environment = Environment(
@@ -26,7 +35,7 @@ def render(template: str, **values: Any) -> str:
     )
     environment.filters |= {"data_url": _data_url, "css_width": _css_width, "value_and_rest": _value_and_rest}
     environment.tests |= {"heading": is_heading, "bold": lambda text: isinstance(text, Bold)}
-    return environment.get_template(template).render(values)
+    return environment
 
 
 def _data_url(picture: Picture) -> str:

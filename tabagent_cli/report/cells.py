@@ -130,8 +130,13 @@ def plain_values(frame: pd.DataFrame) -> list[list[Any]]:
     return frame.to_numpy(object, na_value=None).tolist()
 
 
+_NO_CELLS = as_frame([], Cell)
+
+
 @dataclass
 class Summary:
+    """The frames of a set of results, whose rows are `Cell` and `Difference`."""
+
     tasks: list[TaskResult]
     cells: pd.DataFrame
     comparisons: pd.DataFrame
@@ -144,14 +149,16 @@ class Summary:
 
     def under(self, protocol: str) -> pd.DataFrame:
         """Give the cells of one protocol or study, with its comparisons named as the paper names them."""
-        return self._by_protocol.get(protocol, self.cells[:0])
+        return self._by_protocol.get(protocol, _NO_CELLS)
 
     def preferring(self, protocol: str) -> pd.DataFrame:
         """Give a study's cells, or else each decision's under one protocol: the preferred one, if it ran."""
         first = self.under(protocol)
-        if protocol.startswith(STUDY):
-            return first
         second = self.under("strict" if protocol == "paper" else "paper")
+        if protocol.startswith(STUDY) or second.empty:
+            return first
+        if first.empty:
+            return second
         ran = first.dropna(subset="value").set_index(["benchmark", "decision"]).index
         rest = second[~second.set_index(["benchmark", "decision"]).index.isin(ran)]
         return pd.concat([first, rest], ignore_index=True).drop_duplicates(KEY, keep="last")

@@ -103,7 +103,7 @@ class Grid:
 
     def panels(self) -> Iterator[Panel]:
         """Make a panel for each data set on which something was measured."""
-        drawn = select(self.cells, self.spec.drawn).sort_values(["row", "column"])
+        drawn = self.cells[_fits(self.cells, self.spec.drawn)].sort_values(["row", "column"])
         placed = zip(as_rows(drawn, Cell), drawn.row, drawn.column, strict=True)
         for (benchmark, decision), own in groupby(placed, key=lambda each: each[0].key[:2]):
             points, measured = [], None
@@ -175,7 +175,7 @@ def _left_out(headings: list[Heading], kept: list[Heading]) -> Iterator[str]:
 def arrange(spec: TableSpec, summary: Summary) -> Grid | None:
     """Place the cells that a table selects in its rows and columns. Give None if none of them was measured."""
     cells = summary.preferring(STUDY + spec.study if spec.study else spec.protocol)
-    if select(cells, spec.where).value.isna().all():
+    if cells.empty or _placed(cells, spec).value.isna().all():
         return None
     if spec.sources:  # Each table of the paper shows its own values, even where a later version has others.
         theirs = published(spec.sources)
@@ -183,25 +183,29 @@ def arrange(spec: TableSpec, summary: Summary) -> Grid | None:
             (Cell(b, "", "", d, s, m, "", metric) for b, d, s, m, metric in plain_values(theirs[KEY])), Cell
         )
         cells = beside_paper(pd.concat([cells, blanks], ignore_index=True).drop_duplicates(KEY), theirs)
-    cells = select(cells, spec.where)
-    if spec.without:
-        cells = cells.drop(select(cells, spec.without).index)
+    cells = _placed(cells, spec)
     if spec.first_metric_only:
         first = {number: task.metrics[0] for number, task in enumerate(summary.tasks) if task.metrics}
         cells = cells[cells.metric == cells.task.map(first).astype(object)]
-    row_axis = [_DATA_SET | selector for selector in spec.rows]
-    for axis in (row_axis, spec.columns):
-        cells = cells[cells.index.isin(_headings(cells, axis).index)]
     if cells.value.isna().all():
         return None
-    cells["row"], rows = _numbered(_headings(cells, row_axis))
-    cells["column"], columns = _numbered(_headings(cells, spec.columns))
-    return Grid(spec, rows, columns, cells.drop_duplicates(["row", "column"], keep="last"))
+    row, rows = _numbered(_headings(cells, [_DATA_SET | selector for selector in spec.rows]))
+    column, columns = _numbered(_headings(cells, spec.columns))
+    return Grid(
+        spec, rows, columns, cells.assign(row=row, column=column).drop_duplicates(["row", "column"], keep="last")
+    )
 
 
-def select(cells: pd.DataFrame, selector: Selector) -> pd.DataFrame:
-    """Keep the cells whose every field fits one of the selector's names."""
-    return cells[(_ranks(cells, selector) >= 0).all(axis=0)]
+def _placed(cells: pd.DataFrame, spec: TableSpec) -> pd.DataFrame:
+    """Keep the cells that a table selects, and that have both a row and a column in it."""
+    is_left_out = _fits(cells, spec.without) & bool(spec.without)
+    has_row, has_column = (np.any([_fits(cells, each) for each in axis], axis=0) for axis in (spec.rows, spec.columns))
+    return cells[_fits(cells, spec.where) & ~is_left_out & has_row & has_column]
+
+
+def _fits(cells: pd.DataFrame, selector: Selector) -> np.ndarray:
+    """Tell for each cell whether its every field fits one of the selector's names."""
+    return np.all(_ranks(cells, selector) >= 0, axis=0)
 
 
 def _ranks(cells: pd.DataFrame, selector: Selector) -> np.ndarray:
@@ -223,7 +227,9 @@ def _headings(cells: pd.DataFrame, axis: Sequence[Selector]) -> pd.Series:
     """
     headings: dict[int, Heading] = {}
     for selector in axis:
-        own, fields = select(cells, selector), list(selector)
+        own, fields = cells[_fits(cells, selector)], list(selector)
+        if own.empty:
+            continue
         met = [own.groupby(fields[: depth + 1], sort=False).ngroup() for depth in range(len(fields))]
         keys = [key for pair in zip(_ranks(own, selector), met, strict=True) for key in pair]
         if "method" in fields:
