@@ -1,6 +1,6 @@
 """Time made-up conversations straight to a bare upstream on loopback, and through `tabagent proxy`, call by call.
 
-Then swap the head and kill a worker. Exits with 1 if the upstream gets a body that neither head's filter would give,
+Then swap the head and kill a worker. Exits with 1 if the upstream gets other messages than were sent,
 or if a request fails without a kill.
 """
 
@@ -27,22 +27,20 @@ from server_process import RECOVERY_SECONDS, Server
 import tabagent_cli
 from tabagent_cli.benchmarks.example import log_lines
 from tabagent_cli.extraction import extract
-from tabagent_cli.filtering import Tool, ToolFilter
-from tabagent_cli.traces.messages import events_of
 
-REPLY = b'{"id":"%d","choices":[{"message":{"role":"assistant","content":"Done."},"finish_reason":"stop"}]}'
 SIZES = {"Small": (0, 3, 1, 0), "Large": (80, 15, 15, 1500)}
 """Tools that the head does not know, each other tool's fields, repeats of a run's calls, and padding of each result."""
 
 
 def run_upstream(listener: socket.socket) -> None:
-    """It answers with the checksum of what it got."""
+    """Answer with the message in the request's `metadata`, and tell what arrived."""
 
     async def answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:
             while headers := await reader.readuntil(b"\r\n\r\n"):
-                body = await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", headers)[1]))
-                reply = REPLY % zlib.crc32(body)
+                body = orjson.loads(await reader.readexactly(int(re.search(rb"(?i)content-length: (\d+)", headers)[1])))
+                arrived = {"checksum": zlib.crc32(orjson.dumps(body["messages"])), "tools": len(body["tools"])}
+                reply = orjson.dumps(arrived | {"choices": [{"message": body["metadata"], "finish_reason": "stop"}]})
                 writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(reply), reply))
         except (EOFError, OSError):
             writer.close()
@@ -63,28 +61,34 @@ def requests_of(runs: list[dict], size: str) -> Iterator[dict]:
     for run in itertools.cycle(runs):
         opening, *steps = run["messages"]
         messages = [opening | {"content": f"{opening['content']} ({time.time_ns() % 10**6})"}]
-        yield {"model": "m", "messages": messages, "tools": tools}
         for step in steps * repeats:
-            if step["role"] == "tool":
-                messages = [*messages, step | {"content": f"{step['content']} {'lorem ipsum ' * (padding // 12)}"}]
-                yield {"model": "m", "messages": messages, "tools": tools}
-            else:
-                messages = [*messages, step]
+            if step["role"] == "assistant":
+                yield {"model": "m", "messages": messages, "tools": tools, "metadata": step}
+            padded = (
+                {"content": f"{step['content']} {'lorem ipsum ' * (padding // 12)}"} if step["role"] == "tool" else {}
+            )
+            messages = [*messages, step | padded]
 
 
-def timed(connection: HTTPConnection, body: bytes) -> tuple[float, int]:
+def timed(connection: HTTPConnection, body: bytes) -> tuple[float, dict]:
     start = time.perf_counter()
     connection.request("POST", "/v1/chat/completions", body)
     reply = connection.getresponse().read()
-    return 1000 * (time.perf_counter() - start), int(orjson.loads(reply)["id"])
+    return 1000 * (time.perf_counter() - start), orjson.loads(reply)
 
 
 class Bench(Server):
     def __init__(self, folder: Path, upstream: int, options: argparse.Namespace, *arguments: str | Path) -> None:
         self._options, self.faults = options, 0
-        self._filters = [ToolFilter(folder / name) for name in ("first", "second")]
-        self._filters[0].head.save(folder / "live")
-        settings = "--upstream", f"http://127.0.0.1:{upstream}", "--workers", options.workers
+        tabagent_cli.load(folder / "first").save(folder / "live")
+        settings = (
+            "--upstream",
+            f"http://127.0.0.1:{upstream}",
+            "--workers",
+            options.workers,
+            "--set",
+            "weigh_cost=false",
+        )
         super().__init__(folder, "proxy", folder / "live", *settings, *arguments)
         self._direct, self._proxied = (HTTPConnection("127.0.0.1", port) for port in (upstream, self.port))
 
@@ -107,17 +111,17 @@ class Bench(Server):
             direct, _ = timed(self._direct, body)
             time.sleep(self._options.pause)
             try:
-                proxied, checksum = timed(self._proxied, body)
+                proxied, arrived = timed(self._proxied, body)
             except (OSError, HTTPException):
                 failed += 1
                 self._proxied.close()
                 continue
             time.sleep(self._options.pause)
             rows.append((len(body) / 1000, direct, proxied, proxied - direct))
-            answers.append((request, checksum))
+            answers.append((request, arrived))
         spent = self.cpu_since(cpu)
-        wrong = sum(all(checksum != expected(each, request) for each in self._filters) for request, checksum in answers)
-        trimmed = np.mean([checksum != zlib.crc32(orjson.dumps(request)) for request, checksum in answers])
+        wrong = sum(got["checksum"] != zlib.crc32(orjson.dumps(request["messages"])) for request, got in answers)
+        trimmed = np.mean([got["tools"] < len(request["tools"]) for request, got in answers])
         self.faults += wrong + (not recovered) + (failed > (event == self.kill_the_worker_in_use))
         size, direct, proxied, added = np.median(rows, axis=0)
         cells = [f"{size:.0f}", f"{trimmed:.0%}", *(f"{each:.2f}" for each in (direct, proxied, added))]
@@ -125,18 +129,12 @@ class Bench(Server):
         print(f"| {name} | {' | '.join(cells)} | {wrong} | {failed} | {self.megabytes()} |", flush=True)
 
 
-def expected(tool_filter: ToolFilter, request: dict) -> int:
-    tools = [Tool(tool["function"]["name"], len(orjson.dumps(tool))) for tool in request["tools"]]
-    kept = tool_filter.select(tools, events_of(request["messages"])).kept
-    return zlib.crc32(orjson.dumps(request | {"tools": [request["tools"][place] for place in kept]}))
-
-
 def measure(folder: Path, upstream: int, options: argparse.Namespace) -> int:
     lines = log_lines()
     for name, part in (("first", lines[::2]), ("second", lines[::4])):
         (folder / "log.jsonl").write_bytes(b"".join(part))
         extract([folder / "log.jsonl"], folder / "set")
-        tabagent_cli.train(folder / "set").save(folder / name)
+        tabagent_cli.train(folder / "set", encoder=options.encoder).save(folder / name)
     runs, second = list(map(orjson.loads, lines[1::2])), tabagent_cli.load(folder / "second")
     columns = (
         "Body, kB | Trimmed | Direct, ms | Proxied | Added, p50 | Added, p99 | Proxy CPU | Wrong | Failed | Workers, MB"
@@ -166,6 +164,7 @@ def main() -> None:
     parser.add_argument("--calls", type=int, default=2000, help="In each phase.")
     parser.add_argument("--pause", type=float, default=0.002, help="Seconds between two calls.")
     parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--encoder", default="static")
     options = parser.parse_args()
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as folder:
         multiprocessing.get_context("fork").Process(target=run_upstream, args=[listener], daemon=True).start()

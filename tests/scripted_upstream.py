@@ -35,6 +35,7 @@ class Reply:
     text: str = ""
     calls: list = field(default_factory=list)  # (name, arguments)
     thinking: bool = False  # Begin with reasoning. Anthropic's is bound to the plain tools and the messages before it.
+    input: int = USAGE["input"]
     cached: int = USAGE["cached"]
     status: int = 200
     headers: dict = field(default_factory=dict)
@@ -150,7 +151,7 @@ class _Handler(BaseHTTPRequestHandler):
         raw = self.read_body()
         try:
             body = json.loads(UNPACK.get(self.headers["Content-Encoding"], bytes)(raw))
-        except (ValueError, RecursionError, OSError, zstandard.ZstdError):
+        except (ValueError, RecursionError, OSError, EOFError, zstandard.ZstdError):
             body = None
         request = Request(self.command, self.path, self.headers, raw, body)
         self.server.requests.append(request)
@@ -409,9 +410,9 @@ def _chat(reply, request, number):
     body = request.body
     base = {"id": f"chatcmpl-{number}", "created": number, "model": body.get("model")}
     usage = {
-        "prompt_tokens": USAGE["input"],
+        "prompt_tokens": reply.input,
         "completion_tokens": USAGE["output"],
-        "total_tokens": USAGE["input"] + USAGE["output"],
+        "total_tokens": reply.input + USAGE["output"],
         "prompt_tokens_details": {"cached_tokens": reply.cached},
     }
     made = [
@@ -459,11 +460,11 @@ def _responses(reply, request, number):
         "tools": body.get("tools", []),
     }
     usage = {
-        "input_tokens": USAGE["input"],
+        "input_tokens": reply.input,
         "input_tokens_details": {"cached_tokens": reply.cached, "cache_write_tokens": 0},
         "output_tokens": USAGE["output"],
         "output_tokens_details": {"reasoning_tokens": 0},
-        "total_tokens": USAGE["input"] + USAGE["output"],
+        "total_tokens": reply.input + USAGE["output"],
     }
     whole = {**started, "status": "completed", "output": output, "usage": usage}
     events = [("created", {"response": started})]
@@ -496,7 +497,7 @@ def _messages(reply, request, number):
         block = {"type": "tool_use", "id": f"toolu_{number}_{index}", "name": name, "input": given}
         deltas = [{"type": "input_json_delta", "partial_json": half} for half in _halves(json.dumps(given))]
         blocks.append((block, {"input": {}}, deltas))
-    usage = {"input_tokens": USAGE["input"] - reply.cached, "cache_read_input_tokens": reply.cached}
+    usage = {"input_tokens": reply.input - reply.cached, "cache_read_input_tokens": reply.cached}
     usage["cache_creation_input_tokens"] = 0
     started = {"id": f"msg_{number}", "type": "message", "role": "assistant", "model": body.get("model"), "content": []}
     stop = {"stop_reason": "tool_use" if reply.calls else "end_turn", "stop_sequence": None}

@@ -198,6 +198,8 @@ class SetBuilder:
     def _write(self, line: dict[str, Any], run: int, offer: int) -> None:
         self._spool.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
         self._chosen.update(line["chosen"])
+        if self._decision not in TOOL_DECISIONS:  # What a head answered stands only in the history.
+            self._chosen.update(line.get("history", ()))
         self._run_of_decision.append(run)
         self._offer_of_decision.append(offer)
 

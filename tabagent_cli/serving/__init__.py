@@ -4,5 +4,5 @@ from importlib.util import find_spec
 
 from tabagent_cli.base.errors import NotAvailable
 
-if not all(map(find_spec, ("aiohttp", "fastapi", "httptools", "prometheus_client", "uvicorn", "zstandard"))):
+if not all(map(find_spec, ("aiohttp", "fastapi", "httptools", "prometheus_client", "uvicorn"))):
     raise NotAvailable("serving needs the serve extra: in the checkout, run pip install '.[serve]'")

@@ -1,18 +1,16 @@
 """The service's requests and replies. These models validate each body, and they make the OpenAPI document."""
 
 import asyncio
-import codecs
 from collections.abc import Set
 from typing import Annotated, Any, Literal, NotRequired
 
-import orjson
 from pydantic import BaseModel, ConfigDict, Field, GetPydanticSchema, model_validator
 from starlette.types import Receive, Scope
 from typing_extensions import TypedDict
 
-from tabagent_cli.base.errors import TabAgentError, suggestion
-from tabagent_cli.base.reading import validate
-from tabagent_cli.decisions import MAX_NESTING, Decision, _check_nesting
+from tabagent_cli.base.errors import TabAgentError, naming, suggestion
+from tabagent_cli.base.reading import MAX_NESTING, check_nesting, not_json, parse_json, validate
+from tabagent_cli.decisions import Decision
 from tabagent_cli.head.head import Explanation
 
 MAX_NEW_CANDIDATES = 2000
@@ -133,15 +131,12 @@ def parse_requests(body: bytes, is_batch: bool, max_body_bytes: int, max_batch: 
             limit = f"{max_parts:,} lists, objects and keys (--max-body-mb)"
             raise Refused(413, f"the body has more than the limit of {limit}")
     try:
-        given = orjson.loads(body.removeprefix(codecs.BOM_UTF8))
-    except orjson.JSONDecodeError as error:
-        place = f"line {error.lineno}, column {error.colno}"
-        raise Refused(400, f"the body, {place}: not valid UTF-8 JSON ({error.msg})") from None
+        given = parse_json(body)
+    except ValueError as error:
+        raise Refused(400, str(not_json("the body", error))) from None
     if body.count(b"[") + body.count(b"{") > MAX_NESTING:
-        try:
-            _check_nesting([given])
-        except ValueError as error:
-            raise TabAgentError(f"the body: {error}") from None
+        with naming("the body"):
+            check_nesting(given)
     requests = validate(Batch, given, "the body").requests if is_batch else [validate(Request, given, "the body")]
     if len(requests) > max_batch:
         raise Refused(413, f"requests: more than the limit of {max_batch:,} in a batch (--max-batch)")

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from filelock import FileLock
 from prometheus_client import Counter
 
+from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import MANIFEST, current_file
 from tabagent_cli.head.head import Head, load_head
@@ -17,6 +18,7 @@ from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, version_of
 from tabagent_cli.serving.monitoring import describe, log, shared_folder
 
 POLL_SECONDS = 0.25
+QUICK_CANDIDATES = 10_000
 SWAPS = Counter("tabagent_head_swaps", "New heads that a worker took or refused.", ["result"])
 _SWAPPED, _REFUSED = SWAPS.labels("swapped"), SWAPS.labels("refused")
 
@@ -27,6 +29,11 @@ class Loaded(NamedTuple):
     head: Head
     version: str
     """A digest of the head's files."""
+
+    @property
+    def is_quick(self) -> bool:
+        """Whether a decision takes about as long as handing it to a thread would."""
+        return self.head.parts.settings.encoder == STATIC and len(self.head.ids) <= QUICK_CANDIDATES
 
 
 class LiveHead:

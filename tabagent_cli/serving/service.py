@@ -20,7 +20,6 @@ from prometheus_client import Counter, Gauge, Histogram
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
 from tabagent_cli.head.calibration import UNFAMILIAR_SHARE
@@ -40,7 +39,6 @@ MAX_IDS_ON_TIMEOUT = 1000
 # Work within these sizes is done on the event loop: handing it to a thread would cost about as much as the work.
 QUICK_TO_PARSE_BYTES = 2**15
 QUICK_TO_DECIDE_BYTES = 2**13
-QUICK_CANDIDATES = 10_000
 QUICK_NEW_CANDIDATES = 64
 
 PAIRS_BETWEEN_CLOCK_CHECKS = 20_000
@@ -126,7 +124,7 @@ class Decider:
         self.priors = dict(sorted(self.head.priors.items(), key=lambda entry: -entry[1]))
         self._fields = fields_read(parts.card)
         self._drift = Drift(self.priors, parts.quality.get("deferred", 0))
-        self._is_quick = parts.settings.encoder == STATIC and len(self.priors) <= QUICK_CANDIDATES
+        self._is_quick = loaded.is_quick
 
     def check_fields(self, requests: Sequence[Request]) -> None:
         """Refuse a context in which the head would read nothing, as after a slip in typing its key."""

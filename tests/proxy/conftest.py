@@ -1,7 +1,7 @@
 import pytest
 
 import tabagent_cli
-from tests.proxied import NAMES, TASKS, running_proxy
+from tests.proxied import NAMES, SHORT_LISTS, TASKS, running_proxy
 from tests.scripted_upstream import ScriptedUpstream
 from tests.set_files import CANDIDATES, write_folder
 
@@ -17,7 +17,7 @@ def trained(folder, answer):
         for number, (text, name) in enumerate(TASKS)
     ]
     candidates = [candidate for candidate in CANDIDATES if candidate["id"] in NAMES]
-    tabagent_cli.train(write_folder(folder / "set", decisions, candidates)).save(folder / "head")
+    tabagent_cli.train(write_folder(folder / "set", decisions, candidates), encoder="static").save(folder / "head")
     return folder / "head"
 
 
@@ -47,6 +47,6 @@ def upstream(_upstream):
 @pytest.fixture(scope="session")
 def proxy(tmp_path_factory, head, _upstream):
     folder = tmp_path_factory.mktemp("proxy")
-    with running_proxy(folder, _upstream.url + "/v1", head, "--record", folder / "runs") as proxy:
+    with running_proxy(folder, _upstream.url + "/v1", head, "--record", folder / "runs", *SHORT_LISTS) as proxy:
         proxy.runs = folder / "runs"
         yield proxy

@@ -1,5 +1,4 @@
 import json
-import random
 import resource
 import stat
 from pathlib import Path
@@ -9,7 +8,6 @@ import pytest
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import read_set
-from tabagent_cli.serving.proxy.replies import ReplyReader
 from tabagent_cli.traces.logs import Logs
 from tabagent_cli.traces.messages import events_of
 from tabagent_cli.traces.run import ToolCall, UserText
@@ -17,10 +15,12 @@ from tests.proxied import (
     APIS,
     CHAT,
     KEY,
+    MANY,
     MESSAGES,
     NAMES,
     RAIN,
     RESPONSES,
+    SHORT_LISTS,
     TASKS,
     Agent,
     body_for,
@@ -28,7 +28,7 @@ from tests.proxied import (
     tools_for,
 )
 from tests.running_service import until
-from tests.scripted_upstream import USAGE, Reply, calls
+from tests.scripted_upstream import USAGE, Reply, calls, needs
 
 FORMATS = dict(zip(APIS, ["openai-chat", "openai-responses", "anthropic"], strict=True))
 
@@ -52,7 +52,7 @@ def test_the_loop_record_train_check_swap(tmp_path, upstream, tabagent):
             upstream.play([calls(tool, city="Oslo")])
             headers = {"Connection": "close"}  # So that a conversation is spread over the workers.
             Agent(proxy, APIS[number % 3], number % 4 == 0, number % 2 == 0, extra_headers=headers).say(text)
-            assert [request.tools for request in upstream.requests] == [NAMES] * 2
+            assert [request.shown for request in upstream.requests] == [NAMES] * 2
     assert {stat.S_IMODE(path.stat().st_mode) for path in runs.iterdir()} == {0o600}
     assert stat.S_IMODE(runs.stat().st_mode) == 0o700
 
@@ -64,30 +64,29 @@ def test_the_loop_record_train_check_swap(tmp_path, upstream, tabagent):
     tabagent("train", "set", "--out", "head")
     assert f"Conversations: {len(TASKS)}" in tabagent("replay", "head", runs).stdout
 
-    with running_proxy(tmp_path, upstream.url, tmp_path / "head", "--shadow") as proxy:
+    with running_proxy(tmp_path, upstream.url, tmp_path / "head", "--shadow", *SHORT_LISTS) as proxy:
         upstream.play([calls("get_weather"), "Sunny.", calls("find_food")])
         body = json.dumps(body_for(CHAT), indent=1).encode()
         hidden = int(proxy.send(CHAT, body).headers["X-Tabagent-Hidden"])
         proxy.send(MESSAGES, body_for(MESSAGES))
         proxy.send(RESPONSES, body_for(RESPONSES, stream=True))
-        report = proxy.get("/report")
-    assert upstream.requests[0].raw == body
-    assert [request.tools for request in upstream.requests] == [NAMES] * 3
+        report, requests = proxy.get("/report"), upstream.requests
+        upstream.play([calls("get_weather"), calls("find_food")])
+        Agent(proxy, MESSAGES, chain=True, model="claude-opus-5-5").say(RAIN)
+        in_a_thread = proxy.get("/report")
+    assert requests[0].raw == body
+    assert [request.tools for request in requests] == [NAMES] * 3
+    assert in_a_thread["missed_tools"] == {"find_food": 2}
     assert report["tools"] == {"offered": 3 * len(NAMES), "hidden": 3 * hidden, "unknown": 0}
     assert (report["miss_rate"], report["missed_tools"], report["reasons"]) == (0.5, {"find_food": 1}, {"trimmed": 3})
-    assert report["saved_tokens"] > 3 * hidden * 500
-    assert report.items() <= json.loads(proxy.log().splitlines()[-1]).items()
-
-    with running_proxy(tmp_path, upstream.url, tmp_path / "head") as proxy:
-        for text, tool in TASKS[:15:3]:
-            Agent(proxy, CHAT).say(text)
-            assert tool in upstream.requests[-1].tools
-            assert len(upstream.requests[-1].tools) < len(NAMES)
+    assert report["saved_tokens"] > 3 * hidden * 150
+    assert in_a_thread.items() <= json.loads(proxy.log().splitlines()[-1]).items()
 
 
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize(
-    ("api", "chain"), [*((api, False) for api in APIS), (RESPONSES, True), (RESPONSES, "conversation")]
+    ("api", "chain"),
+    [*((api, False) for api in APIS), (MESSAGES, True), (RESPONSES, True), (RESPONSES, "conversation")],
 )
 def test_a_recorded_conversation_is_one_run(proxy, upstream, api, chain, stream):
     opening = f"{RAIN} {api} {chain} {stream}"
@@ -113,7 +112,13 @@ def test_a_recorded_conversation_is_one_run(proxy, upstream, api, chain, stream)
 
 def test_no_secret_is_written_anywhere(proxy, upstream):
     secrets = ["ann@example.com", "hunter2222", "sk-proj-" + "aB3" * 12, "opensesame", "mcp-credential", KEY]
-    upstream.play([calls("get_weather", password=secrets[1]), f"Use {secrets[2]}"])
+    upstream.play(
+        [
+            calls("find_tools", query=f"mail {secrets[0]}"),
+            calls("get_weather", password=secrets[1]),
+            f"Use {secrets[2]}",
+        ]
+    )
     tools = [*tools_for(RESPONSES), {"type": "mcp", "server_label": "x", "headers": {"X-Mine": secrets[4]}}]
     tools[0]["description"] += f" Ask {secrets[0]}."
     more = {"tools": tools, "instructions": f"The key is {secrets[2]}", "user": secrets[3]}
@@ -122,7 +127,7 @@ def test_no_secret_is_written_anywhere(proxy, upstream):
     shared = [path.path for worker in psutil.Process(proxy.process.pid).children() for path in worker.open_files()]
     files = [path for path in proxy.runs.parent.rglob("*") if path.is_file()]
     stores = [Path(path) for path in shared if "sqlite" in path]
-    assert any(b"Tell [EMAIL]" in path.read_bytes() for path in stores)
+    assert any(b"mail [EMAIL]" in path.read_bytes() for path in stores)
     for path in files + stores:
         assert not [secret for secret in secrets if secret.encode() in path.read_bytes()], path
 
@@ -166,18 +171,20 @@ def test_a_full_disk_or_a_removed_file_loses_only_recordings(tmp_path, upstream)
     assert "recording_failed" in proxy.log()
 
 
-@pytest.mark.parametrize("api", APIS)
-def test_a_stream_reads_the_same_wherever_it_is_split(proxy, upstream, api):
-    upstream.play([Reply("Så.", [("get_weather", {"city": "Tromsø"}), ("find_food", {})], thinking=True)])
-    raw, rng = proxy.send(api, body_for(api, stream=True)).body, random.Random(0)
-    for line_end in (b"\n", b"\r\n") * 10:
-        reader, rest = ReplyReader(FORMATS[api], "text/event-stream", ""), raw.replace(b"\n", line_end)
-        while rest:
-            size = rng.randint(1, 90)
-            reader.feed(rest[:size], size >= len(rest))
-            rest = rest[size:]
-        made = [(event.name, event.arguments or {}) for event in reader.events() if isinstance(event, ToolCall)]
-        assert made == [("get_weather", {"city": "Tromsø"}), ("find_food", {})]
+@pytest.mark.parametrize("chain", [False, True])
+def test_tools_in_namespaces_and_added_items_are_recorded_and_a_found_one_is_a_normal_choice(proxy, upstream, chain):
+    opening, plain = f"{RAIN} with namespaces {chain}", tools_for(RESPONSES, MANY)
+    spaces = [{"type": "namespace", "name": name, "description": name, "tools": plain[5:7]} for name in ("a", "b")]
+    upstream.play(needs("b.add_album", "delete_ticket"))
+    agent = Agent(proxy, RESPONSES, chain=chain, model="gpt-5.6", tools=plain[:5] + spaces)
+    agent.messages = [{"type": "additional_tools", "role": "developer", "tools": plain[7:]}]
+    agent.say(opening)
+    recorded(proxy, opening, 3)
+    (run,) = [run for run in Logs([proxy.runs]).read() if run.request == opening]
+    assert "delete_ticket" not in upstream.requests[0].shown
+    assert run.tools_called == ["b.add_album", "delete_ticket"]
+    assert {tool.id for tool in run.catalog} == {*NAMES, *MANY[7:], *(f"{s}.{n}" for s in "ab" for n in MANY[5:7])}
+    assert "find_tools" not in "".join(recorded(proxy, opening))
 
 
 @pytest.mark.parametrize("api", APIS)

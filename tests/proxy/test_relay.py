@@ -6,6 +6,7 @@ from http.client import IncompleteRead
 
 import openai
 import pytest
+import zstandard
 
 from tests.proxied import APIS, CHAT, KEY, MESSAGES, NAMES, body_for, running_proxy
 from tests.running_service import until
@@ -26,12 +27,13 @@ def test_a_stream_arrives_as_it_is_sent(proxy, upstream, api):
 
 
 @pytest.mark.parametrize("gzipped", [False, True])
-def test_a_reply_keeps_its_bytes(proxy, upstream, gzipped):
+@pytest.mark.parametrize(("more", "accepted"), [({}, "identity"), ({"tools": None}, "gzip")])
+def test_a_reply_keeps_its_bytes(proxy, upstream, gzipped, more, accepted):
     raw = b": ping\r\n\r\ndata: \xff not JSON\r\n\r\n"
     upstream.play([Reply(raw=raw, gzipped=gzipped, headers={"Content-Type": "text/event-stream"})])
-    reply = proxy.send(CHAT, body_for(CHAT, stream=True), {"Accept-Encoding": "br, gzip"})
+    reply = proxy.send(CHAT, body_for(CHAT, stream=True, **more), {"Accept-Encoding": "br, gzip"})
     assert (gzip.decompress(reply.body) if reply.headers["Content-Encoding"] == "gzip" else reply.body) == raw
-    assert upstream.requests[0].headers["Accept-Encoding"] == "gzip"
+    assert upstream.requests[0].headers["Accept-Encoding"] == accepted
 
 
 @pytest.mark.parametrize("stream", [False, True])
@@ -52,12 +54,12 @@ def test_a_stream_that_breaks_off_does_not_look_whole(proxy, upstream):
 
 @pytest.mark.parametrize("status", [400, 401, 429, 500, 529])
 def test_errors_come_back_as_they_are(proxy, upstream, status):
-    upstream.play([Reply("Slow down.", status=status, headers={"Retry-After": "7", "X-Request-Id": "r1"})])
+    upstream.play([Reply("Slow down.", status=status, headers={"Retry-After": "7", "X-Request-Id": "r1"})] * 2)
     with pytest.raises(openai.APIStatusError, match="Slow down") as caught:
         proxy.openai.chat.completions.create(**body_for(CHAT))
     reply = caught.value.response
     assert (reply.status_code, reply.headers["Retry-After"], caught.value.request_id) == (status, "7", "r1")
-    assert len(reply.headers.get_list("Date")) == len(upstream.requests) == 1
+    assert (len(reply.headers.get_list("Date")), len(upstream.requests)) == (1, 2 if status == 400 else 1)
 
 
 def test_credentials_go_on_and_hop_by_hop_headers_do_not(proxy, upstream):
@@ -85,6 +87,23 @@ def test_the_base_url_works_with_or_without_v1(proxy, upstream):
     proxy.send(CHAT + "?api-version=1", iter([json.dumps(body_for(CHAT)).encode()]))
     assert [request.path for request in upstream.requests] == [CHAT, CHAT + "?api-version=1"]
     assert upstream.requests[0].tools == upstream.requests[1].tools != NAMES
+
+
+@pytest.mark.parametrize(("encoding", "pack"), [("gzip", gzip.compress), ("zstd", zstandard.compress)])
+def test_a_compressed_request_is_filtered_and_a_bomb_is_not_unpacked(proxy, upstream, encoding, pack):
+    bodies = [
+        pack(json.dumps(body_for(CHAT, **more)).encode()) for more in ({}, {"tools": None}, {"user": "x" * 2**25})
+    ]
+    bodies.append(bodies[0][:-9])
+    replies = [proxy.send(CHAT, body, {"Content-Encoding": encoding}) for body in bodies]
+    assert [reply.headers["X-Tabagent-Reason"] for reply in replies] == [
+        "trimmed",
+        "few_tools",
+        "too_large",
+        "unreadable",
+    ]
+    assert len(upstream.requests[0].tools) < len(NAMES)
+    assert [request.raw for request in upstream.requests[1:]] == bodies[1:]
 
 
 UNREAD = {
@@ -145,6 +164,7 @@ def test_a_token_guards_the_proxy_and_a_dead_upstream_is_a_502(tmp_path):
         (["--record", "runs", "--upstream", "http://me:hunter2@127.0.0.1:9"], "leave out the user"),
         (["--record", "runs", "--upstream", "http://127.0.0.1:8787"], "the proxy's own"),
         (["--record", "file", "--upstream", "http://127.0.0.1:9", "--port", 0], "cannot make this folder"),
+        (["--record", "runs", "--decision", "step:a", "--upstream", "http://127.0.0.1:9"], "and a HEAD"),
         (["no-head", "--upstream", "http://127.0.0.1:9", "--port", 0], "no-head"),
     ],
 )

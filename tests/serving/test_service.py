@@ -79,8 +79,8 @@ def nested(levels):
 
 
 REFUSALS = [
-    (SINGLE, b'{"context": ', 400, "line 1, column 13: not valid UTF-8 JSON"),
-    (SINGLE, b'{"context": "\xff"}', 400, "not valid UTF-8 JSON"),
+    (SINGLE, b'{"context": ', 400, "line 1, column 13: not valid JSON"),
+    (SINGLE, b'{"context": "\xff"}', 400, "not UTF-8 text"),
     (SINGLE, b"[]", 422, "expected an object"),
     (SINGLE, {}, 422, "context: Field required"),
     (SINGLE, {"context": 5}, 422, "context: expected a text or an object"),

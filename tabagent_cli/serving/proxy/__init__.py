@@ -1,4 +1,7 @@
-"""`tabagent proxy`: relay an agent's LLM calls with fewer tools in each, and record them. Here are its settings."""
+"""`tabagent proxy`: relay an agent's LLM calls with fewer tools, answer a step's calls with a head, and record them.
+
+`app` takes each request through `calls`, `hiding` or `answering`, `relay`, `replies` and `recording`, in that order.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +11,8 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.filtering import FilterSettings
 from tabagent_cli.serving.listening import is_loopback
 
-TOKEN_HEADER = "x-tabagent-token"
-"""Not `Authorization`, which holds the provider's key."""
-TASK_HEADER = b"x-tabagent-task"
+# The token is not in `Authorization`, which holds the provider's key.
+OWN_HEADERS = TOKEN_HEADER, TASK_HEADER, STEP_HEADER = "x-tabagent-token", "x-tabagent-task", "x-tabagent-step"
 
 
 @dataclass(frozen=True)
@@ -20,11 +22,19 @@ class ProxySettings:
     record: Path | None
     shadow: bool
     filter: FilterSettings
+    plain_tools: bool
+    """Whether to use none of the providers' deferred and added tools."""
+    decision: str | None
+    """The head's decision, in place of the one that it states."""
+    audit: float
+    """The share of the calls that the head could answer which go to the LLM all the same."""
 
     def check(self, own_port: int) -> None:
         """Refuse a start that cannot work. The messages do not quote the address, which may hold a key."""
         if not (self.head or self.record):
             raise TabAgentError("there is nothing to do: name a HEAD, or give --record FOLDER to collect runs for one")
+        if self.decision and not (self.head and self.decision.startswith(("step:", "argument:"))):
+            raise TabAgentError("--decision: expected step:NAME or argument:TOOL.FIELD, and a HEAD that makes it")
         try:
             url = urlsplit(self.upstream)
             port = url.port or {"http": 80, "https": 443}[url.scheme]

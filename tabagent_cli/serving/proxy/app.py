@@ -1,47 +1,82 @@
-"""The proxy's ASGI app. Whatever fails in it, the request goes on as the client sent it."""
+"""The proxy's ASGI app, and its account of what it did. Whatever fails in it, the request goes on as it was sent."""
 
 import asyncio
 import time
-from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
+from urllib.parse import quote
 
 import aiohttp
 import orjson
+from prometheus_client import Counter, Histogram
+from prometheus_client.parser import text_string_to_metric_families
+from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
 
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.extraction.choices import TOOL_DECISIONS
 from tabagent_cli.filtering import Selection
 from tabagent_cli.serving.listening import Guard, refusal
-from tabagent_cli.serving.monitoring import describe, log, metrics_response, shared_folder
-from tabagent_cli.serving.proxy import TASK_HEADER, TOKEN_HEADER, ProxySettings, tally
-from tabagent_cli.serving.proxy.calls import CONVERSATIONS, Call, endpoint_of, read_call
-from tabagent_cli.serving.proxy.recording import Recorder
-from tabagent_cli.serving.proxy.relay import Client, Upstream, relay
-from tabagent_cli.serving.proxy.replies import ReplyReader
-from tabagent_cli.serving.proxy.shortlists import Shortlist, Shortlister, every_tool
-from tabagent_cli.serving.proxy.store import Background
+from tabagent_cli.serving.live_head import LiveHead, Loaded
+from tabagent_cli.serving.monitoring import SECONDS, describe, log, metrics_response, shared_folder
+from tabagent_cli.serving.proxy import TOKEN_HEADER, ProxySettings
+from tabagent_cli.serving.proxy.answering import Answerer, Choice
+from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, offer_of, unpacked
+from tabagent_cli.serving.proxy.hiding import Rewriter, ThreadLost, ToolHider
+from tabagent_cli.serving.proxy.recording import Background, Recorder
+from tabagent_cli.serving.proxy.relay import Client, Upstream, chunks_of
+from tabagent_cli.serving.proxy.replies import REPLIES, Reply, frame
+from tabagent_cli.serving.proxy.store import Store
 from tabagent_cli.traces.run import ToolCall
 
-MAX_BODY_BYTES = 32 * 2**20
 INLINE_BYTES = 512 * 2**10
 """A larger call is read in a thread, so that other replies keep streaming."""
-MAX_LOGGED_NAMES, MAX_NAME_LENGTH = 256, 128
+NOTE_BYTES = 256 * 2**20
+MAX_LOGGED_NAMES, MAX_NAME_LENGTH, MAX_HEADER_LENGTH = 256, 128, 600
 HEALTH_PATHS = ("/healthz", "/readyz")
-_CREDENTIALS = (b"authorization", b"x-api-key", b"api-key")
+REFUSALS = (400, 404, 422)
+"""The statuses that a change of ours can cause."""
+
+_PREFIX = "tabagent_proxy_"
+_CALLS = Counter(_PREFIX + "calls", "LLM calls, by what was done with them and why.", ["api", "reason"])
+_TOOLS = Counter(_PREFIX + "tools", "Tools offered, hidden and unknown to the head, summed over calls.", ["state"])
+_SAVED_TOKENS = Counter(_PREFIX + "saved_tokens", "The estimated size of the hidden definitions.")
+_USD = Counter(_PREFIX + "usd", "Estimated under caching: saved, and lost to searches and new lists.", ["effect"])
+_SEARCHES = Counter(_PREFIX + "searches", "The model's searches for hidden tools.")
+_REPLIES = Counter(
+    _PREFIX + "replies", "Whole replies: with text only, calling kept tools, or a hidden one.", ["calls"]
+)
+_MISSED = Counter(_PREFIX + "missed_tools", "Replies that called this hidden tool.", ["tool"])
+_RECORDED = Counter(_PREFIX + "recorded", "Calls that were recorded.")
+_FAILURES = Counter(_PREFIX + "upstream_failures", "Requests on which the upstream was unreachable or broke off.")
+_CHOOSING = Histogram(_PREFIX + "choosing_seconds", "Reading a call, asking the head, writing it.", buckets=SECONDS)
+_LOST_THREAD = {"type": "not_found_error", "message": "the proxy cannot continue this thread; send its whole history"}
 
 
 @dataclass
 class Exchange:
+    """One LLM call of the client's, on its way through the proxy."""
+
     call: Call
-    client: list[str]
-    shortlist: Shortlist
-    body: bytes
     started: float
+    selection: Selection = field(default_factory=lambda: Selection([], "no_head"))
+    """For the call's first request. Its reason is also that of a head that answers."""
+    head: str = ""
+    body: bytes | None = None
+    """For the next request, where that is not the client's own."""
+    rewriter: Rewriter | None = None
+    choice: Choice | None = None
     status: int | None = None
-    reply: ReplyReader | None = None
+    reply: Reply | None = None
+
+    @property
+    def searches(self) -> int:
+        return self.rewriter.searches if self.rewriter else 0
 
 
 def make_app(settings: ProxySettings, token: str | None) -> Guard:
@@ -50,31 +85,41 @@ def make_app(settings: ProxySettings, token: str | None) -> Guard:
 
 class Proxy:
     def __init__(self, settings: ProxySettings) -> None:
-        self._settings, shared = settings, shared_folder()
+        self._settings = settings
         self._recorder = Recorder(settings.record) if settings.record else None
-        self._shortlister = (
-            Shortlister(settings.head, settings.filter, settings.shadow, shared) if settings.head and shared else None
-        )
+        self._worker: ToolHider | Answerer | None = None
+        self._live = LiveHead(settings.head, self._adopt) if settings.head else None
         # Apart, so that a log that nobody reads does not stop the recording.
         self._logging = Background("log", partial(_log_failure, "log_failed"))
         self._recording = Background("recording", partial(_log_failure, "recording_failed"))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] == "lifespan":
-            await self._live(receive, send)
+            await self._lifespan(receive, send)
         elif own := self._own_answer(scope["path"]):
             await own(scope, receive, send)
         else:
-            client = Client(receive)
+            client = Client(scope, receive, send)
             try:
-                await self._forward(scope, client, receive, send)
+                await self._serve(client)
             except (ClientDisconnect, asyncio.CancelledError) as error:
                 if not (client.has_left or isinstance(error, ClientDisconnect)):
                     raise
             finally:
                 client.close()
 
-    async def _live(self, receive: Receive, send: Send) -> None:
+    def _adopt(self, loaded: Loaded) -> None:
+        hides = (self._settings.decision or loaded.head.decision) in TOOL_DECISIONS
+        if self._worker is None and (shared := shared_folder()):
+            notes = Store(shared / "proxy" / "notes.sqlite", NOTE_BYTES, lasting=False)
+            self._worker = (
+                ToolHider(self._settings, shared / "proxy", notes) if hides else Answerer(self._settings, notes)
+            )
+        if self._worker is None or isinstance(self._worker, ToolHider) != hides:
+            raise TabAgentError("a head that chooses tools and one that answers a step cannot replace each other")
+        self._worker.adopt(loaded)
+
+    async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
         self._upstream = Upstream(self._settings.upstream)
         await send({"type": "lifespan.startup.complete"})
@@ -82,124 +127,260 @@ class Proxy:
         await self._upstream.close()
         self._recording.close()
         self._logging.close()
-        log("report", **tally.report(self._settings.shadow))
+        log("report", **self._report())
         await send({"type": "lifespan.shutdown.complete"})
 
     def _own_answer(self, path: str) -> Response | None:
         if path in HEALTH_PATHS:
-            return _json({"status": "ok", "head": self._shortlister and self._shortlister.live.current.version})
-        if path == "/metrics":
-            return metrics_response()
-        if path == "/report":
-            return _json(tally.report(self._settings.shadow))
+            return JSONResponse({"status": "ok", "head": self._live and self._live.current.version})
+        if path in ("/metrics", "/report"):
+            return metrics_response() if path == "/metrics" else JSONResponse(self._report())
         if not path.startswith("/") or ".." in path.replace("\\", "/").replace(";", "/").split("/"):
             return refusal(400, "the path has to begin with / and stay below the upstream's base URL")
         return None
 
-    async def _forward(self, scope: Scope, client: Client, receive: Receive, send: Send) -> None:
-        endpoint = endpoint_of(scope["path"]) if scope["method"] == "POST" else None
+    async def _serve(self, client: Client) -> None:
+        endpoint = endpoint_of(client.scope["path"]) if client.scope["method"] == "POST" else None
         body = await client.body(MAX_BODY_BYTES if endpoint else INLINE_BYTES)
-        exchange = None
-        if endpoint and isinstance(body, bytes):
-            prepare = partial(self._prepare, endpoint, body, scope)
-            exchange = prepare() if len(body) <= INLINE_BYTES else await asyncio.to_thread(prepare)
-        added = []
-        if endpoint and not exchange:
-            reason = "unreadable" if isinstance(body, bytes) else "too_large"
-            tally.CALLS.labels("unknown", reason).inc()
-            added = [(b"x-tabagent-reason", reason.encode())]
-        reply = None
+        exchange: Exchange | str = "too_large"
         try:
-            reply = await self._ask(scope, exchange.body if exchange else body, exchange)
-            if exchange:
-                added = tally.headers_of(exchange.shortlist, self._settings.shadow)
-            await relay(reply, send, added, partial(self._watch, exchange) if exchange else None)
+            if endpoint and isinstance(body, bytes):
+                exchange = await self._off_loop(len(body), self._prepare, endpoint, body, Headers(scope=client.scope))
+            if isinstance(exchange, str):
+                await self._pass_through(client, body, exchange if endpoint else None)
+            elif exchange.choice and exchange.choice.reason == "answered" and not self._settings.shadow:
+                response, exchange.status = self._worker.respond(exchange.call, exchange.choice), 200  # type: ignore[union-attr]
+                response.raw_headers += self._headers(exchange)
+                await client.respond(response)
+            else:
+                while await self._round(client, body, exchange):
+                    pass
+        except ThreadLost:
+            await _fail(client, 404, _LOST_THREAD | {"details": {"error_code": "thread_not_found"}})
         except (aiohttp.ClientError, TimeoutError) as error:
-            tally.FAILURES.inc()
+            _FAILURES.inc()
             self._logging.add(partial(_log_failure, "upstream_failed", error))
-            if reply is None:  # Otherwise the connection breaks off, as the upstream's did.
-                await refusal(502, f"the proxy got no answer from its upstream: {type(error).__name__}")(
-                    scope, receive, send
-                )
+            if not client.has_headers:  # Otherwise the connection breaks off, as the upstream's did.
+                await client.respond(refusal(502, f"the proxy got no answer from its upstream: {type(error).__name__}"))
         finally:
-            if reply is not None:
-                reply.close()  # The connection of a whole reply is back in the pool by now.
-            if exchange:
+            if isinstance(exchange, Exchange) and not exchange.call.only_counts:
                 self._finish(exchange)
 
-    def _prepare(self, endpoint: str, raw: bytes, scope: Scope) -> Exchange | None:
+    async def _off_loop(self, size: int, work: Callable[..., Any], *arguments: Any) -> Any:
+        """Do work that may ask the head: in a thread, unless it is over too soon to hold up other replies."""
+        is_quick = size <= INLINE_BYTES and (not self._live or self._live.current.is_quick)
+        return work(*arguments) if is_quick else await asyncio.to_thread(work, *arguments)
+
+    def _prepare(self, endpoint: str, raw: bytes, headers: Headers) -> Exchange | str:
+        """Read a call and ask the head about it, or give the reason why it cannot be read."""
         started = time.perf_counter()
-        if not (call := read_call(endpoint, raw)):
-            return None
-        call.task = dict(scope["headers"]).get(TASK_HEADER, b"").decode("latin-1")
-        client = sorted(value.decode("latin-1") for name, value in scope["headers"] if name in _CREDENTIALS)
         try:
-            shortlist = self._shortlister.choose(call, client) if self._shortlister else every_tool(call, "no_head")
-            body = raw if self._settings.shadow else call.keeping(shortlist.selection.kept)
+            if len(plain := unpacked(raw, headers.get("content-encoding", "").lower())) > MAX_BODY_BYTES:
+                return "too_large"
+            exchange = Exchange(call := Call(endpoint, plain, headers), started)
+        except Exception:
+            return "unreadable"
+        try:
+            if isinstance(self._worker, ToolHider):
+                rewriter = Rewriter(self._worker, call)
+                exchange.body, exchange.rewriter = rewriter.body(), rewriter
+                exchange.selection, exchange.head = rewriter.selection, rewriter.head
+            elif self._worker and not call.only_counts:
+                exchange.body, exchange.choice = self._worker.body(call), self._worker.choose(call)
+                exchange.selection.reason, exchange.head = exchange.choice.reason, exchange.choice.head
+        except ThreadLost:
+            raise
         except Exception as error:
             log("choosing_failed", **describe(error))
-            shortlist, body = every_tool(call, "error"), raw
-        tally.CHOOSING.observe(time.perf_counter() - started)
-        return Exchange(call, client, shortlist, body, started)
+            exchange.selection.reason = "error"
+        _CHOOSING.observe(time.perf_counter() - started)
+        return exchange
 
-    async def _ask(
-        self, scope: Scope, body: bytes | AsyncIterator[bytes], exchange: Exchange | None
-    ) -> aiohttp.ClientResponse:
-        reply = await self._upstream.ask(scope, body, is_read=bool(exchange))
-        if not exchange:
-            return reply
-        call = exchange.call
-        if reply.status == 400 and exchange.shortlist.is_guess and body is not call.raw:
-            reply.close()  # The conversation may have begun without us, with every tool.
-            exchange.shortlist = every_tool(call, "refused")
-            reply = await self._upstream.ask(scope, call.raw, is_read=True)
-        exchange.status = reply.status
-        if reply.status == 200 and not call.only_counts:
-            exchange.reply = ReplyReader(call.api, reply.content_type, reply.headers.get("Content-Encoding", ""))
-        return reply
+    async def _pass_through(self, client: Client, body: bytes | AsyncIterator[bytes], reason: str | None) -> None:
+        if reason:
+            _CALLS.labels("unknown", reason).inc()
+        async with await self._upstream.ask(client.scope, body, {}) as response:
+            await client.start(response, [(b"x-tabagent-reason", reason.encode())] if reason else [])
+            async for chunk, is_last in chunks_of(response):
+                await client.write(chunk, is_last)
 
-    def _watch(self, exchange: Exchange, chunk: bytes, is_last: bool) -> None:
-        if not (reply := exchange.reply) or reply.whole is not None:
-            return
+    async def _round(self, client: Client, raw: Any, exchange: Exchange) -> bool:
+        """Send one request, and relay its reply. Tell whether the client's reply takes another request."""
+        call, rewriter, earlier = exchange.call, exchange.rewriter, exchange.reply
+        response, error = await self._ask(client, raw, exchange)
+        async with response:
+            exchange.status, exchange.reply = response.status, None
+            if response.status != 200 or call.only_counts:
+                await self._relay_unread(client, response, error, exchange)
+                return False
+            is_stream, is_edited = (
+                response.content_type == "text/event-stream",
+                bool(earlier or (rewriter and rewriter.hides_searches)),
+            )
+            reply = REPLIES[call.api](call, is_stream, response.headers.get("Content-Encoding", ""), is_edited, earlier)
+            if not client.has_headers and (is_stream or not is_edited):
+                await client.start(response, self._headers(exchange), is_edited)
+            goes_on = False
+            async for chunk, is_last in chunks_of(response):
+                passed = reply.feed(chunk, is_last)
+                if reply.whole and not exchange.reply:
+                    exchange.reply, take = reply, partial(self._take, exchange, reply)
+                    goes_on = await self._off_loop(0, take) if reply.searches else take()
+                if client.has_headers:
+                    await client.write(passed, is_last and not is_edited)
+            if is_edited and not goes_on:
+                rest = reply.rest()
+                if not client.has_headers:
+                    await client.start(
+                        response, [*self._headers(exchange), (b"content-length", b"%d" % len(rest))], True
+                    )
+                await client.write(rest, True)
+        return goes_on
+
+    async def _ask(self, client: Client, raw: bytes, exchange: Exchange) -> tuple[aiohttp.ClientResponse, bytes | None]:
+        """Send the next request, and others in its place while the upstream refuses what we changed.
+
+        If it refuses them all, give the first refusal, with its body.
+        """
+        rewriter, given, first = exchange.rewriter, exchange.call.headers, None
+        while True:
+            takes_gzip = "gzip" in given.get("accept-encoding", "") and not (rewriter and rewriter.hides_searches)
+            headers: dict[str, str | None] = {"accept-encoding": "gzip" if takes_gzip else "identity"}
+            if exchange.body:
+                headers["content-encoding"] = None
+            if rewriter and rewriter.beta and rewriter.beta not in (betas := ",".join(given.getlist("anthropic-beta"))):
+                headers["anthropic-beta"] = f"{betas},{rewriter.beta}".lstrip(",")
+            response = await self._upstream.ask(client.scope, exchange.body or raw, headers)
+            if not rewriter or response.status not in REFUSALS:
+                return response, None
+            first = first or (response, await response.read())
+            error = unpacked(await response.read(), response.headers.get("Content-Encoding", "")).decode(
+                errors="replace"
+            )
+            if not rewriter.recover(error, was_changed=exchange.body is not None):
+                return first
+            exchange.body, exchange.selection = rewriter.body(), rewriter.selection
+
+    async def _relay_unread(
+        self, client: Client, response: aiohttp.ClientResponse, body: bytes | None, exchange: Exchange
+    ) -> None:
+        if client.has_headers:
+            message = f"the upstream answered a later request of this reply with the status {response.status}"
+            return await _fail(client, response.status, {"type": "api_error", "message": message})
+        await client.start(response, self._headers(exchange))
+        if body is not None:
+            return await client.write(body, True)
+        async for chunk, is_last in chunks_of(response):
+            await client.write(chunk, is_last)
+        return None
+
+    def _take(self, exchange: Exchange, reply: Reply) -> bool:
+        """Show a whole reply to the head's side, and tell whether another request follows."""
         try:
-            reply.feed(chunk, is_last)
-            if reply.whole is not None and self._shortlister:
-                self._shortlister.remember(exchange.call, exchange.shortlist, reply, exchange.client)
+            if exchange.choice and isinstance(self._worker, Answerer):
+                self._worker.compare(exchange.choice, reply)
+            elif exchange.rewriter and exchange.rewriter.take(reply):
+                exchange.body = exchange.rewriter.body()
+                return True
         except Exception as error:
-            exchange.reply = None
             self._logging.add(partial(_log_failure, "reply_unread", error))
+        return False
+
+    def _headers(self, exchange: Exchange) -> list[tuple[bytes, bytes]]:
+        selection = exchange.selection
+        values: dict[str, Any] = {"mode": self._mode, "reason": selection.reason, "head": exchange.head}
+        if not exchange.choice:
+            values |= {"hidden": len(selection.hidden), "hidden-tools": _listed(selection.hidden)}
+            values |= {"unknown": len(selection.unknown), "unknown-tools": _listed(selection.unknown)}
+            values["searches"] = exchange.searches or ""
+        return [(f"x-tabagent-{name}".encode(), str(value).encode()) for name, value in values.items() if value != ""]
+
+    @property
+    def _mode(self) -> str:
+        return "shadow" if self._settings.shadow else "live"
 
     def _finish(self, exchange: Exchange) -> None:
-        call, selection = exchange.call, exchange.shortlist.selection
-        if call.only_counts or call.endpoint == CONVERSATIONS:
-            return
+        """Count, log and record a call."""
+        call, selection, reply = exchange.call, exchange.selection, exchange.reply
         # By now the client's next call may have ended on another worker, so only the starts give the calls' order.
         now, seconds = time.time(), time.perf_counter() - exchange.started
-        reply = exchange.reply if exchange.reply and exchange.reply.whole is not None else None
-        tally.count_call(call.api, len(call.tools), selection, exchange.status == 200)
-        outcome = {"shadow": self._settings.shadow, "head": exchange.shortlist.head, "reason": selection.reason}
-        outcome["saved_tokens"] = selection.saved_tokens
+        last = exchange.rewriter.selection if exchange.rewriter else selection
+        _CALLS.labels(call.api, selection.reason).inc()
+        _SEARCHES.inc(exchange.searches)
         missed: list[str] = []
         try:
+            offered = len(selection.kept) + len(selection.hidden) or len(offer_of(call.tools).tools)
+            for state, count in (
+                ("offered", offered),
+                ("hidden", len(selection.hidden)),
+                ("unknown", len(selection.unknown)),
+            ):
+                _TOOLS.labels(state).inc(count)
+            if exchange.status == 200 and (selection.hidden or last.saving):
+                _SAVED_TOKENS.inc(selection.saved_tokens)
+                _USD.labels("saved" if last.saving > 0 else "lost").inc(abs(last.saving))
             if reply:
                 called = [event.name for event in reply.events() if isinstance(event, ToolCall)]
                 missed = sorted(set(called).intersection(selection.hidden))
-                tally.count_reply(selection, called, missed)
+                _REPLIES.labels("hidden" if missed else "kept" if called else "none").inc()
+                for name in missed:  # A client chooses the names of unknown tools, so those make no label.
+                    _MISSED.labels("other" if name in selection.unknown else name).inc()
         except Exception as error:
             self._logging.add(partial(_log_failure, "reply_unread", error))
+        outcome: dict[str, Any] = {"shadow": self._settings.shadow, "head": exchange.head, "reason": selection.reason}
+        outcome |= {"saved_tokens": last.saved_tokens, "searches": exchange.searches}
+        if isinstance(self._worker, Answerer) and not self._settings.shadow:
+            outcome["answers"] = self._worker.decision
         self._logging.add(partial(_log_call, call.api, exchange.status, seconds, outcome, selection, missed))
-        if self._recorder and reply:
-            record = partial(self._record, self._recorder, call, reply, now - seconds, seconds, outcome)
-            self._recording.add(record, len(call.raw) + reply.size)
+        if self._recorder and reply:  # The head's own answers have no reply, and so never become labels.
+            record = partial(_record, self._recorder, call, reply, now - seconds, seconds, outcome)
+            self._recording.add(record, len(call.plain) + reply.size)
 
-    @staticmethod
-    def _record(recorder: Recorder, *what: Any) -> None:
-        recorder.record(*what)
-        tally.RECORDED.inc()
+    def _report(self) -> dict[str, Any]:
+        """Sum the counts of all workers."""
+        sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
+        for family in text_string_to_metric_families(bytes(metrics_response().body).decode()):
+            for sample in (sample for sample in family.samples if sample.name.endswith("_total")):
+                label = sample.labels.get("reason") or next(iter(sample.labels.values()), "")
+                sums[family.name.removeprefix(_PREFIX)][label] += (
+                    int(sample.value) if sample.value % 1 == 0 else sample.value
+                )
+        report: dict[str, Any] = {"mode": self._mode, "calls": sum(sums["calls"].values()), "reasons": sums["calls"]}
+        report |= {"recorded": sums["recorded"][""], "not_recorded": sums["lost"]["recording"]}
+        if isinstance(self._worker, Answerer):
+            return report | {"answered": sums["calls"].get("answered", 0)} | self._worker.report()
+        missing, calling = sums["replies"]["hidden"], sums["replies"]["hidden"] + sums["replies"]["kept"]
+        return report | {
+            "tools": {state: sums["tools"][state] for state in ("offered", "hidden", "unknown")},
+            "saved_tokens": sums["saved_tokens"][""],
+            "saved_usd": round(sums["usd"]["saved"] - sums["usd"]["lost"], 6),
+            "searches": sums["searches"][""],
+            "replies_calling_a_tool": calling,
+            "replies_calling_a_hidden_tool": missing,
+            # A model that is shown fewer tools may settle for one of them, so only shadow mode measures this.
+            "miss_rate": missing / calling if self._settings.shadow and calling else None,
+            "missed_tools": sums["missed_tools"],
+        }
 
 
-def _json(value: Any) -> Response:
-    return Response(orjson.dumps(value), media_type="application/json")
+async def _fail(client: Client, status: int, error: dict[str, Any]) -> None:
+    """End with an error in the form that both providers' clients read. A stream that has begun gets it as an event."""
+    event = {"type": "error", "error": error}
+    if client.has_headers:
+        await client.write(frame(event | {"message": error["message"]}), True)
+    else:
+        await client.respond(Response(orjson.dumps(event), status, media_type="application/json"))
+
+
+def _record(recorder: Recorder, *what: Any) -> None:
+    recorder.record(*what)
+    _RECORDED.inc()
+
+
+def _listed(names: list[str]) -> str:
+    """List as many names as fit in a header, percent-encoded."""
+    listed = quote(",".join(names)[: MAX_HEADER_LENGTH + 1], safe=",")
+    return listed if len(listed) <= MAX_HEADER_LENGTH else listed[:MAX_HEADER_LENGTH].rpartition(",")[0] + ",..."
 
 
 def _log_failure(event: str, error: Exception) -> None:
@@ -212,5 +393,5 @@ def _log_call(
     lists = {"hidden": selection.hidden, "unknown": selection.unknown, "missed": missed}
     names = {key: [name[:MAX_NAME_LENGTH] for name in names[:MAX_LOGGED_NAMES]] for key, names in lists.items()}
     best = sorted(selection.scores.items(), key=lambda score: -score[1])[:10]
-    scores = {name: round(float(score), 4) for name, score in best}
+    scores = {name[:MAX_NAME_LENGTH]: round(float(score), 4) for name, score in best}
     log("call", api=api, status=status, seconds=round(seconds, 4), **outcome, **names, scores=scores)

@@ -1,23 +1,53 @@
-"""Read a request to any of the three APIs as the filter needs it, and write it again with fewer tools."""
+"""Read a request to any of the three APIs, and write it again with other tools and messages."""
 
+import gzip
+import io
 import json
-from collections.abc import Iterator, Sequence
+import re
+import sys
+from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property, lru_cache
-from typing import Any
+from itertools import groupby
+from typing import Any, NamedTuple
 
 import orjson
+from starlette.datastructures import Headers
 
+from tabagent_cli.base.reading import parse_json
 from tabagent_cli.filtering import Tool
+from tabagent_cli.serving.proxy import STEP_HEADER, TASK_HEADER
+from tabagent_cli.serving.proxy.store import digest
 from tabagent_cli.traces.formats.exchanges import follows
-from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, events_of, text_of
-from tabagent_cli.traces.run import Event
+from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, Transcript
+from tabagent_cli.traces.tools import definitions_in, qualified
 
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+MAX_BODY_BYTES = 32 * 2**20
 MAX_CACHED_BYTES = 2**20
-CONVERSATIONS = "/conversations"
-_APIS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": ANTHROPIC, CONVERSATIONS: RESPONSES}
+MARKER = "cache_control"
+THINKING = ("thinking", "redacted_thinking")
+
+_APIS = {"/chat/completions": CHAT, "/responses": RESPONSES, "/messages": ANTHROPIC}
 _COUNTERS = {"/messages/count_tokens": ANTHROPIC, "/responses/input_tokens": RESPONSES}
-_DIGITS = bytes.maketrans(b"123456789", b"0" * 9)
-_MARKER, _TOOLS = "cache_control", b'"tools"'
+_CREDENTIALS = ("authorization", "x-api-key", "api-key")
+_CLIENTS_ITEMS = ("_output", "_response", "_update")
+_MARKER_IN_JSON = re.compile(rb'"cache_control"\s*:\s*(\{[^{}]*\})')
+_DIGITS_TO_ZEROS = bytes.maketrans(b"123456789", b"0" * 9)
+
+Json = dict[str, Any]
+
+
+class Turn(NamedTuple):
+    """One earlier reply of the model among a request's messages."""
+
+    start: int
+    stop: int
+    events_before: int
+    events_after: int
 
 
 def endpoint_of(path: str) -> str | None:
@@ -25,136 +55,188 @@ def endpoint_of(path: str) -> str | None:
     return next((endpoint for endpoint in (*_APIS, *_COUNTERS) if path.endswith(endpoint)), None)
 
 
-def read_call(endpoint: str, raw: bytes) -> "Call | None":
-    """None for what is no JSON object, or is nested deeper than 254 levels."""
-    try:
-        body = loads(raw)
-        return Call(endpoint, raw, body) if isinstance(body, dict) else None
-    except (ValueError, RecursionError, orjson.JSONEncodeError):
-        return None
+def unpacked(raw: bytes, encoding: str) -> bytes:
+    """Undo gzip or zstd, but stop one byte past the limit on a body's size."""
+    codec: Any = {"gzip": gzip, "zstd": zstd}.get(encoding)
+    return codec.open(io.BytesIO(raw)).read(MAX_BODY_BYTES + 1) if codec else raw
 
 
-def loads(raw: bytes | bytearray) -> Any:
-    try:
-        return orjson.loads(raw)
-    except orjson.JSONDecodeError:  # JavaScript cuts texts in the middle of an emoji.
-        return orjson.loads(json.dumps(json.loads(raw), ensure_ascii=False).encode(errors="replace"))
-
-
-class Call:
-    def __init__(self, endpoint: str, raw: bytes, body: dict[str, Any]) -> None:
-        self.endpoint, self.raw, self.body = endpoint, raw, body
-        self.api = _APIS.get(endpoint) or _COUNTERS[endpoint]
-        self.only_counts = endpoint in _COUNTERS
-        key = "items" if endpoint == CONVERSATIONS else "input" if self.api == RESPONSES else "messages"
-        self.messages = body.get(key) or []
-        self.definitions = body["tools"] if isinstance(body.get("tools"), list) else []
-        self.written_tools = orjson.dumps(self.definitions)
-        self._is_cached = len(self.written_tools) <= MAX_CACHED_BYTES
-        self.tools = (_tools if self._is_cached else _tools.__wrapped__)(self.api, self.written_tools)
-        self.follows = follows(body) if self.api == RESPONSES else None
-        """The response or conversation whose history the provider holds."""
-        self.task = ""
-        """As the client names it in a header."""
-
-    @cached_property
-    def events(self) -> list[Event]:
-        return events_of(self.messages)
-
-    @cached_property
-    def system(self) -> str:
-        """Only the opening messages count, so that it does not grow with the conversation."""
-        parts = [self.body.get("system") or self.body.get("instructions")]
-        for message in _objects(self.messages):
-            if message.get("role") not in ("system", "developer"):
-                break
-            parts.append(message.get("content"))
-        return "\n".join(text_of(part) for part in parts if part)
-
-    @cached_property
-    def forced(self) -> set[str]:
-        """The tools without which the provider refuses the request."""
-        names = set(_names_in(self.body.get("tool_choice")))
-        if self.api == ANTHROPIC and b'"tool_reference"' in self.raw:
-            names.update(_names_in(self.messages, "tool_reference"))
-        return names
-
-    @cached_property
-    def signature(self) -> str | None:
-        """That of the latest thinking block, which is bound to the tools that were sent before it."""
-        messages = _objects(self.messages)[::-1] if self.api == ANTHROPIC else []
-        return next(filter(None, map(signature_in, messages)), None)
-
-    @property
-    def thinks(self) -> bool:
-        thinking = self.body.get("thinking")
-        return self.api == ANTHROPIC and isinstance(thinking, dict) and thinking.get("type") != "disabled"
-
-    def keeping(self, kept: Sequence[int]) -> bytes:
-        """The body with these tools only. Every other value stays as it was, down to the digits of an integer."""
-        if len(kept) == len(self.tools):
-            return self.raw
-        before, _, after = self.raw.partition(_TOOLS + b":")
-        rest = after.removeprefix(self.written_tools)
-        if len(rest) < len(after) and _TOOLS not in before and _TOOLS not in rest:  # As the official clients write it.
-            tools = (_written if self._is_cached else _written.__wrapped__)(self.written_tools, tuple(kept))
-            return b"%b%b:%b%b" % (before, _TOOLS, tools, rest)
-        if b"0" * 19 not in self.raw.translate(_DIGITS) and b"\\ud" not in self.raw.lower():
-            return orjson.dumps(self.body | {"tools": _kept(self.definitions, kept)})
-        exact = json.loads(self.raw)  # orjson rounds long integers, and refuses half an emoji.
-        return json.dumps(exact | {"tools": _kept(exact["tools"], kept)}, separators=(",", ":")).encode()
-
-
-@lru_cache(maxsize=32)
-def _written(written: bytes, kept: tuple[int, ...]) -> bytes:
-    return orjson.dumps(_kept(orjson.loads(written), kept))
-
-
-def _kept(definitions: list[Any], kept: Sequence[int]) -> list[Any]:
-    """A cache marker on a tool that goes moves to the nearest tool before it, so it ends the same prefix."""
-    tools: list[Any] = []
-    places, bearer = set(kept), None
-    for place, tool in enumerate(definitions):
-        if place in places:
-            bearer = len(tools) if isinstance(tool, dict) and not tool.get("defer_loading") else bearer
-            tools.append(tool)
-        elif bearer is not None and isinstance(tool, dict) and tool.get(_MARKER) and not tools[bearer].get(_MARKER):
-            tools[bearer] = tools[bearer] | {_MARKER: tool[_MARKER]}
-    return tools
-
-
-def signature_in(message: dict[str, Any]) -> str | None:
-    for block in _objects(message.get("content")):
-        if block.get("type") in ("thinking", "redacted_thinking"):
-            return str(block.get("signature") or block.get("data") or "") or None
-    return None
-
-
-@lru_cache(maxsize=32)
-def _tools(api: str, written: bytes) -> tuple[Tool, ...]:
-    return tuple(Tool(_droppable_name(api, tool), len(orjson.dumps(tool))) for tool in orjson.loads(written))
-
-
-def _droppable_name(api: str, tool: Any) -> str | None:
-    if not isinstance(tool, dict) or tool.get("defer_loading"):
-        return None
-    if api == ANTHROPIC:
-        named = tool if tool.get("type") in (None, "custom") and "input_schema" in tool else None
-    else:
-        named = None if tool.get("type") != "function" else tool.get("function") if api == CHAT else tool
-    name = named.get("name") if isinstance(named, dict) else None
-    return name if name and isinstance(name, str) else None
-
-
-def _objects(value: Any) -> list[dict[str, Any]]:
+def objects_in(value: Any) -> list[Json]:
     return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []
 
 
-def _names_in(value: Any, kind: str | None = None) -> Iterator[str]:
-    """At any depth, and only from objects of this type if one is given."""
+def signature_in(messages: Sequence[Json]) -> str:
+    """Give the signature of the latest of Anthropic's thinking blocks, which is bound to all that came before it."""
+    blocks = (block for message in reversed(messages) for block in reversed(objects_in(message.get("content"))))
+    return next(filter(None, map(signature_of, blocks)), "")
+
+
+def signature_of(block: Json) -> str:
+    signed = block.get("type") in THINKING and (block.get("signature") or block.get("data"))
+    return digest(signed) if signed else ""
+
+
+class Call:
+    """One request of the client's. Making one raises if its body is no JSON object with a list of messages."""
+
+    def __init__(self, endpoint: str, plain: bytes, headers: Headers) -> None:
+        self.plain, self.headers = plain, headers
+        self.api, self.only_counts = _APIS.get(endpoint) or _COUNTERS[endpoint], endpoint in _COUNTERS
+        try:
+            self.body: Json = orjson.loads(plain)
+            is_exact = b"0" * 19 not in plain.translate(_DIGITS_TO_ZEROS)  # orjson rounds a longer integer.
+        except orjson.JSONDecodeError:
+            self.body, is_exact = parse_json(plain, lenient=True), False
+        self.exact: Json = self.body if is_exact else json.loads(plain)
+        """The body to write from. It also keeps half an emoji, which JavaScript leaves where it cuts a text."""
+        self.key = "input" if self.api == RESPONSES else "messages"
+        self.messages, self.exact_messages = _messages(self.body.get(self.key)), _messages(self.exact.get(self.key))
+        self.model, self.tools = str(self.body.get("model")), self.body.get("tools") or []
+        if not isinstance(self.tools, list) or not all(isinstance(message, dict) for message in self.messages):
+            raise TypeError
+        self.follows = follows(self.body) if self.api != CHAT else None
+        """The id of the reply or the conversation under which the provider holds the history."""
+        self.task, self.step = headers.get(TASK_HEADER, ""), headers.get(STEP_HEADER, "")
+        self.client = [headers.get(name) for name in _CREDENTIALS]
+        """The caller's credentials, which keep the conversations of different callers apart."""
+
+    @property
+    def transcript(self) -> Transcript:
+        return self._read[0]
+
+    @property
+    def turns(self) -> list[Turn]:
+        return self._read[1]
+
+    @cached_property
+    def _read(self) -> tuple[Transcript, list[Turn]]:
+        transcript, turns, start = Transcript(), [], 0
+        transcript.instruct(self.body.get("system") or self.body.get("instructions"))
+        # A reply of the Responses API is a run of items, and any other is one message.
+        runs = (list(run) for _, run in groupby(self.messages, _is_the_models))
+        for run in runs if self.api == RESPONSES else ([message] for message in self.messages):
+            before = len(transcript.events)
+            for message in run:
+                transcript.add(message)
+            if _is_the_models(run[0]):
+                turns.append(Turn(start, start + len(run), before, len(transcript.events)))
+            start += len(run)
+        return transcript, turns
+
+    @property
+    def is_stored(self) -> bool:
+        """Whether the provider keeps the reply, so that a later request may name it in place of the history."""
+        return self.body.get("store") is not False if self.api == RESPONSES else bool(self.body.get("thread"))
+
+    @property
+    def is_append_only(self) -> bool:
+        """Whether the provider's history moves on with each reply, so that the request cannot be sent twice."""
+        return bool(self.follows and (self.api == ANTHROPIC or self.body.get("conversation")))
+
+    @property
+    def has_one_reply(self) -> bool:
+        """Whether the upstream's answer is the model's one reply, and not several or a promise of one."""
+        return self.body.get("n") in (None, 1) and not self.body.get("background")
+
+    @property
+    def cache_marker(self) -> Json | None:
+        found = _MARKER_IN_JSON.search(self.plain)
+        return orjson.loads(found[1]) if found else None
+
+    def with_history(self, name: str) -> Json:
+        """Give the fields that make the request follow the reply of this id."""
+        if self.api == ANTHROPIC:
+            return {"thread": {"type": "continue", "previous_message_id": name}}
+        return {} if self.body.get("conversation") else {"previous_response_id": name}
+
+    def written(self, changes: Json) -> bytes:
+        """Write the body with these fields changed. Every other value stays, down to the digits of an integer."""
+        body = self.exact | changes
+        return orjson.dumps(body) if self.exact is self.body else json.dumps(body, separators=(",", ":")).encode()
+
+
+class Offer:
+    """A list of tool definitions. Get one from `offer_of`."""
+
+    def __init__(self, written: bytes) -> None:
+        self.entries: list[Any] = orjson.loads(written)
+        self._places: dict[tuple[int, ...], str] = {}
+        """For each tool that may be hidden: its index, then that in its namespace if it has one, and its name."""
+        tools = []
+        for found in definitions_in(self.entries):
+            is_known_shape = isinstance(self.entries[found.place[0]], dict) and len(found.place) == 1 + bool(
+                found.namespace
+            )
+            tools.append(tool := Tool.of(found) if is_known_shape else Tool(None, found.chars))
+            if tool.name and not tool.deferred:
+                self._places[found.place] = tool.name
+        self.tools = tuple(tools)
+        self.names = list(self._places.values())
+        self.digest, self._hideable = digest(self.names), set(self.names)
+
+    def names_of(self, positions: Sequence[int]) -> list[str]:
+        """Name the tools at these positions of `tools`, apart from those that are never hidden."""
+        return [name for position in positions if (name := self.tools[position].name) in self._hideable]
+
+    def keeping(
+        self, names: Collection[str], entries: list[Any], first: Sequence[Json] = (), defer: bool = False
+    ) -> list[Any]:
+        """Give `first`, then the client's `entries`, of which those outside `names` are left out or deferred.
+
+        A cache marker on such a tool moves to the nearest plain tool before it, so that it ends the same prefix.
+        """
+        return self._chosen(names, entries, list(first), defer, others=True)
+
+    def only(self, names: Collection[str]) -> list[Any]:
+        """Give just the definitions of `names`, each in its namespace."""
+        return self._chosen(names, self.entries, [], defer=False, others=False)
+
+    def _chosen(
+        self, names: Collection[str], entries: list[Any], kept: list[Any], defer: bool, others: bool
+    ) -> list[Any]:
+        def stays(*place: int) -> bool:
+            return self._places[place] in names if place in self._places else others
+
+        bearer = 0 if kept else None
+        for index, entry in enumerate(entries):
+            if isinstance(entry, dict) and entry.get("type") == "namespace" and objects_in(entry.get("tools")):
+                if members := [member for inner, member in enumerate(entry["tools"]) if stays(index, inner)]:
+                    kept.append(entry | {"tools": members})
+            elif stays(index):
+                bearer = len(kept) if isinstance(entry, dict) and not entry.get("defer_loading") else bearer
+                kept.append(entry)
+            elif others:
+                if defer:
+                    kept.append({key: entry[key] for key in entry if key != MARKER} | {"defer_loading": True})
+                if bearer is not None and entry.get(MARKER) and not kept[bearer].get(MARKER):
+                    kept[bearer] = kept[bearer] | {MARKER: entry[MARKER]}
+        return kept
+
+
+_cached_offer = lru_cache(maxsize=64)(Offer)
+
+
+def offer_of(definitions: list[Any]) -> Offer:
+    """Parse tool definitions. An agent sends the same ones with every call, so the result is kept."""
+    written = orjson.dumps(definitions)
+    return _cached_offer(written) if len(written) <= MAX_CACHED_BYTES else Offer(written)
+
+
+def names_in(value: Any, kind: str | None = None) -> Iterator[str]:
+    """List the tools that a value names at any depth, and only in objects of this type if one is given."""
     if isinstance(value, dict):
         if kind in (None, value.get("type")) and isinstance(name := value.get("tool_name") or value.get("name"), str):
-            yield name
+            yield qualified(value.get("namespace"), name)
         value = list(value.values())
     for inner in value if isinstance(value, list) else ():
-        yield from _names_in(inner, kind)
+        yield from names_in(inner, kind)
+
+
+def _messages(given: Any) -> list[Json]:
+    return [{"role": "user", "content": given}] if isinstance(given, str) else given or []
+
+
+def _is_the_models(message: Json) -> bool:
+    if "role" in message:
+        return message["role"] == "assistant"
+    return message.get("execution") == "server" or not str(message.get("type")).endswith(_CLIENTS_ITEMS)

@@ -1,16 +1,17 @@
-"""Pass a request to the one upstream, and its reply back as the bytes arrive."""
+"""The two connections of a request: the client's, and the one to the upstream."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable, Mapping
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 from starlette.requests import ClientDisconnect
+from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 from yarl import URL
 
 from tabagent_cli.serving.listening import is_loopback
-from tabagent_cli.serving.proxy import TASK_HEADER, TOKEN_HEADER
+from tabagent_cli.serving.proxy import OWN_HEADERS
 
 CONNECT_SECONDS = 30
 MAX_HEADER_BYTES = 2**16
@@ -18,29 +19,45 @@ _HOP_BY_HOP = frozenset(
     b"connection keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer transfer-encoding"
     b" upgrade".split()
 )
-_NOT_FORWARDED = frozenset([b"host", b"expect", TOKEN_HEADER.encode(), TASK_HEADER])
+_NOT_FORWARDED = frozenset([b"host", b"expect", *map(str.encode, OWN_HEADERS)])
 
 Headers = list[tuple[bytes, bytes]]
-Watch = Callable[[bytes, bool], None]
-"""Is shown each chunk of a reply, and whether it is the last, just before the client gets it."""
 
 
 class Client:
     """The caller's side of one request. When the caller leaves, the task that serves it is cancelled."""
 
-    def __init__(self, receive: Receive) -> None:
-        self._receive, self._task = receive, asyncio.current_task()
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope, self._receive, self._send, self._task = scope, receive, send, asyncio.current_task()
         self._watcher: asyncio.Task | None = None
-        self.has_left = False
+        self.has_left = self.has_headers = False
 
     async def body(self, limit: int) -> bytes | AsyncIterator[bytes]:
-        """Whole if it is within the limit, otherwise as a stream."""
+        """Receive the body: whole if it is within the limit, otherwise as a stream."""
         chunks, size, rest = [], 0, self._chunks()
         async for chunk in rest:
             chunks.append(chunk)
             if (size := size + len(chunk)) > limit:
                 return _chained(chunks, rest)
         return b"".join(chunks)
+
+    async def respond(self, response: Response) -> None:
+        await response(self.scope, self._receive, self._send)
+
+    async def start(self, reply: aiohttp.ClientResponse, added: Headers, is_edited: bool = False) -> None:
+        """Send the status and the headers of the upstream's reply."""
+        untrue = (
+            (b"content-length", b"content-encoding")
+            if is_edited
+            else (b"content-length",) * (reply.status in (204, 304))
+        )
+        headers = _end_to_end((name.lower(), value) for name, value in reply.raw_headers if name.lower() not in untrue)
+        await self._send({"type": "http.response.start", "status": reply.status, "headers": headers + added})
+        self.has_headers = True
+
+    async def write(self, chunk: bytes, is_last: bool) -> None:
+        if chunk or is_last:
+            await self._send({"type": "http.response.body", "body": chunk, "more_body": not is_last})
 
     def close(self) -> None:
         if self._watcher:
@@ -79,8 +96,10 @@ class Upstream:
             max_field_size=MAX_HEADER_BYTES,
         )
 
-    async def ask(self, scope: Scope, body: bytes | AsyncIterator[bytes], is_read: bool) -> aiohttp.ClientResponse:
-        """`is_read` keeps the reply to an encoding that we can read too."""
+    async def ask(
+        self, scope: Scope, body: bytes | AsyncIterator[bytes], changed: Mapping[str, str | None]
+    ) -> aiohttp.ClientResponse:
+        """Send the client's request with this body, and with the `changed` headers. None leaves a header out."""
         path = scope["raw_path"].decode("latin-1")
         prefix = self._prefix.removesuffix("/v1") if path.startswith("/v1/") else self._prefix
         url = URL.build(
@@ -90,11 +109,10 @@ class Upstream:
             query_string=scope["query_string"].decode("latin-1"),
             encoded=True,
         )
-        headers = []
+        headers = [(name, value) for name, value in changed.items() if value is not None]
+        dropped = _NOT_FORWARDED.union(map(str.encode, changed), [b"content-length"] * isinstance(body, bytes))
         for name, value in _end_to_end(scope["headers"]):
-            if name == b"accept-encoding" and is_read:
-                value = b"gzip" if b"gzip" in value else b"identity"
-            if name not in _NOT_FORWARDED and not (name == b"content-length" and isinstance(body, bytes)):
+            if name not in dropped:
                 headers.append((name.decode("latin-1"), value.decode(errors="replace")))
         return await self._session.request(
             scope["method"], url, headers=headers, data=body or None, allow_redirects=False
@@ -104,18 +122,12 @@ class Upstream:
         await self._session.close()
 
 
-async def relay(reply: aiohttp.ClientResponse, send: Send, added: Headers, watch: Watch | None) -> None:
-    headers = _end_to_end((name.lower(), value) for name, value in reply.raw_headers)
-    if reply.status in (204, 304):
-        headers = [header for header in headers if header[0] != b"content-length"]
-    await send({"type": "http.response.start", "status": reply.status, "headers": headers + added})
+async def chunks_of(reply: aiohttp.ClientResponse) -> AsyncIterator[tuple[bytes, bool]]:
+    """Give a reply's bytes as they arrive, each time with whether they are the last."""
     is_last = False
     while not is_last:
         chunk = await reply.content.readany()
-        is_last = reply.content.at_eof()
-        if watch:
-            watch(chunk, is_last)
-        await send({"type": "http.response.body", "body": chunk, "more_body": not is_last})
+        yield chunk, (is_last := reply.content.at_eof())
 
 
 def _end_to_end(headers: Iterable[tuple[bytes, bytes]]) -> Headers:

@@ -1,20 +1,13 @@
-"""What the workers have to remember between calls, in a file that they share.
-
-Work that no request waits for.
-"""
+"""What the workers have to remember between calls, in a file that they share."""
 
 import hashlib
 import os
-import queue
 import sqlite3
-import threading
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import orjson
 from filelock import FileLock
-from prometheus_client import Counter
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.serving.monitoring import describe, log
@@ -35,7 +28,7 @@ class Store:
                 # A row's number is the count of all bytes written up to its end, which makes the table a ring.
                 self._database.executescript(
                     f"PRAGMA journal_mode=WAL; PRAGMA synchronous={'NORMAL' if lasting else 'OFF'};"
-                    "CREATE TABLE IF NOT EXISTS ring (upto INTEGER PRIMARY KEY, key BLOB UNIQUE, value BLOB);"
+                    "CREATE TABLE IF NOT EXISTS ring (upto INTEGER PRIMARY KEY, key TEXT UNIQUE, value BLOB);"
                     "CREATE TRIGGER IF NOT EXISTS forget AFTER INSERT ON ring"
                     f" BEGIN DELETE FROM ring WHERE upto < new.upto - {capacity}; END"
                 )
@@ -62,42 +55,5 @@ class Store:
             log("store_failed", **describe(error))
 
 
-def digest(value: Any) -> bytes:
-    return hashlib.sha256(orjson.dumps(value)).digest()[:16]
-
-
-MAX_WAITING_BYTES = 128 * 2**20
-DRAIN_SECONDS = 10
-_JOB_BYTES = 4096
-LOST = Counter("tabagent_proxy_lost", "Recordings and log lines that failed, or found their queue full.", ["what"])
-
-
-class Background:
-    """A thread with a bounded queue. A job that raises, or finds the queue full, is counted and given up."""
-
-    def __init__(self, what: str, report: Callable[[Exception], None]) -> None:
-        self._lost, self._report = LOST.labels(what), report
-        self._jobs: queue.SimpleQueue[tuple[Callable[[], None], int] | None] = queue.SimpleQueue()
-        self._added = self._done = 0  # In bytes. Each has one writer.
-        self._thread = threading.Thread(target=self._work, name=what, daemon=True)
-        self._thread.start()
-
-    def add(self, job: Callable[[], None], size: int = 0) -> None:
-        if self._added - self._done > MAX_WAITING_BYTES:
-            self._lost.inc()
-        else:
-            self._added += size + _JOB_BYTES
-            self._jobs.put((job, size + _JOB_BYTES))
-
-    def close(self) -> None:
-        self._jobs.put(None)
-        self._thread.join(DRAIN_SECONDS)
-
-    def _work(self) -> None:
-        for job, size in iter(self._jobs.get, None):
-            try:
-                job()
-            except Exception as error:
-                self._lost.inc()
-                self._report(error)
-            self._done += size
+def digest(value: Any) -> str:
+    return hashlib.sha256(orjson.dumps(value)).hexdigest()[:32]

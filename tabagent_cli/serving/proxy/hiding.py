@@ -1,0 +1,415 @@
+"""Hide tools from the model, answer its searches for them, and keep each conversation's prompt append-only.
+
+The client never sees a search or an addition, so its next request lacks them. After each reply the proxy stores what
+it did in the conversation, and it puts that back in the same places. The cached start and thinking blocks stay valid.
+"""
+
+import collections
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from tabagent_cli.base.masking import mask_value
+from tabagent_cli.base.places import cache_folder
+from tabagent_cli.filtering import MAX_SEARCHES, SEARCH_TOOL, Caching, Provider, Search, Selection, ToolFilter
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill
+from tabagent_cli.filtering.shortlists import MAX_RESENT
+from tabagent_cli.serving.live_head import Loaded
+from tabagent_cli.serving.proxy import ProxySettings
+from tabagent_cli.serving.proxy.calls import Call, Json, names_in, objects_in, offer_of, signature_in
+from tabagent_cli.serving.proxy.recording import masked_tools
+from tabagent_cli.serving.proxy.replies import SEARCH, Reply, is_search
+from tabagent_cli.serving.proxy.restoring import Insert, Restorer, Round, Searched, shape_of, without_thinking
+from tabagent_cli.serving.proxy.store import Store, digest
+from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES
+from tabagent_cli.traces.run import Event, ToolCall, UserText
+from tabagent_cli.traces.values import as_text, dig, parsed, usage_of
+
+CONVERSATION_BYTES, CATALOG_BYTES = 256 * 2**20, 64 * 2**20
+REPLIES_TO_LOOK_BACK = 8
+"""The latest replies of a history may be unknown, as after a stream that the user stopped."""
+CACHE_SECONDS = 300
+MISSES_OF_NO_CACHE = 5
+WARMTH_STEP = 0.2
+ADDITIONS_BETA = "mid-conversation-tool-changes-2026-07-01"
+
+_SEARCH_TOOLS = {
+    CHAT: {"type": "function", "function": SEARCH_TOOL},
+    RESPONSES: {"type": "function", **SEARCH_TOOL},
+    ANTHROPIC: {"name": SEARCH, "description": SEARCH_TOOL["description"], "input_schema": SEARCH_TOOL["parameters"]},
+}
+
+
+class ThreadLost(Exception):
+    """The client has to send a thread's whole history again, as it does when the provider has lost the thread."""
+
+
+@dataclass
+class Conversation:
+    """What the proxy stores after each reply. Its only texts are tool names and masked queries."""
+
+    basis: str = ""
+    """A digest of the way to search and the tools that the rest was chosen for."""
+    search: Search | None = None
+    grow: bool = True
+    """Whether tools can be added for a later message of the user."""
+    filter: Json | None = None
+    plain: list[str] | None = None
+    """The tools that stand at the start of the prompt. None where the client's own list goes on."""
+    offers_search: bool = False
+    inserts: list[Insert] = field(default_factory=list)
+    signature: str = ""
+    dropped_thinking: str = ""
+    """The signature of the last thinking block that is left out, with all before it, since the provider refused it."""
+    # The rest is for a request that only names its history.
+    digest: str = ""
+    last_id: str = ""
+    """The id of the upstream's last reply. In a stream the client got that of the first."""
+    called: list[str] = field(default_factory=list)
+    unanswered: list[Searched] = field(default_factory=list)
+    held_tools: str = ""
+    """The key of the definitions that later requests leave out."""
+    prompt_size: int = 0
+    history_size: int = 0
+
+
+class ToolHider:
+    """One worker's filter, with its memory of conversations, models and caches."""
+
+    def __init__(self, settings: ProxySettings, shared: Path, notes: Store) -> None:
+        self.settings, self._notes = settings, notes
+        # A conversation whose searches are lost misses its cache and its thinking, so these outlast the process.
+        folder = shared if settings.shadow else cache_folder() / "proxy"
+        self.conversations = Store(folder / "conversations-2.sqlite", CONVERSATION_BYTES, lasting=not settings.shadow)
+        self.catalogs = Store(folder / "catalogs-2.sqlite", CATALOG_BYTES, lasting=not settings.shadow)
+        self.refusals: collections.Counter[str] = collections.Counter()
+        """By model, how often the upstream refused a provider's feature that the model's name promised."""
+        self.has_limit = False
+        """Whether the upstream has refused a request for the number of its tools."""
+        self._cache_misses: dict[str, int] = {}
+        """By model, the calls in a row that should have read the cache and did not."""
+
+    def adopt(self, loaded: Loaded) -> None:
+        self.current = ToolFilter(loaded.head, self.settings.filter), loaded.version
+
+    def provider_for(self, call: Call, thinks: bool) -> Provider:
+        provider = Provider.of(call.api, call.model, call.cache_marker, thinks)
+        refusals = self.refusals[call.model] + 2 * self.settings.plain_tools
+        if provider.search == "append" and refusals:
+            keeps_deferring = call.api == ANTHROPIC and refusals == 1 and provider.grow
+            can_resend = call.api != ANTHROPIC
+            search: Search | None = "append" if keeps_deferring else "resend" if can_resend else None
+            provider = provider._replace(search=search, grow=can_resend)
+        changes_tools = any(item.get("type") == "configuration_update" and item.get("tools") for item in call.messages)
+        # A thread keeps its first tools, so nothing can be put among them later.
+        is_fixed = provider.search == "resend" and call.api == ANTHROPIC and call.is_stored
+        if (
+            changes_tools
+            or is_fixed
+            or not call.has_one_reply
+            or any(tool.name == SEARCH for tool in offer_of(call.tools).tools)
+        ):
+            return provider._replace(search=None, grow=provider.grow and call.api != ANTHROPIC)
+        return provider
+
+    def caching_for(self, call: Call, caching: Caching, start: str) -> Caching:
+        """Add what replies have shown to the provider's rules. `start` is a digest of the tools and system prompt."""
+        caches = self._cache_misses.get(call.model, 0) < MISSES_OF_NO_CACHE
+        return caching._replace(enabled=caching.enabled and caches, warmth=(self._notes.get(start) or {}).get("warmth"))
+
+    def learn_cache(self, call: Call, start: str, is_opening: bool, cached_share: float, was_sent: bool) -> None:
+        """Take one reply's usage. `was_sent` says that an earlier call began as this one did, within its limits."""
+        now, note = time.time(), self._notes.get(start) or {"time": 0, "warmth": 1.0}
+        is_recent = now - note["time"] < CACHE_SECONDS
+        if cached_share or (is_recent and was_sent):
+            self._cache_misses[call.model] = 0 if cached_share else self._cache_misses.get(call.model, 0) + 1
+        if is_opening:
+            # The usage shows whether the full list is warm. Of a list that was not sent, only the traffic does.
+            is_warm = cached_share > 0.5 if was_sent else is_recent
+            note["warmth"] += WARMTH_STEP * (is_warm - note["warmth"])
+        self._notes.put(start, note | {"time": now})
+
+
+class Rewriter:
+    """Writes the upstream's requests for one call of the client's: the first, and one more after each search."""
+
+    def __init__(self, hider: ToolHider, call: Call) -> None:
+        self._hider, self._call, self._shadow = hider, call, hider.settings.shadow
+        self._filter, self.head = hider.current
+        self._rounds: list[Round] = []
+        self._searched: list[Json] = []
+        """The messages of this call's searches, for the request that follows them."""
+        self._gave_up = False
+        self.searches = 0
+
+        known = hider.conversations.get([call.client, call.follows]) if call.follows else None
+        self._digests = list(accumulate(call.transcript.events, _extended, initial=known["digest"] if known else ""))
+        known = known if call.follows else self._look_up()
+        self._state = state = Conversation(**known or {})
+        self._is_known, self._is_opening = bool(known), not (known or call.turns or call.follows)
+        state.signature = signature_in(call.messages) or (state.signature if call.follows else "")
+        self._unanswered, state.unanswered = state.unanswered if call.follows else [], []
+        if not call.follows:  # The client may have taken back its latest turns.
+            replied_to = {self._digests[turn.events_before] for turn in call.turns}
+            state.inserts = [insert for insert in state.inserts if insert["after"] in replied_to]
+        self._choose()
+
+    @property
+    def hides_searches(self) -> bool:
+        return not self._shadow and (self._state.offers_search or bool(self._rounds))
+
+    @property
+    def beta(self) -> str | None:
+        """The `anthropic-beta` to add. A thread's betas are fixed, so it is there from the conversation's start."""
+        return ADDITIONS_BETA if self._defers and self._state.grow and not self._shadow else None
+
+    @property
+    def _defers(self) -> bool:
+        return self._call.api == ANTHROPIC and self._state.search == "append" and self._state.plain is not None
+
+    def body(self) -> bytes | None:
+        """Write the next request, or give None if the client's own is right."""
+        call, state, changes = self._call, self._state, {}
+        if self._shadow:
+            return None
+        if (messages := self._messages()) != call.exact_messages:
+            changes[call.key] = messages
+        if call.follows and state.last_id not in ("", call.follows) and (self._rounds or self._is_known):
+            changes |= call.with_history(state.last_id)
+        if state.plain is not None and not (call.api == ANTHROPIC and call.follows):
+            search_tool = [_SEARCH_TOOLS[call.api]] * state.offers_search
+            tools = offer_of(call.tools).keeping(
+                set(state.plain), call.exact.get("tools") or [], search_tool, self._defers
+            )
+            changes |= {"tools": tools} if tools else {}
+        return call.written(changes) if changes else None
+
+    def recover(self, error: str, was_changed: bool) -> bool:
+        """Take the upstream's refusal of the last request, and tell whether there is another to try."""
+        call, state = self._call, self._state
+        if "array_above_max_length" in error and not self._shadow and not (self._rounds or self._hider.has_limit):
+            self._hider.has_limit, state.basis = True, ""
+            self._choose()
+            return True
+        if self._shadow or not (was_changed or (state.signature and not self._is_known)):
+            return False
+        if call.api == ANTHROPIC and call.follows:
+            self._hider.refusals[call.model] += bool(self._added and "tool_addition" in error)
+            raise ThreadLost
+        if "thinking" in error and "signature" in error and state.dropped_thinking != state.signature:
+            state.dropped_thinking, self.selection.reason = state.signature, "thinking_dropped"
+            return True
+        if self._gave_up or not was_changed or (call.follows and state.held_tools):
+            return False
+        # Fail open: every tool, and of our searches only those whose results the provider waits for.
+        self._gave_up = True
+        state.plain, state.offers_search, state.filter, state.inserts, self._added = None, False, None, [], []
+        if not call.is_append_only:
+            self._searched, self._rounds = [], []
+        self.selection = Selection(list(range(len(self._offer.tools))), "refused")
+        return True
+
+    def take(self, reply: Reply) -> bool:
+        """Answer a whole reply's searches and remember it. Tell whether the model needs another request to go on."""
+        call, state = self._call, self._state
+        goes_on = bool(reply.searches) and reply.only_searches() and len(self._rounds) < MAX_SEARCHES
+        goes_on = goes_on and not self._gave_up
+        if not reply.earlier:
+            self._learn_cache(reply)
+        state.signature, state.unanswered = signature_in([reply.whole]) or state.signature, []
+        if reply.searches:
+            shape = shape_of(call.api, reply.messages()) if goes_on else None
+            self._rounds.append({"shape": shape, "searches": state.unanswered})
+            for index, part in enumerate(reply.parts):
+                state.unanswered += [self._search(part, index, goes_on)] if is_search(part) else []
+        if call.is_append_only or not goes_on:
+            state.last_id = str(reply.whole.get("id"))
+        if goes_on:
+            self._charge(reply)
+            self._searched += self._restorer().restored(reply.messages(), self._rounds[-1:])[0]
+            if len(self._rounds) == MAX_SEARCHES and not (call.api == ANTHROPIC and call.follows):
+                state.offers_search = False  # The model has every tool by now, and might search for ever.
+                state.dropped_thinking = state.signature if self._defers else state.dropped_thinking
+        elif self._gave_up and state.search == "append":
+            self._hider.refusals[call.model] += 1
+        if not goes_on or call.body.get("conversation"):
+            self._remember(reply)
+        return goes_on
+
+    def _look_up(self) -> Json | None:
+        call = self._call
+        for turn in reversed(call.turns[-REPLIES_TO_LOOK_BACK:]):
+            # Tokens are renewed in mid-conversation, and a signature is one conversation's own.
+            owner = signature_in(call.messages[: turn.stop]) if call.api == ANTHROPIC else ""
+            if known := self._hider.conversations.get([owner or call.client, self._digests[turn.events_after]]):
+                return known
+        return None
+
+    def _choose(self) -> None:
+        """Ask the filter, and set the conversation's plain tools and what this call adds to them."""
+        call, state, hider = self._call, self._state, self._hider
+        thinks = bool(state.signature) or dig(call.body, "thinking", "type") not in (None, "disabled")
+        provider = hider.provider_for(call, thinks)
+        held = hider.catalogs.get(state.held_tools) if call.follows and state.held_tools else []
+        if held is None and call.api == ANTHROPIC and not self._shadow:
+            raise ThreadLost
+        basis = digest([provider.search, offer_of(call.tools).digest])
+        if restarts := basis != state.basis and not held:
+            state.basis, state.search, state.filter = basis, provider.search, None
+        state.grow = state.grow if held else provider.grow
+        # What a client adds after the first reply, it wants the model to see.
+        opening = (
+            []
+            if call.follows or state.search != "append"
+            else call.messages[: call.turns[0].start if call.turns else None]
+        )
+        self._items = {at: item for at, item in enumerate(opening) if item.get("type") == "additional_tools"}
+        in_items = [tool for item in self._items.values() for tool in objects_in(item.get("tools"))]
+        self._offer = offer = offer_of(call.tools + in_items + (held or []))
+        self._to_hold = call.tools if call.api == ANTHROPIC else in_items
+        self._added: list[str] = []
+        state.prompt_size = len(call.transcript.system) or state.prompt_size
+        self._start = digest([call.model, offer.digest, call.transcript.system])
+        self._caching, self._before = provider.caching, None if restarts else state.plain
+
+        # Without the conversation's past, any change could break it or lose its cache.
+        is_foreign = not self._is_known and call.follows and not call.body.get("conversation")
+        if state.filter is None and (is_foreign or not restarts or (state.signature and state.plain is None)):
+            self.selection = Selection(list(range(len(offer.tools))), "no_history")
+            return
+        forced = set(names_in(call.body.get("tool_choice")))
+        forced |= {name for name in offer.names if name.rpartition(".")[2] in forced} if forced else set()
+        if call.api == ANTHROPIC and state.search != "append" and b'"tool_reference"' in call.plain:
+            forced.update(names_in(call.messages, "tool_reference"))
+        limit = hider.settings.filter.tool_limit or (MAX_RESENT if hider.has_limit else None)
+        self.selection = selection = self._filter.select(
+            offer.tools,
+            [*map(ToolCall, state.called), *call.transcript.events] if call.follows else call.transcript.events,
+            search=state.search,
+            caching=hider.caching_for(call, provider.caching, self._start),
+            forced=forced,
+            grow=state.grow,
+            prompt_size=state.prompt_size,
+            tool_limit=limit if call.api == CHAT or state.search == "resend" else None,
+            previous=state.filter,
+            history_size=state.history_size if call.follows else 0,
+        )
+        kept = offer.names_of(selection.kept)
+        if restarts or state.search != "append":
+            state.plain = kept if selection.hidden or selection.search else None
+            state.offers_search = selection.search
+        elif state.plain is not None:
+            if not held:  # `tool_choice` can name only a plain tool.
+                state.plain = state.plain + [name for name in kept if name in forced and name not in state.plain]
+            self._added = self._unseen(kept) if state.grow else []
+
+    def _unseen(self, names: Sequence[str]) -> list[str]:
+        seen = {*(self._state.plain or ()), *self._added}
+        for insert in [*self._state.inserts, Insert(after="", added=[], rounds=self._rounds)]:
+            seen.update(insert["added"] if self._state.grow else ())
+            seen.update(*(search["found"] for one in insert["rounds"] for search in one["searches"]))
+        return [name for name in names if name not in seen]
+
+    def _search(self, part: Json, index: int, goes_on: bool) -> Searched:
+        state, function = self._state, part.get("function") or part
+        key = "input" if self._call.api == ANTHROPIC else "arguments"
+        arguments, kept = parsed(function.get(key)), self._offer.names_of(self.selection.kept)
+        self.searches += 1
+        result, found = "Every tool is listed already.", []
+        if state.offers_search:
+            answer = self._filter.find_tools(dig(arguments, "query"), self.selection)
+            answer.selection.saving, self.selection = self.selection.saving, answer.selection
+            result, kept = answer.text, self._offer.names_of([*answer.tools, *answer.selection.kept])
+        if state.search == "resend" and state.offers_search:
+            state.plain, state.offers_search = self._offer.names_of(self.selection.kept), self.selection.search
+        elif self._defers or (goes_on and state.plain is not None):  # Otherwise the next call adds them.
+            found = self._unseen(list(dict.fromkeys(kept)))
+        if (masked := mask_value(arguments)) != arguments:
+            function = function | {key: masked if key == "input" else as_text(masked)}
+            part = part | {"function": function} if "function" in part else function
+        return {"call": part, "index": index, "result": result, "found": found}
+
+    def _messages(self) -> list[Json]:
+        """Give the client's messages with all that it does not know put back, and with this call's own additions."""
+        call, state, restorer = self._call, self._state, self._restorer()
+        if self._rounds and call.is_append_only:
+            return restorer.results(state.unanswered)
+        given = list(call.exact_messages)
+        for at, item in self._items.items() if state.plain is not None else ():
+            tools = offer_of(item["tools"]).keeping(set(state.plain or ()), given[at]["tools"])
+            given[at] = item | {"tools": tools} if tools else {}
+        inserts = {} if call.follows else {insert["after"]: insert for insert in state.inserts}
+        messages, unanswered, start = [], self._unanswered, 0
+        for turn in call.turns:
+            if insert := inserts.pop(self._digests[turn.events_before], None):
+                messages += restorer.answered(unanswered, given[start : turn.start])
+                messages += restorer.addition(insert["added"] if state.grow else [])
+                restored, unanswered = restorer.restored(given[turn.start : turn.stop], insert["rounds"])
+                messages, start = messages + restored, turn.stop
+        messages += restorer.answered(unanswered, given[start:]) + restorer.addition(self._added) + self._searched
+        messages = list(filter(None, messages)) if self._items else messages
+        return without_thinking(messages, state.dropped_thinking) if state.dropped_thinking else messages
+
+    def _restorer(self) -> Restorer:
+        plain = self._state.plain
+        is_loading = self._state.search == "append" and plain is not None
+        return Restorer(
+            self._call.api, self._offer, set(self._offer.names).difference(plain or ()) if is_loading else ()
+        )
+
+    def _remember(self, reply: Reply) -> None:
+        """Store the conversation before the client has the end of the reply: its next call may reach another worker."""
+        call, hider, events = self._call, self._hider, reply.events()
+        state = Conversation(**vars(self._state))
+        if self._added or self._rounds:
+            state.inserts = [*state.inserts, {"after": self._digests[-1], "added": self._added, "rounds": self._rounds}]
+        state.filter, state.digest = (
+            self.selection.state,
+            list(accumulate(events, _extended, initial=self._digests[-1]))[-1],
+        )
+        keys: list[Any] = [[owner, state.digest] for owner in (call.client, state.signature) if owner]
+        if call.is_stored:
+            state.called = [event.name for event in events if isinstance(event, ToolCall)]
+            state.history_size = state.history_size * bool(call.follows) + len(
+                orjson.dumps([call.messages, reply.parts])
+            )
+            if not call.follows:
+                state.held_tools = digest(self._to_hold) if self._to_hold else ""
+                if state.held_tools and hider.catalogs.get(state.held_tools) is None:
+                    hider.catalogs.put(state.held_tools, masked_tools(self._to_hold))
+            keys.append([call.client, call.follows if call.body.get("conversation") else reply.joined().get("id")])
+        for key in keys:
+            hider.conversations.put(key, state)
+
+    def _learn_cache(self, reply: Reply) -> None:
+        usage, state = usage_of(reply.whole.get("usage")), self._state
+        if (
+            usage
+            and usage.input_tokens
+            and self._caching.enabled
+            and usage.input_tokens >= 2 * self._caching.min_tokens
+        ):
+            start = (sum(tool.size for tool in self._offer.tools) + state.prompt_size) / CHARACTERS_PER_TOKEN
+            sent = None if self._shadow else state.plain
+            was_sent = sent is None if self._is_opening else self._is_known and (self._shadow or sent == self._before)
+            self._hider.learn_cache(
+                self._call, self._start, self._is_opening, (usage.cached_tokens or 0) / max(1, start), was_sent
+            )
+
+    def _charge(self, reply: Reply) -> None:
+        """Take the price of a call that only searched off the saving."""
+        if usage := usage_of(reply.whole.get("usage")):
+            tokens = (count or 0 for count in (usage.input_tokens, usage.cached_tokens, usage.output_tokens))
+            self.selection.saving -= call_bill(self._filter.settings, *tokens)
+
+
+def _extended(earlier: str, event: Event) -> str:
+    """Extend a conversation's digest. Clients trim results and reword the model's texts, so those do not count."""
+    if isinstance(event, UserText):
+        return digest([earlier, event.text])
+    return digest([earlier, event.name, event.id]) if isinstance(event, ToolCall) else earlier
