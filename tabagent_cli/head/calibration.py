@@ -23,8 +23,6 @@ NEVER = 2.0
 GATE_PENALTY = 60.0
 FIRST_RANK_WEIGHT = 3
 CALIBRATED_RANKS = 10
-UNFAMILIAR_SHARE = 0.02
-"""A request defers if it is further from all training requests than all but this share of held-out ones were."""
 
 _FLOOR, _ZERO, _LEAST_RIVALS = constant(LOWEST_SCORE), constant(0), constant(1e-3)
 
@@ -83,7 +81,7 @@ class Calibrator:
         right = first_is_right(labels, kind)
         signs = _signs(calibration.logits(views), held.familiarity, held.features, order)
         gate, confidence = _fit_gate(signs, label_free, right, held.groups)
-        calibrator = cls(kind, calibration, gate, 0.0, float(np.quantile(held.familiarity, UNFAMILIAR_SHARE)), 0.0)
+        calibrator = cls(kind, calibration, gate, 0.0, float(np.quantile(held.familiarity, settings.unfamiliar)), 0.0)
 
         familiar = ~calibrator.is_unfamiliar(held.familiarity)
         calibrator.min_confidence = _confidence_for_risk(

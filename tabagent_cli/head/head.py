@@ -5,7 +5,7 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,17 +18,16 @@ from tabagent_cli.decisions import Decision, Query
 from tabagent_cli.head.calibration import Ranking
 from tabagent_cli.head.features import FAMILIES, FEATURES, add_transformer, assemble
 from tabagent_cli.head.learner import Cascade, floored
+from tabagent_cli.head.memory import NEAREST
 from tabagent_cli.head.requests import (
     Context,
+    DescriptionMatcher,
     Newcomer,
     Offer,
     arguments_of,
     checked_k,
     checked_query,
-    former_columns,
-    has_new_meaning,
     read_offer,
-    similarities,
 )
 from tabagent_cli.head.space import Catalog, Described, Reader, read_candidates
 from tabagent_cli.head.sparse import Floats, Mask, Offers, chunks
@@ -47,7 +46,6 @@ from tabagent_cli.head.transformer import Transformer
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
-NEAREST = 5
 _CHANGED = "\0"
 """Ends the inner name of a trained id whose description now says something else."""
 
@@ -299,8 +297,8 @@ class Head:
         scores = stage.linear.logits(features)
         if self.parts.trees:
             scores += self._boost(features)
-        if self.parts.has_floor:
-            scores = floored(scores, stage.newcomer, features)
+        if self.parts.margins is not None:
+            scores = floored(scores, stage.newcomer.logits(features), self.parts.margins)
         if features.shape[2] == len(self._column_of):
             return scores
         # Memory says nothing of an unfamiliar request, so there the known candidates compete on equal terms.
@@ -323,22 +321,19 @@ class Head:
     def _recognise(self, ids: tuple[str, ...], described: tuple[Newcomer, ...]) -> _Offer:
         """Set apart the trained ids that now mean something else, and match new ids with absent trained ones."""
         column_of, hashes = self._column_of, self.parts.record.descriptions
-        similar = partial(
-            similarities, featurizer=self.parts.featurizer, reader=self._reader, transformer=self._transformer
-        )
+        matcher = DescriptionMatcher(self.parts.featurizer, self._reader, self._transformer)
         rewritten = [
             each
             for each in (described if hashes is not None else ())
             if each.id in column_of and hashes[column_of[each.id]] not in (0, description_hash(each.description))
         ]
-        # Without its id, which has not changed and would vouch for any description.
-        compared = zip(rewritten, similar([each._replace(id="") for each in rewritten]), strict=True)
-        names = {each.id: each.id + _CHANGED for each, row in compared if has_new_meaning(row, column_of[each.id])}
+        changed = matcher.changed(rewritten, [column_of[each.id] for each in rewritten])
+        names = {name: name + _CHANGED for name in changed}
         newcomers = [each._replace(id=names.get(each.id, each.id)) for each in described]
         newcomers = [each for each in newcomers if each.id not in column_of]
         offered = np.zeros(len(column_of), bool)
         offered[[column_of[name] for name in ids if name in column_of and name not in names]] = True
-        former = former_columns(newcomers, similar(newcomers), offered)
+        former = matcher.former_columns([each for each in newcomers if each.description], offered, len(ids))
         names |= {name.removesuffix(_CHANGED): self.ids[column] for name, column in former.items()}
         others = tuple(each for each in newcomers if each.id not in former)
         return _Offer(tuple(names.get(name, name) for name in ids), others, names)

@@ -19,7 +19,8 @@ from tabagent_cli.head.settings import Ingredient
 from tabagent_cli.head.space import MATCHES
 from tabagent_cli.head.sparse import Floats, Ints, Mask, Offers, constant
 
-PENALTY = 4.0
+PENALTY, SCARCITY_PENALTY = 4.0, 2000.0
+"""The second fades as decisions come in. It keeps a handful of them from undoing the starting weights."""
 HARD_NEGATIVES, RANDOM_NEGATIVES = 28, 10
 ROUNDS, RATE = 60, 0.04
 
@@ -34,12 +35,14 @@ TRANSFORMER_WEIGHTS = {
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
 LEAST_SHARE = 0.01
 """Of its starting weight, which a feature keeps even where no held-out decision shows its worth."""
-FLOOR_MARGIN = 2.0
-"""No candidate scores lower than its description alone would, less this: a tool that was never chosen may be new."""
+FEWEST_GROUPS, LEAST_GAIN = 20, 0.005
+RARE_MARGIN, USUAL_MARGIN, RARE_GROUPS = 0.7, 2.5, 2
+"""How far a score may fall below what the description alone would give. Of a candidate that at most two groups chose,
+training says little: it may be a new tool. No choice at all is treated like one or two, and so earns nothing."""
 CASCADE_LOSS = 0.0006
 """The P@R that a head may expect to lose by answering from its static scores alone where they are sure."""
-CASCADE_UNFAMILIAR = 0.05
-"""The transformer also reads the requests that are as unfamiliar as this share of held-out ones."""
+CASCADE_UNFAMILIAR = 2.5
+"""The transformer also judges the least familiar requests: this many times the share that will count as unfamiliar."""
 
 Predict = Callable[[Floats], np.ndarray]
 
@@ -149,11 +152,37 @@ def fit_linear(pairs: Pairs, layout: FeatureLayout, used: Mask, guess: Floats | 
     """Fit a logistic regression on the features that are `used`; the rest get no weight."""
     guess = starting_weights(layout, used) if guess is None else guess
     low = np.where(layout.where(lambda trait: trait.either_sign), -np.inf, LEAST_SHARE * guess)
+    strength = PENALTY + SCARCITY_PENALTY / len(np.unique(pairs.decisions)) ** 1.5
     used = used & ((guess > 0) | (np.ptp(pairs.features, axis=1) > 0))
-    fitted = fit_logistic(pairs.features[used], pairs.labels, pairs.weights, guess[used], low[used])
+    fitted = fit_logistic(pairs.features[used], pairs.labels, pairs.weights, guess[used], low[used], strength)
     weights = np.zeros(len(used), np.float32)
     weights[used] = fitted.weights
     return Linear(weights, fitted.bias)
+
+
+def precision_at_r(scores: Floats, values: Floats, labels: Floats, offers: Offers) -> Floats:
+    """Average each decision's `values` over its best-scored candidates: as many as it has labels, or else one."""
+    needs = np.count_nonzero(labels, axis=1).clip(1)[:, None]
+    ranked, most = -np.minimum(scores, offers.ceilings), int(needs.max())
+    best = np.argpartition(ranked, range(most), axis=1)[:, :most]
+    return (np.take_along_axis(values, best, 1) * (np.arange(most) < needs) / needs).sum(axis=1)
+
+
+def fit_choices(
+    pairs: Pairs, layout: FeatureLayout, used: Mask, earned: Callable[[Linear], Floats], groups: Ints
+) -> Linear:
+    """Fit all the features. Where they rank hardly better than the ridges alone, meet those halfway.
+
+    The other features then lower the loss only on candidates that were far from the top anyway.
+    """
+    full = fit_linear(pairs, layout, used)
+    remembered = used & layout.named(["ridge", "joint-ridge", "prior"])
+    if len(np.unique(groups)) < FEWEST_GROUPS or not remembered.any():
+        return full
+    plain = fit_linear(pairs, layout, remembered)
+    if (earned(full) - earned(plain)).mean() >= LEAST_GAIN:
+        return full
+    return Linear((full.weights + plain.weights) / 2, (full.bias + plain.bias) / 2)
 
 
 def fit_policy(
@@ -190,16 +219,17 @@ class Cascade:
         """Tell for each query whether its static scores leave too much in doubt."""
         return (_doubt(scores, offers) > self.max_doubt) | (familiarity < self.min_familiarity)
 
-    def fit_thresholds(self, static: Floats, full: Floats, labels: Floats, offers: Offers, familiarity: Floats) -> None:
+    def fit_thresholds(
+        self, static: Floats, full: Floats, labels: Floats, offers: Offers, familiarity: Floats, unfamiliar: float
+    ) -> None:
         """Let the static scores answer alone, from the surest up, while the `full` scores expect little loss by it.
 
         The expected loss is used because the real one is too noisy on a few hundred decisions.
         """
-        chances, needs = sigmoid(full) * offers.offered, np.count_nonzero(labels == 1, axis=1).clip(1)[:, None]
-        best = np.arange(labels.shape[1]) < needs
-        by_static = np.take_along_axis(chances, np.argsort(-np.minimum(static, offers.ceilings), axis=1), 1)
-        losses = ((-np.sort(-chances, axis=1) - by_static) * best / needs).sum(axis=1)
-        self.min_familiarity, doubts = float(np.quantile(familiarity, CASCADE_UNFAMILIAR)), _doubt(static, offers)
+        chances, chosen = (sigmoid(full) * offers.offered).astype(np.float32), labels * (labels == 1)
+        losses = precision_at_r(full, chances, chosen, offers) - precision_at_r(static, chances, chosen, offers)
+        self.min_familiarity = float(np.quantile(familiarity, min(1, CASCADE_UNFAMILIAR * unfamiliar)))
+        doubts = _doubt(static, offers)
         order = np.argsort(doubts, kind="stable")
         lost = np.cumsum((losses * (familiarity >= self.min_familiarity))[order])
         allowed = order[lost <= CASCADE_LOSS * len(order)]
@@ -213,9 +243,17 @@ def _doubt(scores: Floats, offers: Offers) -> NDArray:
     return np.add.reduce(sigmoid(-np.abs(scores)), axis=1) + sigmoid(-best) - sigmoid(-np.abs(best))
 
 
-def floored(scores: Floats, newcomer: Linear, features: Floats) -> Floats:
-    """Keep each score from falling far below what the candidate's description alone would give it."""
-    return np.maximum(scores, newcomer.logits(features) - np.float32(FLOOR_MARGIN))
+def floor_margins(choosing_groups: Ints, mean_needs: float) -> Floats:
+    """Set each candidate's margin. A new tool would be one of those that a decision needs, however many they are."""
+    margins = np.where(choosing_groups <= RARE_GROUPS, RARE_MARGIN, USUAL_MARGIN) + np.log(max(1, mean_needs))
+    return margins.astype(np.float32)
+
+
+def floored(scores: Floats, described: Floats, margins: Floats) -> Floats:
+    """Raise the trained candidates' `scores`, in place, to their `described` ones less their margins."""
+    trained = scores[:, : len(margins)]
+    np.maximum(trained, described[:, : len(margins)] - margins, out=trained)
+    return scores
 
 
 def _fit_lightgbm(rows: Floats, labels: Floats, weights: Floats, start: Floats, seed: int) -> bytes:

@@ -23,6 +23,7 @@ NUMBER_OVERLAP = 3
 """A number has this many terms, each shared with some neighbouring bins, so that near numbers are alike."""
 
 ROUNDING = 2e-4
+NEAREST = 5
 PROFILES = ("profile-embedding", "profile-words")
 
 _LEAST_SIMILARITY, _HALF, _TWO = constant(1e-3), constant(0.5), constant(2)
@@ -135,7 +136,7 @@ class NeighbourScores(NamedTuple):
     description: Floats
     """The weight that the ridge gives to each candidate's description: its match, less what examples explain."""
     nearest: Floats
-    """For each query, its request's similarity to the nearest example's."""
+    """For each query, the `nearness` of its request."""
 
 
 @dataclass(slots=True)
@@ -175,7 +176,7 @@ class Shard:
         self, texts: Sequence[Vectors], state: Vectors | None, candidates: int, requests: Floats | None
     ) -> NeighbourScores:
         similar, familiar = self.similarities(texts, state, requests)
-        nearest, columns = np.maximum.reduce(familiar, axis=1), self.ridge_candidates
+        nearest, columns = nearness(familiar, is_joint=requests is not None), self.ridge_candidates
         if requests is None or self.joint is None:
             ridge = _spread(products(similar, self.ridge_weights), columns, candidates)
             return NeighbourScores(ridge, self.vote(similar, candidates), _NOTHING, nearest)
@@ -200,6 +201,14 @@ class Shard:
         totals = np.add.reduceat(weights.take(self.voters, axis=1) * self.votes, self.vote_starts, axis=1)
         totals /= np.add.reduce(weights, axis=1, keepdims=True)
         return _spread(totals, self.vote_candidates, candidates)
+
+
+def nearness(similar: Floats, is_joint: bool) -> Floats:
+    """Take each query's similarity to the nearest example or, with the transformer, its mean over the nearest few."""
+    if not is_joint:
+        return np.maximum.reduce(similar, axis=1)
+    count = min(NEAREST, similar.shape[1])
+    return np.partition(similar, -count, axis=1)[:, -count:].mean(axis=1)
 
 
 def _spread(values: Floats, columns: Ints, count: int) -> Floats:

@@ -27,6 +27,7 @@ from tabagent_cli.head.memory import (
     Shard,
     blank_scores,
     blend,
+    nearness,
 )
 from tabagent_cli.head.space import KIND_BITS, WORD, Terms, TextSpace
 from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Postings, Vectors, chunks, half_precision, on_grid
@@ -183,7 +184,7 @@ class _Kernel(NamedTuple):
             text = self.requests[value_of[rows]]
             if joint:
                 text = joint.mixed(text, joint.embeddings[value_of[rows]], value_of)
-            nearest[rows] = (text * (groups[rows, None] != groups)).max(axis=1)
+            nearest[rows] = nearness(text * (groups[rows, None] != groups), is_joint=joint is not None)
             if self.other_texts is not None:
                 text = (text + self.other_texts[rows]) / np.float32(len(shard.texts))
             gram[rows] = blend(

@@ -21,12 +21,12 @@ from pydantic import BaseModel
 from tabagent_cli.base.errors import TabAgentError, printable
 from tabagent_cli.base.folders import FolderFormat
 from tabagent_cli.decisions import Kind, Query
-from tabagent_cli.head.calibration import MIN_GROUPS, UNFAMILIAR_SHARE, Calibrator
+from tabagent_cli.head.calibration import MIN_GROUPS, Calibrator
 from tabagent_cli.head.computed import Computed, needs_operator
 from tabagent_cli.head.features import Featurizer
 from tabagent_cli.head.learner import Cascade, Linear, Trees
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.sparse import GRID, Ints
+from tabagent_cli.head.sparse import GRID, Floats, Ints
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.schema.fields import as_text
 from tabagent_cli.schema.table import state_record
@@ -74,8 +74,8 @@ class Parts:
     quality: dict[str, float]
     record: TrainingRecord = field(default_factory=TrainingRecord)
     cascade: Cascade | None = None
-    has_floor: bool = False
-    """Whether its scores are `floored`."""
+    margins: Floats | None = None
+    """For each candidate, if its scores are `floored`."""
 
 
 def description_hash(description: str) -> int:
@@ -274,7 +274,7 @@ def _measured(parts: Parts) -> str:
         if calibrator.min_confidence > 1
         else f"It defers when its confidence is under {calibrator.min_confidence:.3f}, which is set to keep {aim}.",
         f"A request is unfamiliar, and deferred, when its familiarity is under {calibrator.min_familiarity:.3f}."
-        f" {UNFAMILIAR_SHARE:.0%} of held-out training requests are.",
+        f" {settings.unfamiliar:.0%} of held-out training requests are.",
     ]
     if parts.kind is Kind.RANKING:
         thresholds.append(

@@ -14,7 +14,7 @@ from tabagent_cli.base.encoders import MINILM, MULTILINGUAL, STATIC
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.weights import TENSORS, WeightsUnavailable, weights_named
 from tabagent_cli.decisions import DecisionSet, Kind, Query, Scores
-from tabagent_cli.head.calibration import UNFAMILIAR_SHARE, Calibrator, HeldOut, measure_quality
+from tabagent_cli.head.calibration import Calibrator, HeldOut, measure_quality
 from tabagent_cli.head.computed import Computed, OperatorTrainer, Roles, needs_operator, roles_of
 from tabagent_cli.head.features import (
     FLAGS,
@@ -32,11 +32,14 @@ from tabagent_cli.head.learner import (
     Cascade,
     Linear,
     Pairs,
+    fit_choices,
     fit_linear,
     fit_policy,
     fit_trees,
+    floor_margins,
     floored,
     left_out,
+    precision_at_r,
     sample_pairs,
     starting_weights,
 )
@@ -70,8 +73,6 @@ CHARACTERS_KEPT = 3_000_000
 CENTRING_DECISIONS = 20
 """The mean of few requests says more of them than of requests at large, so with this many it counts half."""
 JOINT_SHARE = 0.7
-MAX_BLENDED = 2
-"""Where decisions need more candidates than this on average, the blend of their descriptions is like none of them."""
 TEXTS_KEPT = 2
 TRY_WITHOUT_HISTORY = 2000
 """A history that says nothing still splits the examples that a decision can learn from. Up to this many decisions that
@@ -205,13 +206,11 @@ def _fit(training: "Training", card: Card) -> Parts:
     static, familiarity = features[:, : layout.static_count], signals.familiarity
 
     def earned(model: Linear) -> Floats:
-        best = np.where(offers.offered, model.logits(features), -np.inf).argmax(axis=1)
-        return labels[np.arange(len(labels)), best]
+        return precision_at_r(model.logits(features), labels, labels * (not outcomes.is_policy), offers)
 
     def fit_stage(used: Mask) -> tuple[Linear, Linear]:
         """Fit the weights for trained candidates, and those for candidates of which only the description is known."""
-        is_policy = outcomes.is_policy
-        linear = fit_policy(pairs, layout, used, earned, groups) if is_policy else fit_linear(pairs, layout, used)
+        linear = (fit_policy if outcomes.is_policy else fit_choices)(pairs, layout, used, earned, groups)
         return linear, fit_linear(pairs, layout, used & layout.named(FROM_DESCRIPTIONS))
 
     stages = [fit_stage(used & layout.is_static)]
@@ -223,15 +222,18 @@ def _fit(training: "Training", card: Card) -> Parts:
     if settings.learner != "linear":
         trees, boost = fit_trees(settings.learner, pairs, stages[-1][0], static, groups, settings.seed)
     by_stage = [linear.logits(features) + boost for linear, _ in stages]
+    margins = None
     if not outcomes.is_policy:
-        by_stage = [floored(each, stage[1], features) for each, stage in zip(by_stage, stages, strict=True)]
+        margins = floor_margins(((outcomes.by_group @ outcomes.labels) > 0).sum(axis=0), labels.sum(axis=1).mean())
+        for each, (_, newcomer) in zip(by_stage, stages, strict=True):
+            floored(each, newcomer.logits(features), margins)
 
     scores, cascade, needed = by_stage[0], None, None
     if joint_familiarity is not None:
         cascade = Cascade(*stages[1])
         if not training.crosses_languages:
-            cascade.fit_thresholds(scores, by_stage[1], labels, offers, familiarity)
-        lowest = np.quantile([familiarity, joint_familiarity], UNFAMILIAR_SHARE, axis=1)
+            cascade.fit_thresholds(scores, by_stage[1], labels, offers, familiarity, settings.unfamiliar)
+        lowest = np.quantile([familiarity, joint_familiarity], settings.unfamiliar, axis=1)
         cascade.familiarity_shift, needed = float(lowest[0] - lowest[1]), cascade.is_needed(scores, offers, familiarity)
         scores = np.where(needed[:, None], by_stage[1], scores)
         familiarity = np.where(needed, joint_familiarity + cascade.familiarity_shift, familiarity)
@@ -248,7 +250,7 @@ def _fit(training: "Training", card: Card) -> Parts:
         newcomer=newcomer,
         trees=trees,
         cascade=cascade,
-        has_floor=not outcomes.is_policy,
+        margins=margins,
         calibrator=calibrator,
         quality=measure_quality(calibrator, held)
         | ({} if needed is None else {"transformer_share": float(needed.mean())}),
@@ -351,8 +353,7 @@ class Training:
         features = assemble(signals, layout, self._histories, self.offers.shares, kind, len(layout.names))
         if joint_scores:
             add_transformer(features, joint_scores, self.offers.shares, kind)
-        is_blurred = self.labels.sum(axis=1).mean() > MAX_BLENDED
-        unused = left_out(layout, (*self.settings.without, "related") if is_blurred else self.settings.without)
+        unused = left_out(layout, self.settings.without)
         features[:, unused] = 0
         weights = self.outcomes.weights[self.sample]
         pairs = sample_pairs(features, layout, self.labels, self.offers.offered, weights, random)

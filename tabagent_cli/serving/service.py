@@ -22,7 +22,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
-from tabagent_cli.head.calibration import UNFAMILIAR_SHARE
+from tabagent_cli.head.settings import UNFAMILIAR_SHARE
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.guard import READ_NO_SOURCE
 from tabagent_cli.serving import bodies
