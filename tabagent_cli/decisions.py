@@ -18,9 +18,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file
-from tabagent_cli.base.reading import read_json, read_json_lines, validate
-
-MAX_NESTING = 64
+from tabagent_cli.base.reading import check_nesting, read_json, read_json_lines, validate
 
 Name = Annotated[str, Field(min_length=1)]
 
@@ -47,7 +45,7 @@ class _Record(BaseModel):
         """Null means absent, and `Candidates` is `candidates`, not a further key that would silently go unread."""
         if not isinstance(given, dict):
             return given
-        _check_nesting(given.values())
+        check_nesting(given)
         fields, tidy = cls.model_fields, {}
         for key, value in given.items():
             folded = key.strip().lower()
@@ -126,16 +124,6 @@ class Decision(_Record):
     def labels(self) -> dict[str, float]:
         """The sparse outcome: 1 for each chosen id, or each id's reward."""
         return dict.fromkeys(self.chosen or (), 1.0) if self.rewards is None else self.rewards
-
-
-def _check_nesting(values: Iterable[Any], depth: int = 1) -> None:
-    if depth > MAX_NESTING:
-        raise ValueError(f"nested deeper than the limit of {MAX_NESTING} levels")
-    for value in values:
-        if isinstance(value, dict):
-            _check_nesting(value.values(), depth + 1)
-        elif isinstance(value, list):
-            _check_nesting(value, depth + 1)
 
 
 class Kind(StrEnum):

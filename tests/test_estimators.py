@@ -68,7 +68,7 @@ def test_bad_input_is_named(estimator, X, y, message):
 
 
 def test_a_column_named_request_is_kept_when_another_holds_the_text():
-    table = pd.DataFrame({"ask": [f"case {number}" for number in range(24)], "request": ["refund", "parcel"] * 12})
-    model = HeadClassifier(text_column="ask").fit(table, table["request"])
-    new = pd.DataFrame({"ask": ["case"] * 2, "request": ["parcel", "refund"]})
+    table = pd.DataFrame({"ask": [f"case {number}" for number in range(24)], "request": ["money", "box"] * 12})
+    model = HeadClassifier(text_column="ask").fit(table, ["refund", "parcel"] * 12)
+    new = pd.DataFrame({"ask": ["case"] * 2, "request": ["box", "money"]})
     assert model.predict(new).tolist() == ["parcel", "refund"]

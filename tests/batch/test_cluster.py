@@ -114,7 +114,7 @@ def test_a_worker_that_joins_late_with_other_code_computes_nothing():
     [
         ("task-tools", {"success": "reward < 1"}),
         ("next-tool", {"all_runs": True, "masked": False}),
-        ("step:reply", {}),
+        ("step:reply", {"all_runs": True}),
         ("next-tool", {"mapping": "messages: messages"}),
     ],
 )
