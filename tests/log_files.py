@@ -57,6 +57,13 @@ def chat_run(request, *tools, **fields):
     return {"messages": messages, **fields}
 
 
+def calling(request, tool, *arguments, **fields):
+    run = chat_run(request, *[tool] * len(arguments), **fields)
+    for message, given in zip(run["messages"][1::2], arguments, strict=True):
+        message["tool_calls"][0]["function"]["arguments"] = json.dumps(given)
+    return run
+
+
 CHAT = conversation(
     said("user"),
     chat_calls,

@@ -14,7 +14,7 @@ from typer.main import get_command
 from tabagent_cli.cli import app
 from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tests.doc_files import ROOT, blocks
-from tests.log_files import chat_run, write_json, write_lines
+from tests.log_files import calling, chat_run, write_json, write_lines
 from tests.set_files import CANDIDATES, travel_decisions, write_folder
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), ROOT / "results" / "README.md"]
@@ -84,6 +84,10 @@ def users_files(tmp_path):
     )
     rows = [f"question {number},{model},{number % 2}\n" for number in range(30) for model in ("big", "small")]
     (tmp_path / "routing.csv").write_text("prompt,model,score\n" + "".join(rows))
+    (tmp_path / "corrections.csv").write_text(f"request,label\nWill it rain?,{CANDIDATES[0]['id']}\n")
+    write_lines(tmp_path / "router.jsonl", [calling("Charged twice", "route", {"team": "billing"})])
+    call = {"server_name": "wiki", "tool_name": "search"}
+    write_lines(tmp_path / "gateway.jsonl", [calling("Holiday rules", "execute-tool", call)])
     for name in ("results/appworld", "runs/before", "runs/after"):
         shutil.copytree(ROOT / "tests" / "stored" / "v1" / "results", tmp_path / name)
 

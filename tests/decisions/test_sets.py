@@ -93,5 +93,5 @@ def test_any_record_is_read_or_clearly_refused(tmp_path_factory, change):
 def test_a_set_in_another_encoding_is_to_be_saved_as_utf_8(tmp_path, encoding):
     path = write_folder(tmp_path / "set", [GOOD]) / "decisions.jsonl"
     path.write_text(path.read_text().replace("rain?", "café?"), encoding)
-    with pytest.raises(TabAgentError, match=r"decisions\.jsonl: .*save it as UTF-8"):
+    with pytest.raises(TabAgentError, match=r"decisions\.jsonl, line 1: .*save it as UTF-8"):
         read_set(path.parent)

@@ -1,7 +1,5 @@
 """Decisions inside a call's arguments, and corrections of what an agent chose."""
 
-import json
-
 import pytest
 
 from tabagent_cli.base.errors import TabAgentError
@@ -9,17 +7,10 @@ from tabagent_cli.extraction import Options, extract_set
 from tabagent_cli.extraction.choices import next_query
 from tabagent_cli.extraction.survey import survey
 from tabagent_cli.traces.messages import events_of
-from tests.log_files import chat_run, write_lines
+from tests.log_files import calling, chat_run, write_lines
 
 TEAMS = {"type": "object", "properties": {"team": {"anyOf": [{"$ref": "#/$defs/Team"}, {"type": "null"}]}}}
 ROUTE = [{"name": "desk.route", "parameters": TEAMS | {"$defs": {"Team": {"enum": ["billing", "parcels", "legal"]}}}}]
-
-
-def calling(request, tool, *arguments, **fields):
-    run = chat_run(request, *[tool] * len(arguments), **fields)
-    for message, given in zip(run["messages"][1::2], arguments, strict=True):
-        message["tool_calls"][0]["function"]["arguments"] = json.dumps(given)
-    return run
 
 
 def shown(decision_set):
