@@ -177,7 +177,7 @@ class ToolFilter:
         offer = tools_of(tools)
         shortlister = self._shortlister(offer)
         reranks = self.settings.policy == "rerank"
-        if reranks or (search == "resend" and not grow) or any(tool.name == SEARCH_TOOL_NAME for tool in offer):
+        if reranks or (search == "resend" and not grow) or shortlister.has_own_search:
             search = None
         warmth = next(each for each in (self.settings.shared_cache, caching.warmth, 1) if each is not None)
         limit = self.settings.tool_limit if tool_limit is ... else tool_limit
@@ -201,9 +201,11 @@ class ToolFilter:
                 key, call = calls[-1]
                 before = before or (shortlist if call.end < len(seen) else None)
         except Exception as error:
-            logger.warning(f"Sending every tool, because scoring failed with {type(error).__name__}")
+            logger.warning(f"Hiding no further tool, because scoring failed with {type(error).__name__}")
             reason = "timeout" if isinstance(error, TimeoutError) else "error"
             shortlist = Shortlist(reason, called=shortlister.called(seen))
+            if before and search == "append":  # The provider holds the first list, and a search reaches the rest.
+                shortlist = replace(before, reason=reason)
         source = _Source(shortlister, shortlist, terms, shortlister.places_of(forced), len(seen), key)
         selection = _selection(source)
         selection.saving = self._saving(source, before, call)

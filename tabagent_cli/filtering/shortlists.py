@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from pydantic import Field
 
 from tabagent_cli.decisions import Kind
-from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, TOOL_TOKENS, Caching, Forecast, Prices, Search
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, TOOL_TOKENS, Caching, Forecast, Prices, Search, call_bill
 from tabagent_cli.head.head import Head
 from tabagent_cli.traces.context import next_tool_query
 from tabagent_cli.traces.messages import text_of
@@ -39,6 +39,10 @@ ZIPF = 1.2
 """The chance that a tool is needed falls with its rank to this power."""
 LIKELY = 0.2
 """A probability above this is taken as the head gives it."""
+SEARCH_PENALTY = 3000
+"""A search also takes time, and the model may fail to make it. In choosing a list that counts as this many tokens."""
+STRAYS = 0.1
+"""Assumed for `Habits.strays` where a head has too few runs to measure its ranking."""
 SURPRISES = 0.1
 """The searches to expect in a request beyond those that the head foresees."""
 
@@ -106,25 +110,39 @@ class Habits(NamedTuple):
     """Different tools in a run."""
     shares: dict[str, float]
     """For each tool, the share of runs that called it."""
+    novelty: float
+    """The share of a new run's tools that no training run has called."""
+    strays: float
+    """The tools in a run that the head ranks no better than at random."""
     foresees_all: bool
     """Whether the head's calibrated shortlist covers a whole run, and not just its next call."""
 
     @classmethod
     def of(cls, head: Head) -> Self:
-        choices = head.training_choices()
-        runs: dict[str, set[str]] = defaultdict(set)
+        choices = {name: chosen for name, chosen in head.training_choices().items() if "~synth" not in name}
+        quality, runs = head.parts.quality, defaultdict[str, set[str]](set)
         for decision, chosen in choices.items():
             runs[decision.rpartition("/")[0] or decision] |= chosen
         # A set made by hand may have ids such as `airline/17`, whose start is no run. A run lies within one group.
-        if len(runs) < head.parts.quality.get("groups", 0):
+        if len(runs) < quality["groups"]:
             runs = choices
         is_stepwise = head.trained_with_history
         uses = Counter(tool for tools in runs.values() for tool in tools)
         shares = {tool: count / len(runs) for tool, count in uses.items()}
         if not runs or (is_stepwise and len(runs) == len(choices)):
-            return cls(3, 2, shares, False)  # Nothing shows how long runs are, and hiding pays least in short ones.
+            return cls(
+                3, 2, shares, 1, STRAYS, False
+            )  # Nothing shows how long runs are, and hiding pays least in short ones.
         calls = 1 + sum(map(len, choices.values())) / len(runs)
-        return cls(calls, uses.total() / len(runs), shares, not is_stepwise and head.parts.kind is Kind.RANKING)
+        # Good and Turing's estimate: new tools turn up as often as those that only one task has needed so far.
+        repeats = len(runs) / max(1, quality["groups"])
+        novelty = (1 + sum(count for count in uses.values() if count <= repeats)) / uses.total()
+        tools, strays = uses.total() / len(runs), STRAYS
+        if head.shortlist_threshold > 0:
+            # A calibrated shortlist that leaves out half of the catalog and misses 5% can hide 10% of strays.
+            risk, left_out = 1 - head.parts.settings.coverage, 1 - quality["mean_answer_length"] / len(head.ids)
+            strays = (risk / max(risk, left_out) - risk) * (tools if is_stepwise else 1)
+        return cls(calls, tools, shares, novelty, strays, not is_stepwise and head.parts.kind is Kind.RANKING)
 
 
 class Terms(NamedTuple):
@@ -156,7 +174,8 @@ class Shortlist:
     reason: str
     listed: tuple[int, ...] | None = None
     """The tools that were chosen or found, the last to give way first. None if no tool is hidden."""
-    called: frozenset[int] = frozenset()
+    called: tuple[int, ...] = ()
+    """The tools that were called, the latest last."""
     first: tuple[int, ...] | None = None
     added: tuple[Addition, ...] = ()
     scores: Floats | None = field(default=None, compare=False)
@@ -185,6 +204,7 @@ class Shortlister:
                 self.places[tool.name].append(place)
         self._free = self.places_of(self.places)
         self._offered = [tool.name or "" for tool in tools]
+        self.has_own_search = SEARCH_TOOL_NAME in self._offered
         self._names = list(map(self._trained_name, self.names_of(self._free)))
         catalog, descriptions = set(head.ids), (tools[place].description for place in self._free)
         self._candidates = [
@@ -211,24 +231,28 @@ class Shortlister:
 
     def state_of(self, shortlist: Shortlist) -> dict[str, Any]:
         listed = None if shortlist.listed is None else self.names_of(shortlist.listed)
-        called = self.names_of(sorted(shortlist.called))
+        called = self.names_of(shortlist.called)
         return {"reason": shortlist.reason, "listed": listed, "called": called, "searches": shortlist.searches}
 
     def from_state(self, state: Mapping[str, Any], terms: Terms) -> Shortlist:
         listed = None if state["listed"] is None else tuple(self.places_of(state["listed"]))
-        shortlist = Shortlist(state["reason"], listed, frozenset(self.places_of(state["called"])))
+        shortlist = Shortlist(state["reason"], listed, tuple(self.places_of(state["called"])))
         return replace(shortlist, first=tuple(self.kept(shortlist, terms)[0]), searches=state["searches"])
 
-    def kept(self, shortlist: Shortlist, terms: Terms, forced: Iterable[int] = ()) -> tuple[list[int], bool]:
+    def kept(self, shortlist: Shortlist, terms: Terms, forced: Sequence[int] = ()) -> tuple[list[int], bool]:
         """Give the positions of the tools to send, and whether the limit cut them."""
+        hides = shortlist.listed is not None
+        # Appended tools are not in the request's list, so there the limit bounds the first list alone.
+        is_limited = self._is_over_limit(terms) and not (hides and shortlist.first and terms.search == "append")
+        if not (hides or is_limited):
+            return list(range(len(self.tokens))), False
         listed = self._best_first(shortlist.scores) if shortlist.listed is None else shortlist.listed
-        needed = dict.fromkeys([*forced, *self._pinned, *sorted(shortlist.called)])
-        ranked = list(needed | dict.fromkeys(listed))
-        room = len(ranked) if shortlist.listed is None else max(len(needed), self._room(terms))
-        limit = max(1, len(set(forced)), terms.limit - self._counted - bool(terms.search)) if terms.limit else room
-        is_cut = len(ranked) > limit and bool(terms.limit and self._counted + len(self._free) > terms.limit)
-        chosen = self.names_of(ranked[: min(room, limit) if is_cut else room])
-        return sorted(self._fixed.union(self.places_of(chosen))), is_cut
+        needed = dict.fromkeys([*forced, *self._pinned, *reversed(shortlist.called)])
+        ranked, room = list(needed | dict.fromkeys(listed)), max(len(needed), self._room(terms))
+        if is_limited:
+            room = max(len(forced), self._room(terms, terms.limit))
+        chosen = self.places_of(self.names_of(ranked[:room]))  # With any other tool of the same name.
+        return sorted(self._fixed.union(chosen)), is_limited and len(ranked) > room
 
     def first(self, events: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
         """Choose the list for the call after `events`, where no earlier list binds it."""
@@ -239,7 +263,7 @@ class Shortlister:
             return replace(whole, reason="few_tools")
         if not (terms.search or any(isinstance(event, UserText) for event in events)):
             return replace(whole, reason="no_user_text")
-        scores, forecast = self._ask(events), self.forecast(terms, call.history)
+        scores, forecast = self._ask(events), self._forecast(terms, call.history)
         whole = replace(whole, scores=scores.probabilities)
         if terms.search:
             needs = self._needs(scores)
@@ -251,29 +275,35 @@ class Shortlister:
             return replace(whole, reason=doubt)
         shortlist = replace(whole, reason="trimmed", listed=tuple(listed), searches=searches)
         kept = self.kept(shortlist, terms)[0]
+        saving = self._saving(kept, searches, terms, forecast)
+        if usual := self._usual(shortlist, terms, forecast):
+            saving, shortlist = max((saving, shortlist), usual, key=lambda option: option[0])
+        kept = self.kept(shortlist, terms)[0]
         if len(kept) == len(self.tokens):
             return whole
-        if self._weighs(terms) and self.saving(kept, searches, terms, forecast) < MARGIN * self._whole(terms, forecast):
+        if terms.search:
+            saving -= self._widening(kept, forecast)
+        if self._weighs(terms) and saving < MARGIN * self._whole(terms, forecast):
             return replace(whole, reason="no_saving")
-        return replace(shortlist, first=tuple(kept))
+        return replace(
+            shortlist, listed=tuple(filter(set(kept).__contains__, shortlist.listed or ())), first=tuple(kept)
+        )
 
     def next(self, before: Shortlist, turn: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
         """Follow one turn: a reply of the model and what answered it, up to the next `call`."""
-        shortlist = replace(before, called=before.called | self.called(turn))
-        said = [event for event in turn if isinstance(event, UserText)]
+        called, said = self.called(turn), [event for event in turn if isinstance(event, UserText)]
+        shortlist = replace(before, called=(*(place for place in before.called if place not in called), *called))
         if before.listed is None:
-            # The scores still say which tools a limit cuts.
-            return (
-                replace(shortlist, scores=self._highest(before, self._ask(said))) if said and terms.limit else shortlist
-            )
-        unlisted = sorted(shortlist.called - before.called)
-        shortlist = self._adding(shortlist, unlisted, call.end - len(turn), terms, before=before)
+            is_cut = said and self._is_over_limit(terms)  # The scores then say which tools stay.
+            return replace(shortlist, scores=self._highest(before, self._ask(said))) if is_cut else shortlist
+        unseen = [place for place in called if place not in before.called]
+        shortlist = self._adding(shortlist, unseen, call.end - len(turn), terms, before=before)
         results = [event for event in turn if isinstance(event, ToolResult) and event.name == SEARCH_TOOL_NAME]
         if results and terms.search:
             for result in results:  # A result may have any form that holds the names as JSON strings.
                 names = dict.fromkeys(_QUOTED.findall(text_of(result.content)))
                 shortlist = self.with_found(shortlist, self.places_of(names), call.end, terms)
-        if said or self.called(turn):
+        if said or called:
             shortlist = replace(shortlist, in_a_row=())
         if said and terms.grows and shortlist.listed is not None and self._settings.policy != "frozen":
             shortlist = self._for_request(shortlist, said, call, terms)
@@ -283,20 +313,24 @@ class Shortlister:
 
     def search(self, query: str, shortlist: Shortlist, terms: Terms) -> list[int]:
         """Give the hidden tools that fit a query best, and more of them with each search in a row."""
-        named = self.places_of(_NAME.findall(query))
-        ranked = list(dict.fromkeys([*named, *self._best_first(self._ask([UserText(query)]).probabilities)]))
-        if len(shortlist.in_a_row) + 1 >= MAX_SEARCHES and not terms.limit:
+        named, scores = self.places_of(_NAME.findall(query)), self._ask([UserText(query)]).probabilities
+        if shortlist.called and self._head.reads_history:  # The calls so far hint at the next one too.
+            after = self._ask([UserText(query), *map(ToolCall, self.names_of(shortlist.called))]).probabilities
+            scores = scores + after * scores.sum() / (after.sum() or 1)
+        ranked = list(dict.fromkeys([*named, *self._best_first(scores)]))
+        limit = terms.limit if terms.search == "resend" else None
+        if len(shortlist.in_a_row) + 1 >= MAX_SEARCHES and not limit:
             return self.hidden(shortlist, terms, ranked)
         # A resent list has no room for all that earlier searches gave, so those tools are hidden again, and come last.
         passed = set[int]().union(*shortlist.in_a_row).difference(named)
         hidden = sorted(self.hidden(shortlist, terms, ranked), key=passed.__contains__)
         width = WIDENING ** min(len(shortlist.in_a_row), MAX_SEARCHES)
         fitting = int(self.tokens[hidden].cumsum().searchsorted(FOUND_TOKENS * width))
-        room = min(self._room(terms), (terms.limit or math.inf) - self._counted - 1)
-        room -= len(shortlist.called.union(self._pinned))
+        room = self._room(terms, limit) - len({*shortlist.called, *self._pinned})
         return hidden[: max(1, int(min(max(fitting, FEWEST_FOUND * width), MOST_FOUND * width, room)))]
 
     def with_found(self, shortlist: Shortlist, found: Sequence[int], after: int, terms: Terms) -> Shortlist:
+        """Add what a search found. The last search of a resent list ends the hiding."""
         if shortlist.listed is None:
             return shortlist
         is_last = len(shortlist.in_a_row) + 1 >= MAX_SEARCHES or len(found) > self._room(terms)
@@ -309,17 +343,31 @@ class Shortlister:
         kept = set(self.kept(shortlist, terms)[0])
         return [place for place in order or self._free if place not in kept]
 
-    def called(self, events: Iterable[Event]) -> frozenset[int]:
-        return frozenset(self.places_of(event.name for event in events if isinstance(event, ToolCall)))
+    def called(self, events: Sequence[Event]) -> tuple[int, ...]:
+        """Give the tools that were called, each once, the latest last."""
+        latest_first = dict.fromkeys(event.name for event in reversed(events) if isinstance(event, ToolCall))
+        return tuple(self.places_of(reversed(latest_first)))
 
-    def saving(self, kept: Sequence[int], searches: float, terms: Terms, forecast: Forecast, known: float = 0) -> float:
+    def _saving(
+        self, kept: Sequence[int], searches: float, terms: Terms, forecast: Forecast, known: float = 0
+    ) -> float:
         """Give the USD that a list is expected to save in a request whose first call finds `known` tokens cached."""
         tokens = self.tokens[kept].sum() + SEARCH_TOKENS * bool(terms.search)
         found = self._found_tokens if terms.search else self.tokens.sum() - tokens
         bill = forecast.of_calls(tokens, known) + searches * forecast.of_search(tokens, found)
         return self._whole(terms, forecast) - bill
 
-    def forecast(self, terms: Terms, history: float) -> Forecast:
+    def _widening(self, kept: Sequence[int], forecast: Forecast) -> float:
+        """Price the searches after a first one, which it takes to find a tool that the head ranks at random."""
+        listed, bill, seen = self.tokens[kept].sum(), 0.0, self._found_tokens
+        hidden = self.tokens.sum() - listed
+        while seen < hidden:
+            chance = 1 - math.exp(-self._habits.strays * (1 - seen / hidden))
+            found = min(WIDENING * seen, hidden - seen)
+            bill, seen = bill + chance * forecast.of_search(listed + seen, found), seen + found + 1
+        return bill
+
+    def _forecast(self, terms: Terms, history: float) -> Forecast:
         rest = terms.prompt_tokens + history
         return Forecast(self._settings, terms.caching, self._habits.calls, rest, terms.search != "append")
 
@@ -329,9 +377,21 @@ class Shortlister:
         warm, cold = forecast.of_calls(tokens, tokens + terms.prompt_tokens), forecast.of_calls(tokens)
         return warmth * warm + (1 - warmth) * cold
 
+    def _usual(self, own: Shortlist, terms: Terms, forecast: Forecast) -> tuple[float, Shortlist] | None:
+        """Offer the tools that training runs called, with the saving. That list recurs, so a shared cache holds it."""
+        usual = self._shares.nonzero()[0].tolist()
+        if not (terms.search and 0 < len(usual) <= min(self._room(terms), self._settings.max_tools or math.inf)):
+            return None
+        if own.scores is None or np.delete(own.scores, usual).max(initial=0) > 0.5:
+            return None  # This request needs a tool that is not usual.
+        shortlist = replace(own, listed=tuple(usual), searches=SURPRISES + self._habits.tools * self._habits.novelty)
+        kept, warmth = self.kept(shortlist, terms)[0], terms.caching.warmth or 0
+        known = warmth * (self.tokens[kept].sum() + terms.prompt_tokens)
+        return self._saving(kept, shortlist.searches, terms, forecast, known), shortlist
+
     def _for_request(self, shortlist: Shortlist, said: list[UserText], call: Call, terms: Terms) -> Shortlist:
         """Add what a later message needs. It is scored by itself, since the history would outweigh a new topic."""
-        scores, forecast = self._ask(said), self.forecast(terms, call.history)
+        scores, forecast = self._ask(said), self._forecast(terms, call.history)
         shortlist = replace(shortlist, scores=self._highest(shortlist, scores))
         if not terms.search:
             if doubt := self._doubt(scores, terms):
@@ -350,9 +410,9 @@ class Shortlister:
 
     def _reconsidered(self, shortlist: Shortlist, is_unchanged: bool, call: Call, terms: Terms) -> Shortlist:
         """Stop hiding once the history is so long that the searches to come, which resend it, outweigh the saving."""
-        forecast, kept = self.forecast(terms, call.history), self.kept(shortlist, terms)[0]
+        forecast, kept = self._forecast(terms, call.history), self.kept(shortlist, terms)[0]
         known = self.tokens[kept].sum() + terms.prompt_tokens + call.earlier if is_unchanged else 0
-        if self.saving(kept, shortlist.searches, terms, forecast, known) >= 0:
+        if self._saving(kept, shortlist.searches, terms, forecast, known) >= 0:
             return shortlist
         return replace(shortlist, reason="no_saving", listed=None)
 
@@ -369,7 +429,7 @@ class Shortlister:
         seen = set(self.kept(before or shortlist, terms)[0]) if tools else ()
         if not (new := [place for place in tools if place not in seen]):
             return shortlist
-        listed = tuple(dict.fromkeys([*tools, *(shortlist.listed or ())]))
+        listed = tuple(dict.fromkeys([*tools, *(shortlist.listed or ())]))[: self._room(terms)]
         added = (*shortlist.added, Addition(after, new, searched))
         return replace(shortlist, reason="grown", listed=listed, added=added)
 
@@ -382,6 +442,8 @@ class Shortlister:
         first = scores.probabilities
         by_rank = np.zeros(len(first))
         by_rank[self._best_first(first)] = np.arange(1, len(self._free) + 1) ** -ZIPF
+        untried = self._shares == 0
+        by_rank[untried] *= min(1, self._habits.novelty * by_rank.sum() / (by_rank[untried].sum() or 1))
         views = [first, by_rank] if self._habits.foresees_all else [first, by_rank, self._shares]
         shares = np.mean([view / view.sum() for view in views if view.any()], axis=0)
         return np.maximum(first * (first > LIKELY), 1 - np.exp(-self._habits.tools * shares))
@@ -394,11 +456,12 @@ class Shortlister:
         # A search resends the list, so its price grows with the list's tokens, in a straight line.
         ends = [0, self.tokens.sum()]
         prices = np.interp(tokens, ends, [forecast.of_search(size, self._found_tokens) for size in ends])
+        prices += call_bill(self._settings, SEARCH_PENALTY, 0)
         (paying,) = (prices * worth[others] > forecast.of_token(forecast.calls)).nonzero()
         return others[: paying.max(initial=-1) + 1]
 
     def _safe_list(self, scores: _Scores) -> list[int]:
-        """Give the head's calibrated shortlist, after the tools that the calibration says nothing of."""
+        """Give the head's calibrated shortlist, and the tools that the calibration says nothing of."""
         probabilities, most = scores.probabilities, self._settings.max_tools
         unknown = self.places_of(self.unknown)
         if not self._habits.foresees_all and self._settings.policy != "rerank":
@@ -439,17 +502,20 @@ class Shortlister:
 
     def _weighs(self, terms: Terms) -> bool:
         """Whether cost decides. Over the provider's limit some tools are hidden in any case."""
-        is_over_limit = terms.limit and self._counted + len(self._free) > terms.limit
-        return self._settings.weigh_cost and self._settings.policy != "rerank" and not is_over_limit
+        return self._settings.weigh_cost and self._settings.policy != "rerank" and not self._is_over_limit(terms)
 
-    def _room(self, terms: Terms) -> int:
-        """Give the most tools, of those that may be hidden, that a shortlist can hold."""
-        return max(1, MAX_RESENT - self._counted - 1) if terms.search == "resend" else len(self._free)
+    def _is_over_limit(self, terms: Terms) -> bool:
+        return bool(terms.limit and self._counted + len(self._free) > terms.limit)
+
+    def _room(self, terms: Terms, limit: int | None = None) -> int:
+        """Give the most tools that a shortlist can hold, beside the search and the tools that are never hidden."""
+        most = min(limit or math.inf, MAX_RESENT if terms.search == "resend" else math.inf)
+        return max(1, int(min(len(self._free), most - self._counted - bool(terms.search))))
 
     def _trained_name(self, name: str) -> str:
         return self._settings.aliases.get(name, name)
 
 
 def _searches(needs: Floats, listed: Sequence[int]) -> float:
-    """Give the number of searches to expect in a request."""
-    return SURPRISES + float(needs.sum() - needs[list(listed)].sum())
+    """Give the number of searches to expect in a request. One search often finds several of the tools it lacks."""
+    return SURPRISES + math.log1p(np.delete(needs, listed).sum())

@@ -8,7 +8,7 @@ from contextlib import aclosing
 from dataclasses import replace
 from typing import Any
 
-from tabagent_cli.filtering import SEARCH_TOOL, Selection, Tool
+from tabagent_cli.filtering import SEARCH_TOOL, Tool
 from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing, provider_of
 from tabagent_cli.traces.values import dig, parsed
 
@@ -94,16 +94,13 @@ class _Turn:
             [{"role": "user", "content": given["input"]}] if isinstance(given["input"], str) else given["input"]
         )
         offer = [*map(_tool, self._tools), *[Tool(None)] * len(given["handoffs"])]
+        forced = [settings.tool_choice] if isinstance(settings.tool_choice, str) else []
         if given.get("previous_response_id") or given.get("conversation_id"):
-            hook.last = self.selection = Selection(list(range(len(offer))), "no_history")
-            return
-        self.selection = hook.select(
-            offer,
-            self._items,
-            **provider_of(model, _asks_for_thinking(settings))._asdict(),
-            forced=[settings.tool_choice] if isinstance(settings.tool_choice, str) else [],
-            prompt_size=len(given["system_instructions"] or ""),
-        )
+            hook.last = self.selection = replace(hook.select(offer, [], forced=forced), reason="no_history")
+        else:
+            rules = provider_of(model, _asks_for_thinking(settings))._asdict()
+            size = len(given["system_instructions"] or "")
+            self.selection = hook.select(offer, self._items, forced=forced, prompt_size=size, **rules)
         self._offer_selection()
 
     def answer_searches(self, output: Sequence[Any]) -> bool:

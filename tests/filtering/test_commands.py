@@ -2,6 +2,7 @@ import json
 import re
 import shlex
 from pathlib import Path
+from random import Random
 
 import pytest
 from typer.testing import CliRunner
@@ -11,7 +12,7 @@ from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
 from tabagent_cli.head.storage import HEAD_FORMAT
 from tabagent_cli.serving.live_head import LiveHead
-from tests.concierge import DEFINITIONS, NAMES, call, chat, runs, trained, write_log
+from tests.concierge import DEFINITIONS, NAMES, WORDS, call, chat, runs, trained, user, write_log
 from tests.running_service import until
 
 
@@ -68,6 +69,20 @@ def test_replay_reaches_every_tool_and_saves(head):
 def test_a_small_catalog_never_costs_more_than_no_filter(spare, search):
     outcome = found("replay", "good", "recent.jsonl", "--search", search, *with_spare_tools(spare))["policies"]["grow"]
     assert max(outcome["figures"][name]["value"] for name in ("cost_cold", "cost_shared")) <= 100
+
+
+@pytest.mark.parametrize("search", ["resend", "append"])
+def test_a_head_that_knows_nothing_costs_no_more_than_no_filter(search):
+    random, names = Random(0), [f"tool_{number}" for number in range(150)]
+    tools = [{"name": name, "description": "It does so. " * 120} for name in names]
+    records = [{"messages": [user(" ".join(random.sample(WORDS, 8))), *call(random.choice(names))]} for _ in range(330)]
+    for name, some in (("old.jsonl", records[:300]), ("new.jsonl", records[300:])):
+        Path(name).write_text("\n".join(map(json.dumps, some)))
+    Path("tools.json").write_text(json.dumps(tools))
+    run("extract", "old.jsonl", "--catalog", "tools.json", "--out", "set")
+    run("train", "set", "--out", "random")
+    outcome = found("replay", "random", "new.jsonl", "--catalog", "tools.json", "--search", search)["policies"]["grow"]
+    assert max(outcome["figures"][name]["value"] for name in ("cost_cold", "cost_shared")) <= 102
 
 
 def test_a_changing_list_is_dearer_than_a_stable_one():

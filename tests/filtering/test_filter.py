@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tabagent_cli import TabAgentError, Tool, ToolFilter, filtering
+from tabagent_cli import TabAgentError, Tool, ToolFilter, filtering, train
 from tabagent_cli.filtering import MAX_SEARCHES, Caching
+from tabagent_cli.filtering.cost import text_in
 from tabagent_cli.head.head import Head
 from tabagent_cli.traces.messages import events_of
 from tests.concierge import DEFINITIONS, KITS, NAMES, TOOLS, call, chat, reply, runs, trained, user, write_log
@@ -145,7 +146,9 @@ def test_messages_a_state_and_a_restart_give_the_same_list(stepwise, opening, tu
             carried = running.find_tools("spare", carried).selection
         elif turn != "search":
             messages, plain = messages + turn, plain + turn
-            carried = running.select(MANY, plain, search=search, previous=json.loads(json.dumps(carried.state)))
+            unseen = sum(map(len, map(text_in, events_of(messages)))) - sum(map(len, map(text_in, events_of(plain))))
+            state = json.loads(json.dumps(carried.state))
+            carried = running.select(MANY, plain, search=search, previous=state, history_size=unseen)
         selection = running.select(MANY, messages, search=search)
         assert selection.kept == carried.kept == sorted(set(selection.kept))
         assert set(selection.kept) >= set(before.kept) or len(selection.kept) == 127
@@ -219,6 +222,20 @@ def test_it_hides_only_where_the_cache_makes_that_pay(head):
     assert reason(Caching(warmth=0)) == reason(Caching(enabled=False)) == reason(Caching(), shared_cache=0) == "trimmed"
 
 
+def test_a_busy_agent_with_a_long_prompt_gets_one_list_that_its_conversations_share(head):
+    lists = [
+        select(head, messages[:1], prompt_size=100_000, caching=Caching(warmth=1)) for messages in (FLIGHT, PARCEL)
+    ]
+    assert list(map(names, lists)) == [set(NAMES)] * 2
+
+
+def test_a_head_from_a_catalog_alone_hides_tools_only_where_they_can_be_searched_for():
+    head = train([], candidates=[{"id": tool.name, "description": tool.description} for tool in MANY])
+    selection = select(head, [ROUTER], caching=Caching(warmth=0))
+    assert ("reboot_router" in names(selection), len(selection.kept) < 50) == (True, True)
+    assert select(head, [ROUTER], search=None).reason == "no_search"
+
+
 def test_hiding_ends_when_a_search_would_resend_a_long_history(stepwise):
     asking, result = call("find_flight")
     messages = [FLIGHT[0], asking, result | {"content": "row " * 10**6}]
@@ -240,6 +257,21 @@ def test_a_failing_head_hides_nothing_and_a_failing_search_finds_everything(head
     assert select(head, FLIGHT[:1]).reason == "error"
     assert ToolFilter(head).find_tools("a parcel", before).selection.hidden == []
     assert names(select(head, [FLIGHT[0], *call(NAMES[-1])], search=None, tool_limit=2)) == {"spare_0", NAMES[-1]}
+
+
+def test_a_failure_leaves_a_list_that_the_provider_holds_as_it_is(head, monkeypatch):
+    before = select(head, FLIGHT[:1], search="append", tool_limit=3)
+    monkeypatch.setattr(Head, "decide", lambda *_: 1 / 0)
+    after = select(head, [*FLIGHT[:1], reply("So?"), ROUTER], search="append", previous=before.state, tool_limit=3)
+    assert (after.kept, after.search, after.reason) == (before.kept, True, "error")
+    assert (len(after.kept) < 3, ToolFilter(head).find_tools("a router", after).selection.hidden) == (True, [])
+
+
+def test_synthetic_decisions_are_not_taken_for_further_calls(stepwise, monkeypatch):
+    real, before = stepwise.training_choices(), select(stepwise, FLIGHT[:1])
+    copies = {f"{name}~synth{number}": chosen for name, chosen in real.items() for number in range(9)}
+    monkeypatch.setattr(Head, "training_choices", lambda _: real | copies)
+    assert select(stepwise, FLIGHT[:1]) == before
 
 
 def test_scores_that_are_no_numbers_are_an_error_with_a_warning(head, monkeypatch, caplog):
