@@ -303,7 +303,7 @@ class Shortlister:
             for result in results:  # A result may have any form that holds the names as JSON strings.
                 names = dict.fromkeys(_QUOTED.findall(text_of(result.content)))
                 shortlist = self.with_found(shortlist, self.places_of(names), call.end, terms)
-        if said or called:
+        if said or any(isinstance(event, ToolCall) and event.name != SEARCH_TOOL_NAME for event in turn):
             shortlist = replace(shortlist, in_a_row=())
         if said and terms.grows and shortlist.listed is not None and self._settings.policy != "frozen":
             shortlist = self._for_request(shortlist, said, call, terms)
@@ -362,7 +362,7 @@ class Shortlister:
         listed, bill, seen = self.tokens[kept].sum(), 0.0, self._found_tokens
         hidden = self.tokens.sum() - listed
         while seen < hidden:
-            chance = 1 - math.exp(-self._habits.strays * (1 - seen / hidden))
+            chance = min(1, self._habits.strays * (1 - seen / hidden))
             found = min(WIDENING * seen, hidden - seen)
             bill, seen = bill + chance * forecast.of_search(listed + seen, found), seen + found + 1
         return bill

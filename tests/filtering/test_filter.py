@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tabagent_cli import TabAgentError, Tool, ToolFilter, filtering, train
+from tabagent_cli.extraction import Options
 from tabagent_cli.filtering import MAX_SEARCHES, Caching
+from tabagent_cli.filtering.conversations import read_logged
 from tabagent_cli.filtering.cost import text_in
 from tabagent_cli.head.head import Head
 from tabagent_cli.traces.messages import events_of
@@ -222,10 +224,10 @@ def test_it_hides_only_where_the_cache_makes_that_pay(head):
     assert reason(Caching(warmth=0)) == reason(Caching(enabled=False)) == reason(Caching(), shared_cache=0) == "trimmed"
 
 
-def test_a_busy_agent_with_a_long_prompt_gets_one_list_that_its_conversations_share(head):
-    lists = [
-        select(head, messages[:1], prompt_size=100_000, caching=Caching(warmth=1)) for messages in (FLIGHT, PARCEL)
-    ]
+def test_a_busy_agent_with_a_long_prompt_gets_one_list_that_its_conversations_share(log):
+    decisions = read_logged([log], Options(), "next-tool").decisions.decisions
+    head = train(decisions, candidates=[{"id": tool.name, "description": tool.description} for tool in MANY])
+    lists = [select(head, each[:1], prompt_size=20_000, caching=Caching(warmth=1)) for each in (FLIGHT, PARCEL)]
     assert list(map(names, lists)) == [set(NAMES)] * 2
 
 
