@@ -38,7 +38,7 @@ from tabagent_cli.schema.operators import BUILT_IN
 LIBRARIES = (
     *("tabagent-cli", "numpy", "scipy", "scikit-learn", "wordllama", "tokenizers", "onnxruntime", "jmespath"),
     *("catboost", "lightgbm", "xgboost", "xgboost-cpu", "phonenumberslite", "datasketch"),
-    *("torch", "transformers", "sentence-transformers", "peft", "tabstar", "rtdl-revisiting-models"),
+    *("torch", "transformers", "sentence-transformers", "peft", "rtdl-revisiting-models"),
 )
 """Those that can change a score, if only by being installed."""
 

@@ -8,10 +8,9 @@ from collections.abc import Sequence
 from functools import partial
 from importlib.util import find_spec
 from pkgutil import resolve_name
-from typing import Annotated, Any, NamedTuple, Protocol, Self
+from typing import Annotated, Any, NamedTuple, Self
 
 import numpy as np
-from pandas import DataFrame, Series
 from pydantic import AfterValidator, Field
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import make_pipeline
@@ -34,19 +33,12 @@ from tabagent_cli.evaluation.results import NEURAL_IS_OFF
 from tabagent_cli.evaluation.studies.study import Evaluated, Findings, SetStudy, Subject, set_apart
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import plain_text
-from tabagent_cli.schema.operators import operator_for
-from tabagent_cli.schema.operators_base import row_owners
 from tabagent_cli.schema.table import Indices, Table, TrainingTable
 
 
-class Inputs(Protocol):
-    def fit_transform(self, train: TrainingTable, rows: Indices) -> Any:
-        """Fit on the whole training table, and give only these of its rows."""
-
-    def transform(self, table: Table) -> Any: ...
-
-
 class CardInputs:
+    """The card's columns. `fit_transform` fits on the whole training table, and returns only the given rows."""
+
     def __init__(self, card: Card, encoder: str) -> None:
         self._columns = CardColumns(card, encoder)
 
@@ -77,39 +69,9 @@ class VectorInputs:
         return np.hstack([contexts[table.row_decision[rows]], candidates[table.row_candidate[rows]]])
 
     def _encoded(self, table: Table) -> tuple[Vectors, Vectors]:
-        contexts, candidates = _texts(table)
+        contexts = [plain_text(query.context) for query in table.queries]
+        candidates = [plain_text([record["id_words"], record["description"]]) for record in table.catalog.records]
         return self._encoder.encode(contexts, "query"), self._encoder.encode(candidates, "passage")
-
-
-class RawInputs:
-    """A data frame for a learner that reads text itself: the card's features, or else the two texts."""
-
-    def __init__(self, card: Card | None, encoder: str) -> None:
-        self._operators = [operator_for(feature, encoder_named(encoder)) for feature in card.features] if card else []
-
-    def fit_transform(self, train: TrainingTable, rows: Indices) -> Any:
-        for operator in self._operators:
-            operator.fit(train)
-        return self.transform(train).iloc[rows].reset_index(drop=True)
-
-    def transform(self, table: Table) -> Any:
-        columns = {}
-        for operator in self._operators:
-            if operator.feature.type == "number":
-                per, numbers = operator.compute(table)
-                values = numbers.toarray()[:, 0]
-            else:
-                per, values = operator.source_level, np.array(operator.read_texts(table), object)
-            columns[operator.feature.name] = values[row_owners(table, per)]
-        if not columns:
-            contexts, candidates = (np.array(texts, object) for texts in _texts(table))
-            columns = {"task": contexts[table.row_decision], "candidate": candidates[table.row_candidate]}
-        return DataFrame(columns)
-
-
-def _texts(table: Table) -> tuple[list[str], list[str]]:
-    contexts = [plain_text(query.context) for query in table.queries]
-    return contexts, [plain_text([record["id_words"], record["description"]]) for record in table.catalog.records]
 
 
 TREES, RATE, DEPTH = (PAPER_SETTINGS[key] for key in ("iterations", "learning_rate", "depth"))
@@ -123,39 +85,6 @@ class Learner(NamedTuple):
     scaled: bool = False
     extra_module: str = ""
     """What the `heads` extra installs for it."""
-
-    def make(self, seed: int) -> "_Classifier":
-        if self.extra_module and not find_spec(self.extra_module):
-            raise NotAvailable("needs the heads extra: in the checkout, run pip install '.[heads]'")
-        return _Classifier(self, seed)
-
-
-class _Classifier:
-    def __init__(self, learner: Learner, seed: int) -> None:
-        self._learner, self._seed = learner, seed
-
-    def fit(self, features: Any, labels: np.ndarray) -> Self:
-        learner = self._learner
-        try:
-            classifier = resolve_name(learner.target)(random_state=self._seed, **learner.options)
-            self._fitted = make_pipeline(StandardScaler(), classifier) if learner.scaled else classifier
-            with self._one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                self._fitted.fit(features, Series(labels) if isinstance(features, DataFrame) else labels)
-        except Exception as error:  # These packages have their own errors for weights that are gated or missing.
-            if not learner.extra_module:
-                raise
-            cause = str(error).strip().partition("\n")[0]
-            raise NotAvailable(f"cannot load or fit {learner.title} ({cause})") from None
-        return self
-
-    def probabilities(self, features: Any) -> np.ndarray:
-        """Return the probability that each row is right: the last column, whether a learner gives one or two."""
-        with self._one_thread():
-            return np.asarray(self._fitted.predict_proba(features)).reshape(len(features), -1)[:, -1]
-
-    def _one_thread(self) -> threadpool_limits:
-        """OpenMP's threads spin while they wait, which on a busy machine makes these small fits many times slower."""
-        return threadpool_limits(None if self._learner.extra_module else 1)
 
 
 _BOOSTING = {"n_estimators": TREES, "learning_rate": RATE, "max_depth": DEPTH, "n_jobs": 1}
@@ -184,21 +113,12 @@ LEARNERS = {
         False,
         "rtdl_revisiting_models",
     ),
-    "tabstar": Learner(
-        "TabSTAR",
-        "tabstar.tabstar_model:TabSTARClassifier",
-        {"lora_r": 16, "lora_lr": 0.001, "max_epochs": 50},
-        extra_module="tabstar",
-    ),
 }
-READS_TEXT = ("tabstar",)
 NOT_OFFERED = {
-    "tabpfn": "no adapter: we could not get its weights, so none could be tested",
+    **dict.fromkeys(["tabstar", "tabpfn"], "no adapter: we could not get its weights, so none could be tested"),
     "carte": "no adapter: its package, carte-ai, has had no release since January 2025, and needs fastText's vectors",
     "tp-berta": "no adapter: no package offers it under its name",
 }
-
-
 HEADS = (*LEARNERS, *NOT_OFFERED)
 
 
@@ -209,6 +129,8 @@ def _known_head(name: str) -> str:
 
 
 class HeadAblation(SetStudy):
+    """How much does the choice of learner matter, and how much is owed to the card?"""
+
     methods: Methods = Field(default=(), max_length=0)
     """This study compares `heads` instead."""
     heads: tuple[Annotated[str, AfterValidator(_known_head)], ...] = Field(default=HEADS, min_length=1)
@@ -246,37 +168,46 @@ class HeadAblation(SetStudy):
 
 
 class _Head:
+    """One learner as a method, on the card's columns or on the bare vectors."""
+
     def __init__(self, study: HeadAblation, subject: Subject, head: str, with_card: bool, seed: int) -> None:
         if head in NOT_OFFERED:
             raise NotAvailable(NOT_OFFERED[head])
-        if LEARNERS[head].extra_module and not subject.experiment.neural:
+        self._study, self._learner, self._with_card, self._seed = study, LEARNERS[head], with_card, seed
+        if self._learner.extra_module and not subject.experiment.neural:
             raise NotAvailable(NEURAL_IS_OFF)
-        self._study, self._head, self._with_card, self._seed = study, head, with_card, seed
+        if self._learner.extra_module and not find_spec(self._learner.extra_module):
+            raise NotAvailable("needs the heads extra: in the checkout, run pip install '.[heads]'")
         self._recipe = PaperRecipe(seed, card=subject.choices.paper_card)
-        self._learner = LEARNERS[head].make(seed)
 
     @property
     def model(self) -> str:
-        return self._recipe.model.replace("CatBoost", LEARNERS[self._head].title, 1)
+        return self._recipe.model.replace("CatBoost", self._learner.title, 1)
 
     def fit(self, train: DecisionSet) -> Self:
-        table = TrainingTable.of(train)
-        self._catalog, self._inputs = table.catalog, self._inputs_for(train)
+        table, encoder = TrainingTable.of(train), self._recipe.encoder
+        card = self._recipe.card_for(train) if self._with_card else None
+        self._catalog = table.catalog
+        self._inputs = CardInputs(card, encoder) if card else VectorInputs(encoder, self._study.dimensions)
         rows = self._sample(table.labels)
         if len(np.unique(table.labels[rows])) < 2:
             raise NotAvailable("a training fold has only right rows or only wrong ones")
-        self._learner.fit(self._inputs.fit_transform(table, rows), table.labels[rows].astype(int))
+        features = self._inputs.fit_transform(table, rows)
+        classifier = resolve_name(self._learner.target)(random_state=self._seed, **self._learner.options)
+        self._classifier = make_pipeline(StandardScaler(), classifier) if self._learner.scaled else classifier
+        with self._one_thread(), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            self._classifier.fit(features, table.labels[rows].astype(int))
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
         table = Table(self._catalog, queries)
-        return list(table.by_decision(self._learner.probabilities(self._inputs.transform(table))))
+        features = self._inputs.transform(table)
+        with self._one_thread():
+            return list(table.by_decision(self._classifier.predict_proba(features)[:, -1]))
 
-    def _inputs_for(self, train: DecisionSet) -> Inputs:
-        card, encoder = self._recipe.card_for(train) if self._with_card else None, self._recipe.encoder
-        if self._head in READS_TEXT:
-            return RawInputs(card, encoder)
-        return CardInputs(card, encoder) if card else VectorInputs(encoder, self._study.dimensions)
+    def _one_thread(self) -> threadpool_limits:
+        """OpenMP's threads spin while they wait, which on a busy machine makes these small fits many times slower."""
+        return threadpool_limits(None if self._learner.extra_module else 1)
 
     def _sample(self, labels: np.ndarray) -> np.ndarray:
         right, wrong = np.flatnonzero(labels), np.flatnonzero(labels == 0)
