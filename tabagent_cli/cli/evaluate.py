@@ -5,7 +5,7 @@ import typer
 
 from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.cli import options as batch
-from tabagent_cli.cli.options import KindName, Methods, Overrides
+from tabagent_cli.cli.options import KindName, Methods, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples
 from tabagent_cli.cli.results import measure_and_publish, reference
 
@@ -49,6 +49,7 @@ def evaluate(
     given = {"kind": kind_named(kind), "metrics": metrics or (), "cost_weight": cost_weight}
     settings, name = validate(DecisionSettings, given, "option"), folder.resolve().name
     out = out or DEFAULT_OUT / f"{name}-results"
+    refuse_writing_into(folder, out)
     stored = reference(name, out, check, against, tolerance)
     request = Request(overrides or (), methods or ())
     measure_and_publish(

@@ -54,6 +54,8 @@ def report(
     focus: list[str] = []
     if len(folders) == 1 or any(map(shard_folders, folders)):
         results, shards = read_or_merge(folders)
+    elif out and out.resolve() in map(Path.resolve, folders):
+        fail(f"{out}: is one of the runs to merge, and a merge keeps only what they share; give --out another folder")
     else:
         runs = [read_results(folder) for folder in folders]
         results, notes = merge(list(zip(folders, runs, strict=True)))

@@ -12,7 +12,7 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.places import shipped
 from tabagent_cli.base.reading import override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Edition, Protocol
-from tabagent_cli.decisions import Kind, Name
+from tabagent_cli.decisions import DECISIONS, Kind, Name
 from tabagent_cli.evaluation.methods import MethodSettings, View, spelled_out
 from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.runner import FoldSettings
@@ -160,6 +160,8 @@ def config_paths(name: str, also_known: Iterable[str] = ()) -> list[Path]:
         return [configs[name]]
     if Path(name).is_file() or Path(name).suffix:
         return [Path(name)]
+    if (Path(name) / DECISIONS).is_file():
+        raise TabAgentError(f"{name}: is a decision set and not a config; run: tabagent eval {name}")
     raise TabAgentError(f"no config is named {name!r}{suggestion(name, [*configs, *also_known, ALL])}")
 
 

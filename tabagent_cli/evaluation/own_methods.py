@@ -37,14 +37,16 @@ FileStamps = dict[str, list[int]]
 _OUR_PACKAGE = Path(__file__).parents[1]
 _NEVER_INPUTS = ("/proc/", "/sys/", "/dev/")
 _classes: dict[str, tuple[type, Path]] = {}
+"""By a method's token: its class as this process imported it, and the folder that it came from."""
 _files_read: dict[str, FileStamps] = {}
-"""These two are by a method's token, and hold what this process has imported and read for it."""
+"""By a method's token: the files that its code has opened in this process."""
 _watched: list[FileStamps] = []
+"""While a user's code runs, the last entry collects the files that it opens."""
 
 
 @dataclass(frozen=True)
 class OwnMethod:
-    """It stands beside the entries of the registry, and offers what they offer."""
+    """A user's class with its sources and parameters. It has the same members as an `Entry` of the registry."""
 
     where: str
     """The file as it was typed, or the module."""
@@ -62,7 +64,15 @@ class OwnMethod:
 
     @property
     def seeded(self) -> bool:
-        return "seed" in inspect.signature(self.method_class).parameters and "seed" not in self.parameters
+        return "seed" in self.signature.parameters and "seed" not in self.parameters
+
+    @property
+    def signature(self) -> inspect.Signature:
+        method_class = self.method_class
+        try:
+            return inspect.signature(method_class)
+        except ValueError:  # A class that is written in C, or inherits its constructor from one, shows none.
+            return inspect.signature(lambda **parameters: None)
 
     @property
     def checksums(self) -> dict[str, str]:
@@ -79,15 +89,15 @@ class OwnMethod:
             self._import()
         return _classes[self.token][0]
 
-    def arguments(self, settings: object, seed: int) -> dict[str, Any]:
+    def arguments(self, seed: int) -> dict[str, Any]:
         return {**self.parameters, **({"seed": seed} if self.seeded else {})}
 
     def identity(self, settings: object, seed: int) -> tuple[Any, ...]:
-        """Return all that tells one fit of it from another."""
-        return Path(self.where).name, self.name, self.checksums, self.arguments(settings, seed)
+        """Return what decides a fit of this method, for its cache key."""
+        return Path(self.where).name, self.name, self.checksums, self.arguments(seed)
 
     def make(self, settings: object, seed: int) -> "_Guarded":
-        return _Guarded(self, self.arguments(settings, seed))
+        return _Guarded(self, self.arguments(seed))
 
     @contextmanager
     def running(self) -> Iterator[None]:
@@ -176,12 +186,12 @@ def load_own_method(target: str, parameters: Mapping[str, Any]) -> OwnMethod:
     for needed in ("fit", "score"):
         if not callable(getattr(method.method_class, needed, None)):
             raise TabAgentError(f"{target}: has no method {needed!r}; a method needs fit(train) and score(queries)")
-    signature = inspect.signature(method.method_class)
+    signature = method.signature
     takes_any = any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values())
     for key in () if takes_any else parameters.keys() - signature.parameters.keys():
         raise TabAgentError(f"--set {name}.{key}: {name} has no such parameter{suggestion(key, signature.parameters)}")
     try:
-        signature.bind(**method.arguments(None, 0))
+        signature.bind(**method.arguments(0))
     except TypeError as error:
         raise TabAgentError(f"{target}: {error}; give it with --set {name}.PARAMETER=VALUE") from None
     return method

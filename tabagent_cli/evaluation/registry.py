@@ -33,7 +33,7 @@ class Entry:
         return *(getattr(settings, key) for key in self.reads), *([seed] if self.seeded else []), *self.options
 
     def identity(self, settings: MethodSettings, seed: int) -> tuple[Any, ...]:
-        """Return all that tells one fit of it from another."""
+        """Return what decides a fit of this method, for its cache key."""
         return self.target, self.arguments(settings, seed)
 
     def make(self, settings: MethodSettings, seed: int) -> Method:

@@ -220,23 +220,24 @@ class CrossValidation:
 
 
 def fitted(method: Method, train: DecisionSet) -> Method:
-    """Fit a method, and forgive a `fit` that does not return the object."""
+    """Fit a method. Forgive a `fit` that returns nothing, or something else, such as the model inside it."""
     returned = method.fit(train)
-    return returned if hasattr(returned, "score") else method
+    return returned if isinstance(returned, type(method)) else method
 
 
 def checked_scores(given: Any, queries: Sequence[Query], catalog: DecisionSet, place: str) -> list[Scores]:
     """Return what a method's `score` gave as one array for each query, or say what is wrong with it."""
-    wanted = "for each query, one number for each candidate on offer"
+    wanted = "give a list with a row for each query, and in it one number for each candidate on offer"
     try:
-        rows = [np.asarray(row) for row in given]
+        # A data frame would be read by its column names, and its array is read by rows.
+        rows = [np.asarray(row) for row in (given.to_numpy() if hasattr(given, "to_numpy") else given)]
     except (TypeError, ValueError, RuntimeError):
-        raise TabAgentError(f"{place}: score returned a {type(given).__name__} that is not, {wanted}") from None
+        raise TabAgentError(f"{place}: score returned a {type(given).__name__}; {wanted}") from None
     if len(rows) != len(queries):
-        raise TabAgentError(f"{place}: score returned {len(rows)} rows for {len(queries)} queries; give, {wanted}")
+        raise TabAgentError(f"{place}: score returned {len(rows)} rows for {len(queries)} queries; {wanted}")
     for row, query in zip(rows, queries, strict=True):
         if row.dtype.kind not in "biuf":  # Booleans, integers and floats.
-            raise TabAgentError(f"{place}: score returned something other than numbers; give, {wanted}")
+            raise TabAgentError(f"{place}: score returned something other than numbers; {wanted}")
         if row.shape != (offered := len(catalog.offered(query)),):
             raise TabAgentError(
                 f"{place}: score returned the shape {row.shape} for a query that offers {offered} candidates; give one"

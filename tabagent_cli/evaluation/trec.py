@@ -12,7 +12,7 @@ import numpy as np
 
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.folders import FolderFormat, file_checksum
-from tabagent_cli.decisions import Decision
+from tabagent_cli.decisions import Decision, Kind
 from tabagent_cli.evaluation.metrics import UNRANKED, Floats
 from tabagent_cli.evaluation.runner import CrossValidation, Measures
 
@@ -50,13 +50,17 @@ class RunFile:
         return sum(_token(decision.id) not in self.scores for decision in validation.scored)
 
     def measures(self, validation: CrossValidation, apart: str | None) -> dict[str, Measures]:
-        """`apart` names a slice that has a catalog of its own. It takes its own lines, or else those of the whole."""
-        id_of = {_token(name): name for name in validation.decision_set.ids}
+        """Measure each decision. In a slice that is cross-validated `apart`, its `SLICE:ID` lines come first."""
+        decisions = validation.decision_set
+        id_of = {_token(name): name for name in decisions.ids}
 
         def scores_of(decision: Decision) -> dict[str, float]:
             listed = self.scores.get(query_id(decision, apart)) or self.scores.get(_token(decision.id), {})
             for token in () if apart else listed.keys() - id_of.keys():
                 raise TabAgentError(f"{self.path}: names the unknown candidate {token!r}{suggestion(token, id_of)}")
+            # With no arm chosen a decision would cost nothing, and a file could win by leaving decisions out.
+            if decisions.kind is Kind.POLICY and listed.keys().isdisjoint(map(_token, decisions.offered(decision))):
+                raise TabAgentError(f"{self.path}: scores no arm of {decision.id!r}, and a policy must always choose")
             return {id_of[token]: score for token, score in listed.items() if token in id_of}
 
         return validation.measures_of(scores_of, others=UNRANKED)

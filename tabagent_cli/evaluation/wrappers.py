@@ -7,6 +7,7 @@ from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
 from tabagent_cli.evaluation.methods import View
+from tabagent_cli.evaluation.runner import fitted
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card, DiscoverySettings
@@ -34,7 +35,7 @@ class WithTrainingData(_Wrapper):
         self.transform = transform
 
     def fit(self, train: DecisionSet) -> Self:
-        self.method.fit(self.transform(train))
+        self.method = fitted(self.method, self.transform(train))
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:

@@ -9,6 +9,7 @@ from tabagent_cli.base.tables import Bold, Table, as_csv, markdown_table
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import ComparisonChoice, Results, TaskResult
 from tabagent_cli.evaluation.statistics import ALPHA
+from tabagent_cli.evaluation.trec import MADE_ELSEWHERE
 from tabagent_cli.report.cells import (
     WHOLE,
     Cell,
@@ -119,6 +120,9 @@ class ComparisonTable:
             )
         if any(name not in column.cells for column in self._columns for name in self._methods):
             yield "A dash: not run."
+        runs = (run for column in self._columns for run in column.task.methods_run if run.name in column.cells)
+        if names := dict.fromkeys(run.name for run in runs if run.caveat == MADE_ELSEWHERE):
+            yield f"Scored from a run file, and not cross-validated here: {', '.join(names)}."
         for edition in ("compact", "made-up"):
             if names := dict.fromkeys(each.task.benchmark for each in self._columns if each.task.edition == edition):
                 yield f"On {edition} data: {', '.join(names)}."

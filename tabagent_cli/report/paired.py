@@ -10,8 +10,7 @@ from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, Results, TaskResult, read_results
 from tabagent_cli.evaluation.runner import Measures
 from tabagent_cli.report.cells import COMPARISON_COLUMNS, Difference, Pair, differences, estimate, slices, written
-from tabagent_cli.report.paper import label
-from tabagent_cli.report.tables import title_of
+from tabagent_cli.report.tables import metric_title, title_of
 
 
 @dataclass
@@ -32,7 +31,7 @@ def protocol_tables(tasks: Sequence[TaskResult]) -> Iterator[Table]:
         if protocol != "paper" or not strict:
             continue
         if rows := _differences(paper, strict, _same_methods(paper, strict), _same_metrics(paper, strict)[:1]):
-            table = _table(f"{benchmark}: {name} ({strict.edition} data), paper protocol minus strict", rows)
+            table = _table(f"{benchmark}: {name} ({strict.edition} data), paper protocol minus strict", strict, rows)
             table.header[2:4] = "Paper", "Strict"
             table.notes = ["Paired over the decisions that both protocols score, on resamples of the strict groups."]
             yield table
@@ -57,7 +56,7 @@ def compare_folders(a: Path, b: Path) -> FolderComparison:
             result.notes.append(f"The folds differ, which adds noise: {title_of(task)}.")
         result.differences += rows
         for metric in dict.fromkeys(row.metric for row in rows):
-            result.tables.append(_table(title_of(task), [row for row in rows if row.metric == metric]))
+            result.tables.append(_table(title_of(task), task, [row for row in rows if row.metric == metric]))
     result.notes += [f"Only in B: {title_of(task)}." for task in second]
     if not result.differences:
         found = " ".join(result.notes[1:])
@@ -195,10 +194,10 @@ def _differences(a: TaskResult, b: TaskResult, methods: list[tuple[str, str]], m
     return differences(b, pairs)
 
 
-def _table(title: str, of_one_metric: list[Difference]) -> Table:
+def _table(title: str, task: TaskResult, of_one_metric: list[Difference]) -> Table:
     metric = of_one_metric[0].metric
     header = ["Slice", "Method", "A", "B", "Difference [95%]", "p", "Verdict"]
-    table = Table(f"{title}: {label(metric)}", header, range(2, 6))
+    table = Table(f"{title}: {metric_title(task, metric)}", header, range(2, 6))
     for slice_name, rows in groupby(of_one_metric, key=lambda row: row.slice):
         table.sections.append(
             [

@@ -5,6 +5,7 @@ import os
 import pickle
 import shutil
 import sys
+from functools import reduce
 
 import pytest
 
@@ -58,6 +59,20 @@ def test_its_rows_carry_the_name_of_its_class(evaluate, tmp_path, method):
     assert evaluate("-m", "bm25", method=method) == (SIGN_IN, 0)
     mine, bm25 = read_results(tmp_path / "R").tasks[0].methods
     assert (mine.name, mine.model, len(mine.checksums), bm25.name) == ("Mine", "one tool first", 1, "bm25")
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {SCORE: f"__import__('pandas').DataFrame({SCORE})"},
+        {"return self": "return __import__('sklearn.dummy').dummy.DummyClassifier().fit([[0]], [0])"},
+        {"class Mine:": "class Mine(dict):", "def __init__": "first = 'sign_in'\n    def unused"},
+    ],
+    ids=["scores in a data frame", "fit returns its inner model", "a constructor with no signature"],
+)
+def test_common_ways_to_write_it_give_the_same_score(evaluate, tmp_path, changes):
+    (tmp_path / "mine.py").write_text(reduce(lambda text, change: text.replace(*change), changes.items(), MINE))
+    assert evaluate() == (SIGN_IN, 0)
 
 
 def test_parameters_reach_it_and_are_recorded_without_secrets(evaluate, tmp_path):
@@ -161,6 +176,7 @@ def test_a_fault_in_it_gives_one_message_with_its_line(tabagent, tmp_path, old, 
     [
         ("-m mine.py", "name the class too"),
         ("-m mine.py:", "as in mine.py:MyMethod"),
+        ("-m bm25 --out set", "is the set being read"),
         ("-m gpt-4.1", "unknown method 'gpt-4.1'"),
         ("-m gone.run", "gone.run: cannot read it"),
         ("-m gone.py:Mine", "gone.py: no such file"),

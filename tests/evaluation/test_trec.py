@@ -99,3 +99,15 @@ def test_labels_go_neither_into_the_results_nor_over_a_users_file(tabagent, tmp_
     (tmp_path / RUN).write_text("mine")
     assert "choose another folder" in tabagent(*command, "trec", status=2).stderr
     assert (tmp_path / RUN).read_text() == "mine"
+
+
+def test_a_policy_cannot_save_cost_by_leaving_decisions_out(tabagent, tmp_path):
+    outcomes = {"rewards": {"small": 0, "large": 1}, "costs": {"small": 1, "large": 3}}
+    decisions = [{"id": f"d{n}", "group": f"g{n}", "context": {"request": "hi"}, **outcomes} for n in range(5)]
+    write_folder(tmp_path / "routes", decisions, [{"id": "small"}, {"id": "large"}])
+    lines = [f"d{n} Q0 large 1 1 x\n" for n in range(5)]
+    command = "eval", "routes", "-m", "x.run", "--metric", "cost", "--json"
+    (tmp_path / "x.run").write_text("".join(lines))
+    assert json.loads(tabagent(*command).stdout)["cells"][0]["value"] == 3
+    (tmp_path / "x.run").write_text("".join(lines[:4]))
+    assert "x.run: scores no arm of 'd4'" in tabagent(*command, status=2).stderr

@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from tabagent_cli.evaluation.trec import MADE_ELSEWHERE
 from tests.report.stored import GROUPS, around, compiled, contents, measurement, row, rows, task
 
 OAK = {"benchmark": "oak", "name": "tool-shortlisting", "data_sha256": "oak"}
@@ -90,6 +91,19 @@ def test_a_method_in_both_runs_is_one_row_if_it_agrees_and_else_two(saved, tabag
     assert "they are kept as Mine (tuned)" in warnings
     assert "left out recall_at_9" in warnings
     assert table(tmp_path / "both")[2:] == ["| bm25 | 50.0 |", "| Mine | 60.0 |", "| Mine (tuned) | **61.0** |"]
+
+
+def test_a_merge_never_replaces_one_of_its_runs(saved, tabagent):
+    mine, stored = saved(task({"Mine": around(52)})), saved(task(STORED, metrics=["p_at_r", "recall_at_9"]))
+    before = contents(stored)
+    assert "is one of the runs to merge" in tabagent("report", mine, stored, "--out", stored, status=2).stderr
+    assert contents(stored) == before
+
+
+def test_the_caption_names_a_method_that_was_not_cross_validated_here(saved, tabagent):
+    own = task({"bm25": around(50), "theirs": around(60)})
+    own.methods[1].caveat = MADE_ELSEWHERE
+    assert "not cross-validated here: theirs." in tabagent("report", saved(own), "--baseline", "bm25").stdout
 
 
 @pytest.mark.parametrize(
