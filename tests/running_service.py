@@ -34,9 +34,9 @@ class Service:
 
 
 @contextmanager
-def listening(log, *arguments, env=None, **popen):
+def listening(log, *arguments, env=None, python=sys.executable, **popen):
     """Yields the process of `tabagent ARGUMENTS`, and its URL."""
-    command = [sys.executable, "-m", "tabagent_cli", *map(str, arguments), "--port", "0"]
+    command = [python, "-m", "tabagent_cli", *map(str, arguments), "--port", "0"]
     popen |= {"stdout": subprocess.PIPE, "text": True, "env": os.environ | (env or {})}
     with log.open("w") as errors, subprocess.Popen(command, stderr=errors, **popen) as process:
         try:

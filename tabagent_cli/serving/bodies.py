@@ -145,7 +145,7 @@ def parse_requests(body: bytes, is_batch: bool, max_body_bytes: int, max_batch: 
 
 def count_new_candidates(requests: list[Request], trained: Set[str]) -> list[int]:
     """Count each request's candidates that training never saw, and refuse more than the head can index quickly."""
-    counts, texts = [], set()
+    counts, texts = [], set[str]()
     for request in requests:
         new = set(request.offered) - trained
         if len(new) > MAX_NEW_CANDIDATES:

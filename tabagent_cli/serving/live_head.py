@@ -1,5 +1,6 @@
 """Follow the head in a folder as it is replaced, and go on with the last good one if the new one does not load."""
 
+import fnmatch
 import gc
 import threading
 from collections.abc import Callable
@@ -14,7 +15,7 @@ from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import MANIFEST, current_file
 from tabagent_cli.head.head import Head, load_head
-from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, version_of
+from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, WEIGHT_FILES, version_of
 from tabagent_cli.serving.monitoring import describe, log, shared_folder
 
 POLL_SECONDS = 0.25
@@ -112,7 +113,8 @@ class LiveHead:
             with suppress(TabAgentError):
                 if version_of(HEAD_FORMAT.read_manifest(self._spare)) == self.current.version:
                     return
-            manifest, files = HEAD_FORMAT.read(self._folder, DECIDING_FILES)
+            weights = fnmatch.filter(HEAD_FORMAT.read_manifest(self._folder)["files"], WEIGHT_FILES)
+            manifest, files = HEAD_FORMAT.read(self._folder, (*DECIDING_FILES, *weights))
             if version_of(manifest) == self.current.version:
                 HEAD_FORMAT.write(self._spare, files, manifest)
 

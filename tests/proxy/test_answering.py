@@ -210,7 +210,7 @@ def test_shadow_mode_only_compares_and_a_head_that_disagrees_stops_until_it_is_r
         report = proxy.get("/report")
         assert (report["answering"], report["agreement"], set(models[-20:])) == (False, 0, {"m"})
         assert "answering_stopped" in proxy.log()
-        tabagent_cli.train(routers(FIELD).folder / "set", encoder="static", risk=0.1).save(head)
+        tabagent_cli.train(routers(FIELD).folder / "set", encoder="static", risk=0.2).save(head)
         until(lambda: "head_swapped" in proxy.log())
         assert proxy.get("/report")["answering"]
 

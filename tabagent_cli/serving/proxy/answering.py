@@ -35,6 +35,7 @@ STOP_EVIDENCE = math.log(1000)
 """The head stops once an error rate of twice its risk is a thousand times as likely as the risk itself."""
 
 _NOT_TEXT = re.compile(rb'"type"\s*:\s*"(?:input_)?(?:image|image_url|file|audio|document|video_url)"')
+_MASKED = re.compile(r"\[[A-Z_]+\]")
 _PLAIN_STRING = {"type", "title", "description"}
 _USAGE = {"input_tokens": 0, "output_tokens": 0}
 
@@ -98,10 +99,13 @@ class Answerer:
         query = next_query(decision, call.transcript.events, head.parts.masked, head.reads_as_sent)
         answer = head.decide(query.context, query.history, k=1)
         label, audit = answer.ids[0], self.audit(version)
-        if answer.defer or (values and as_compared(label) not in values):
+        # A schema's value may differ from the label in case or punctuation. A label that was masked is no value.
+        reply = (
+            values.get(label, values.get(as_compared(label))) if values else None if _MASKED.search(label) else label
+        )
+        if answer.defer or reply is None:
             reason = "unfamiliar" if answer.unfamiliar else "unsure" if answer.defer else "not_offered"
             return Choice(reason, version, prompt=prompt)
-        reply = values[as_compared(label)] if values else label
         for name in reversed(fields):
             reply = {name: reply}
         if audit.stopped:
@@ -223,37 +227,38 @@ def _values(schema: Json, fields: list[str]) -> dict[str, Any] | None:
         if list(leaf.get("properties") or ()) != [name]:
             return None
         leaf = resolved(leaf["properties"][name])
-    values = []
+    values: list[Any] = []
     for form in map(resolved, leaf.get("anyOf") or leaf.get("oneOf") or [leaf]):
         values += form.get("enum") or ([True, False] if form.get("type") == "boolean" else [form.get("const")])
-    if labelled := {as_compared(as_text(value)): value for value in values if value is not None}:
-        return labelled
+    if exact := {as_text(value): value for value in values if value is not None}:
+        return {as_compared(label): value for label, value in exact.items()} | exact
     return {} if leaf.get("type") == "string" and leaf.keys() <= _PLAIN_STRING else None
 
 
 def _is_bare(output: Any) -> bool:
-    return not isinstance(output, dict | list) or (
-        isinstance(output, dict) and len(output) == 1 and _is_bare(*output.values())
-    )
+    """Tell whether an LLM's answer is one unquoted text, by itself or as an object's only field."""
+    if isinstance(output, dict):
+        return len(output) == 1 and _is_bare(*output.values())
+    return isinstance(output, str) and not output.startswith('"')
 
 
 def _chat(call: Call, name: str, model: str, text: str, tool: str) -> tuple[Json, list[Json]]:
-    start = {"id": f"chatcmpl{name}", "object": "chat.completion", "created": int(time.time()), "model": model}
-    made = {"id": f"call{name}", "type": "function", "function": {"name": tool, "arguments": text}}
-    message = (
-        {"role": "assistant", "content": None, "tool_calls": [made]} if tool else {"role": "assistant", "content": text}
-    )
-    end = {"index": 0, "finish_reason": "tool_calls" if tool else "stop"}
+    message: Json = {"role": "assistant", "content": None if tool else text}
+    delta = dict(message)
+    if tool:
+        made = {"id": f"call{name}", "type": "function", "function": {"name": tool, "arguments": text}}
+        message["tool_calls"], delta["tool_calls"] = [made], [made | {"index": 0}]
+    start: Json = {"id": f"chatcmpl{name}", "object": "chat.completion", "created": int(time.time()), "model": model}
+    end: Json = {"index": 0, "finish_reason": "tool_calls" if tool else "stop"}
     usage = {"prompt_tokens": 0, "completion_tokens": 0, "total_tokens": 0}
-    chunk, delta = (
-        start | {"object": "chat.completion.chunk"},
-        message | ({"tool_calls": [made | {"index": 0}]} if tool else {}),
-    )
-    events = [
-        chunk | {"choices": [choice]} for choice in (end | {"delta": delta, "finish_reason": None}, end | {"delta": {}})
+    chunks: list[Json] = [
+        {"choices": [end | {"delta": delta, "finish_reason": None}]},
+        {"choices": [end | {"delta": {}}]},
     ]
-    events += [chunk | {"choices": [], "usage": usage}] * bool(dig(call.body, "stream_options", "include_usage"))
-    return start | {"choices": [end | {"message": message}], "usage": usage}, events
+    if dig(call.body, "stream_options", "include_usage"):
+        chunks.append({"choices": [], "usage": usage})
+    whole = start | {"choices": [end | {"message": message}], "usage": usage}
+    return whole, [start | {"object": "chat.completion.chunk"} | chunk for chunk in chunks]
 
 
 def _responses(call: Call, name: str, model: str, text: str, tool: str) -> tuple[Json, list[Json]]:
@@ -273,16 +278,19 @@ def _responses(call: Call, name: str, model: str, text: str, tool: str) -> tuple
             ("output_text.delta", {"delta": text, "logprobs": []}),
         ]
         steps += [("output_text.done", {"text": text, "logprobs": []}), ("content_part.done", {"part": part})]
-    start = {"id": f"resp{name}", "object": "response", "created_at": int(time.time()), "model": model, "output": []}
+    start: Json = {
+        "id": f"resp{name}",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": model,
+        "output": [],
+    }
     start |= {"tools": call.tools, "tool_choice": call.body.get("tool_choice", "auto"), "parallel_tool_calls": True}
     usage = _USAGE | {"total_tokens": 0, "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0}}
-    whole = start | {
-        "status": "completed",
-        "output": [item],
-        "text": call.body.get("text") or {"format": {"type": "text"}},
-    }
+    wanted = call.body.get("text") or {"format": {"type": "text"}}
+    whole = start | {"status": "completed", "output": [item], "text": wanted}
     whole["usage"] = usage | {"output_tokens_details": {"reasoning_tokens": 0}}
-    empty = item | {"status": "in_progress"} | ({"arguments": ""} if tool else {"content": []})
+    empty = item | {"status": "in_progress", "arguments" if tool else "content": "" if tool else []}
     steps = [
         ("created", {"response": start | {"status": "in_progress"}}),
         ("output_item.added", {"output_index": 0, "item": empty}),

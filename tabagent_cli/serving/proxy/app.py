@@ -30,7 +30,7 @@ from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, 
 from tabagent_cli.serving.proxy.hiding import Rewriter, ThreadLost, ToolHider
 from tabagent_cli.serving.proxy.recording import Background, Recorder
 from tabagent_cli.serving.proxy.relay import Client, Upstream, chunks_of
-from tabagent_cli.serving.proxy.replies import REPLIES, Reply, frame
+from tabagent_cli.serving.proxy.replies import READABLE_ENCODINGS, REPLIES, Reply, frame
 from tabagent_cli.serving.proxy.store import Store
 from tabagent_cli.traces.run import ToolCall
 
@@ -71,6 +71,8 @@ class Exchange:
     """For the next request, where that is not the client's own."""
     rewriter: Rewriter | None = None
     choice: Choice | None = None
+    answer: Response | None = None
+    """The head's own reply."""
     status: int | None = None
     reply: Reply | None = None
 
@@ -87,7 +89,8 @@ class Proxy:
     def __init__(self, settings: ProxySettings) -> None:
         self._settings = settings
         self._recorder = Recorder(settings.record) if settings.record else None
-        self._worker: ToolHider | Answerer | None = None
+        self._job: ToolHider | Answerer | None = None
+        """What the head is used for, which goes by its decision."""
         self._live = LiveHead(settings.head, self._adopt) if settings.head else None
         # Apart, so that a log that nobody reads does not stop the recording.
         self._logging = Background("log", partial(_log_failure, "log_failed"))
@@ -110,14 +113,12 @@ class Proxy:
 
     def _adopt(self, loaded: Loaded) -> None:
         hides = (self._settings.decision or loaded.head.decision) in TOOL_DECISIONS
-        if self._worker is None and (shared := shared_folder()):
+        if self._job is None and (shared := shared_folder()):
             notes = Store(shared / "proxy" / "notes.sqlite", NOTE_BYTES, lasting=False)
-            self._worker = (
-                ToolHider(self._settings, shared / "proxy", notes) if hides else Answerer(self._settings, notes)
-            )
-        if self._worker is None or isinstance(self._worker, ToolHider) != hides:
+            self._job = ToolHider(self._settings, shared / "proxy", notes) if hides else Answerer(self._settings, notes)
+        if self._job is None or isinstance(self._job, ToolHider) != hides:
             raise TabAgentError("a head that chooses tools and one that answers a step cannot replace each other")
-        self._worker.adopt(loaded)
+        self._job.adopt(loaded)
 
     async def _lifespan(self, receive: Receive, send: Send) -> None:
         await receive()
@@ -148,10 +149,10 @@ class Proxy:
                 exchange = await self._off_loop(len(body), self._prepare, endpoint, body, Headers(scope=client.scope))
             if isinstance(exchange, str):
                 await self._pass_through(client, body, exchange if endpoint else None)
-            elif exchange.choice and exchange.choice.reason == "answered" and not self._settings.shadow:
-                response, exchange.status = self._worker.respond(exchange.call, exchange.choice), 200  # type: ignore[union-attr]
-                response.raw_headers += self._headers(exchange)
-                await client.respond(response)
+            elif exchange.answer:
+                exchange.status = 200
+                exchange.answer.raw_headers += self._headers(exchange)
+                await client.respond(exchange.answer)
             else:
                 while await self._round(client, body, exchange):
                     pass
@@ -181,13 +182,15 @@ class Proxy:
         except Exception:
             return "unreadable"
         try:
-            if isinstance(self._worker, ToolHider):
-                rewriter = Rewriter(self._worker, call)
+            if isinstance(self._job, ToolHider):
+                rewriter = Rewriter(self._job, call)
                 exchange.body, exchange.rewriter = rewriter.body(), rewriter
                 exchange.selection, exchange.head = rewriter.selection, rewriter.head
-            elif self._worker and not call.only_counts:
-                exchange.body, exchange.choice = self._worker.body(call), self._worker.choose(call)
+            elif self._job and not call.only_counts:
+                exchange.body, exchange.choice = self._job.body(call), self._job.choose(call)
                 exchange.selection.reason, exchange.head = exchange.choice.reason, exchange.choice.head
+                if exchange.choice.reason == "answered" and not self._settings.shadow:
+                    exchange.answer = self._job.respond(call, exchange.choice)
         except ThreadLost:
             raise
         except Exception as error:
@@ -210,14 +213,13 @@ class Proxy:
         response, error = await self._ask(client, raw, exchange)
         async with response:
             exchange.status, exchange.reply = response.status, None
-            if response.status != 200 or call.only_counts:
+            encoding = response.headers.get("Content-Encoding", "")
+            if response.status != 200 or call.only_counts or encoding not in READABLE_ENCODINGS:
                 await self._relay_unread(client, response, error, exchange)
                 return False
-            is_stream, is_edited = (
-                response.content_type == "text/event-stream",
-                bool(earlier or (rewriter and rewriter.hides_searches)),
-            )
-            reply = REPLIES[call.api](call, is_stream, response.headers.get("Content-Encoding", ""), is_edited, earlier)
+            is_stream = response.content_type == "text/event-stream"
+            is_edited = bool(earlier or (rewriter and rewriter.hides_searches))
+            reply = REPLIES[call.api](call, is_stream, encoding, is_edited, earlier)
             if not client.has_headers and (is_stream or not is_edited):
                 await client.start(response, self._headers(exchange), is_edited)
             goes_on = False
@@ -277,8 +279,8 @@ class Proxy:
     def _take(self, exchange: Exchange, reply: Reply) -> bool:
         """Show a whole reply to the head's side, and tell whether another request follows."""
         try:
-            if exchange.choice and isinstance(self._worker, Answerer):
-                self._worker.compare(exchange.choice, reply)
+            if exchange.choice and isinstance(self._job, Answerer):
+                self._job.compare(exchange.choice, reply)
             elif exchange.rewriter and exchange.rewriter.take(reply):
                 exchange.body = exchange.rewriter.body()
                 return True
@@ -329,8 +331,8 @@ class Proxy:
             self._logging.add(partial(_log_failure, "reply_unread", error))
         outcome: dict[str, Any] = {"shadow": self._settings.shadow, "head": exchange.head, "reason": selection.reason}
         outcome |= {"saved_tokens": last.saved_tokens, "searches": exchange.searches}
-        if isinstance(self._worker, Answerer) and not self._settings.shadow:
-            outcome["answers"] = self._worker.decision
+        if isinstance(self._job, Answerer) and not self._settings.shadow:
+            outcome["answers"] = self._job.decision
         self._logging.add(partial(_log_call, call.api, exchange.status, seconds, outcome, selection, missed))
         if self._recorder and reply:  # The head's own answers have no reply, and so never become labels.
             record = partial(_record, self._recorder, call, reply, now - seconds, seconds, outcome)
@@ -347,8 +349,8 @@ class Proxy:
                 )
         report: dict[str, Any] = {"mode": self._mode, "calls": sum(sums["calls"].values()), "reasons": sums["calls"]}
         report |= {"recorded": sums["recorded"][""], "not_recorded": sums["lost"]["recording"]}
-        if isinstance(self._worker, Answerer):
-            return report | {"answered": sums["calls"].get("answered", 0)} | self._worker.report()
+        if isinstance(self._job, Answerer):
+            return report | {"answered": sums["calls"].get("answered", 0)} | self._job.report()
         missing, calling = sums["replies"]["hidden"], sums["replies"]["hidden"] + sums["replies"]["kept"]
         return report | {
             "tools": {state: sums["tools"][state] for state in ("offered", "hidden", "unknown")},

@@ -8,6 +8,7 @@ import collections
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 from itertools import accumulate
 from pathlib import Path
 from typing import Any
@@ -56,6 +57,8 @@ class Conversation:
     basis: str = ""
     """A digest of the way to search and the tools that the rest was chosen for."""
     search: Search | None = None
+    refusals: int = 0
+    """The model's count in `ToolHider.refusals` when the conversation began."""
     grow: bool = True
     """Whether tools can be added for a later message of the user."""
     filter: Json | None = None
@@ -97,40 +100,20 @@ class ToolHider:
     def adopt(self, loaded: Loaded) -> None:
         self.current = ToolFilter(loaded.head, self.settings.filter), loaded.version
 
-    def provider_for(self, call: Call, thinks: bool) -> Provider:
-        provider = Provider.of(call.api, call.model, call.cache_marker, thinks)
-        refusals = self.refusals[call.model] + 2 * self.settings.plain_tools
-        if provider.search == "append" and refusals:
-            keeps_deferring = call.api == ANTHROPIC and refusals == 1 and provider.grow
-            can_resend = call.api != ANTHROPIC
-            search: Search | None = "append" if keeps_deferring else "resend" if can_resend else None
-            provider = provider._replace(search=search, grow=can_resend)
-        changes_tools = any(item.get("type") == "configuration_update" and item.get("tools") for item in call.messages)
-        # A thread keeps its first tools, so nothing can be put among them later.
-        is_fixed = provider.search == "resend" and call.api == ANTHROPIC and call.is_stored
-        if (
-            changes_tools
-            or is_fixed
-            or not call.has_one_reply
-            or any(tool.name == SEARCH for tool in offer_of(call.tools).tools)
-        ):
-            return provider._replace(search=None, grow=provider.grow and call.api != ANTHROPIC)
-        return provider
-
     def caching_for(self, call: Call, caching: Caching, start: str) -> Caching:
         """Add what replies have shown to the provider's rules. `start` is a digest of the tools and system prompt."""
         caches = self._cache_misses.get(call.model, 0) < MISSES_OF_NO_CACHE
         return caching._replace(enabled=caching.enabled and caches, warmth=(self._notes.get(start) or {}).get("warmth"))
 
-    def learn_cache(self, call: Call, start: str, is_opening: bool, cached_share: float, was_sent: bool) -> None:
-        """Take one reply's usage. `was_sent` says that an earlier call began as this one did, within its limits."""
+    def learn_cache(self, model: str, start: str, is_opening: bool, cached_share: float | None) -> None:
+        """Take one call. `cached_share` is of its tools and system prompt, and None if the usage can show nothing."""
         now, note = time.time(), self._notes.get(start) or {"time": 0, "warmth": 1.0}
         is_recent = now - note["time"] < CACHE_SECONDS
-        if cached_share or (is_recent and was_sent):
-            self._cache_misses[call.model] = 0 if cached_share else self._cache_misses.get(call.model, 0) + 1
+        if cached_share or (is_recent and cached_share is not None):
+            self._cache_misses[model] = 0 if cached_share else self._cache_misses.get(model, 0) + 1
         if is_opening:
-            # The usage shows whether the full list is warm. Of a list that was not sent, only the traffic does.
-            is_warm = cached_share > 0.5 if was_sent else is_recent
+            # Whether the full list would have been cached, where it was not sent, shows only in the traffic.
+            is_warm = is_recent if cached_share is None else cached_share > 0.5
             note["warmth"] += WARMTH_STEP * (is_warm - note["warmth"])
         self._notes.put(start, note | {"time": now})
 
@@ -144,20 +127,20 @@ class Rewriter:
         self._rounds: list[Round] = []
         self._searched: list[Json] = []
         """The messages of this call's searches, for the request that follows them."""
-        self._gave_up = False
-        self.searches = 0
+        self._added: list[str] = []
+        self._gave_up, self.searches = False, 0
 
         known = hider.conversations.get([call.client, call.follows]) if call.follows else None
         self._digests = list(accumulate(call.transcript.events, _extended, initial=known["digest"] if known else ""))
         known = known if call.follows else self._look_up()
-        self._state = state = Conversation(**known or {})
-        self._is_known, self._is_opening = bool(known), not (known or call.turns or call.follows)
+        self._state = state = Conversation(**known or {"refusals": hider.refusals[call.model]})
+        self._is_known, self._is_opening = bool(known), not (known or call.turns)
         state.signature = signature_in(call.messages) or (state.signature if call.follows else "")
         self._unanswered, state.unanswered = state.unanswered if call.follows else [], []
         if not call.follows:  # The client may have taken back its latest turns.
             replied_to = {self._digests[turn.events_before] for turn in call.turns}
             state.inserts = [insert for insert in state.inserts if insert["after"] in replied_to]
-        self._choose()
+        self.selection: Selection = self._select(self._read_offer())
 
     @property
     def hides_searches(self) -> bool:
@@ -183,9 +166,8 @@ class Rewriter:
             changes |= call.with_history(state.last_id)
         if state.plain is not None and not (call.api == ANTHROPIC and call.follows):
             search_tool = [_SEARCH_TOOLS[call.api]] * state.offers_search
-            tools = offer_of(call.tools).keeping(
-                set(state.plain), call.exact.get("tools") or [], search_tool, self._defers
-            )
+            given = call.exact.get("tools") or []
+            tools = offer_of(call.tools).keeping(set(state.plain), given, search_tool, self._defers)
             changes |= {"tools": tools} if tools else {}
         return call.written(changes) if changes else None
 
@@ -193,8 +175,8 @@ class Rewriter:
         """Take the upstream's refusal of the last request, and tell whether there is another to try."""
         call, state = self._call, self._state
         if "array_above_max_length" in error and not self._shadow and not (self._rounds or self._hider.has_limit):
-            self._hider.has_limit, state.basis = True, ""
-            self._choose()
+            self._hider.has_limit, state.filter = True, None
+            self.selection = self._select(restarts=True)
             return True
         if self._shadow or not (was_changed or (state.signature and not self._is_known)):
             return False
@@ -250,48 +232,47 @@ class Rewriter:
                 return known
         return None
 
-    def _choose(self) -> None:
-        """Ask the filter, and set the conversation's plain tools and what this call adds to them."""
-        call, state, hider = self._call, self._state, self._hider
-        thinks = bool(state.signature) or dig(call.body, "thinking", "type") not in (None, "disabled")
-        provider = hider.provider_for(call, thinks)
-        held = hider.catalogs.get(state.held_tools) if call.follows and state.held_tools else []
+    def _read_offer(self) -> bool:
+        """Gather the tools on offer. Tell whether they or the way to search are new, so that the list starts afresh."""
+        call, state = self._call, self._state
+        provider = _provider(call, state, self._hider.settings.plain_tools)
+        self._held = held = self._hider.catalogs.get(state.held_tools) if call.follows and state.held_tools else []
         if held is None and call.api == ANTHROPIC and not self._shadow:
             raise ThreadLost
         basis = digest([provider.search, offer_of(call.tools).digest])
         if restarts := basis != state.basis and not held:
             state.basis, state.search, state.filter = basis, provider.search, None
         state.grow = state.grow if held else provider.grow
+        state.prompt_size = len(call.transcript.system) or state.prompt_size
+
         # What a client adds after the first reply, it wants the model to see.
-        opening = (
-            []
-            if call.follows or state.search != "append"
-            else call.messages[: call.turns[0].start if call.turns else None]
-        )
+        opening = call.messages[: call.turns[0].start] if call.turns else call.messages
+        opening = opening if state.search == "append" and not call.follows else []
         self._items = {at: item for at, item in enumerate(opening) if item.get("type") == "additional_tools"}
         in_items = [tool for item in self._items.values() for tool in objects_in(item.get("tools"))]
-        self._offer = offer = offer_of(call.tools + in_items + (held or []))
+        self._offer = offer_of(call.tools + in_items + (held or []))
         self._to_hold = call.tools if call.api == ANTHROPIC else in_items
-        self._added: list[str] = []
-        state.prompt_size = len(call.transcript.system) or state.prompt_size
-        self._start = digest([call.model, offer.digest, call.transcript.system])
-        self._caching, self._before = provider.caching, None if restarts else state.plain
+        self._start = digest([call.model, self._offer.digest, call.transcript.system])
+        self._caching, self._plain_before = provider.caching, None if restarts else state.plain
+        return restarts
 
+    def _select(self, restarts: bool) -> Selection:
+        """Ask the filter, and set the conversation's plain tools and what this call adds to them."""
+        call, state, hider, offer = self._call, self._state, self._hider, self._offer
         # Without the conversation's past, any change could break it or lose its cache.
         is_foreign = not self._is_known and call.follows and not call.body.get("conversation")
         if state.filter is None and (is_foreign or not restarts or (state.signature and state.plain is None)):
-            self.selection = Selection(list(range(len(offer.tools))), "no_history")
-            return
+            return Selection(list(range(len(offer.tools))), "no_history")
         forced = set(names_in(call.body.get("tool_choice")))
         forced |= {name for name in offer.names if name.rpartition(".")[2] in forced} if forced else set()
         if call.api == ANTHROPIC and state.search != "append" and b'"tool_reference"' in call.plain:
             forced.update(names_in(call.messages, "tool_reference"))
         limit = hider.settings.filter.tool_limit or (MAX_RESENT if hider.has_limit else None)
-        self.selection = selection = self._filter.select(
+        selection = self._filter.select(
             offer.tools,
             [*map(ToolCall, state.called), *call.transcript.events] if call.follows else call.transcript.events,
             search=state.search,
-            caching=hider.caching_for(call, provider.caching, self._start),
+            caching=hider.caching_for(call, self._caching, self._start),
             forced=forced,
             grow=state.grow,
             prompt_size=state.prompt_size,
@@ -304,11 +285,13 @@ class Rewriter:
             state.plain = kept if selection.hidden or selection.search else None
             state.offers_search = selection.search
         elif state.plain is not None:
-            if not held:  # `tool_choice` can name only a plain tool.
+            if not self._held:  # `tool_choice` can name only a plain tool.
                 state.plain = state.plain + [name for name in kept if name in forced and name not in state.plain]
             self._added = self._unseen(kept) if state.grow else []
+        return selection
 
     def _unseen(self, names: Sequence[str]) -> list[str]:
+        """Pick the tools that the model has not been given in any way."""
         seen = {*(self._state.plain or ()), *self._added}
         for insert in [*self._state.inserts, Insert(after="", added=[], rounds=self._rounds)]:
             seen.update(insert["added"] if self._state.grow else ())
@@ -316,6 +299,7 @@ class Rewriter:
         return [name for name in names if name not in seen]
 
     def _search(self, part: Json, index: int, goes_on: bool) -> Searched:
+        """Answer one call of the search tool."""
         state, function = self._state, part.get("function") or part
         key = "input" if self._call.api == ANTHROPIC else "arguments"
         arguments, kept = parsed(function.get(key)), self._offer.names_of(self.selection.kept)
@@ -356,11 +340,9 @@ class Rewriter:
         return without_thinking(messages, state.dropped_thinking) if state.dropped_thinking else messages
 
     def _restorer(self) -> Restorer:
-        plain = self._state.plain
-        is_loading = self._state.search == "append" and plain is not None
-        return Restorer(
-            self._call.api, self._offer, set(self._offer.names).difference(plain or ()) if is_loading else ()
-        )
+        plain, offer = self._state.plain, self._offer
+        loadable = set(offer.names).difference(plain) if self._state.search == "append" and plain is not None else ()
+        return Restorer(self._call.api, offer, loadable)
 
     def _remember(self, reply: Reply) -> None:
         """Store the conversation before the client has the end of the reply: its next call may reach another worker."""
@@ -368,16 +350,12 @@ class Rewriter:
         state = Conversation(**vars(self._state))
         if self._added or self._rounds:
             state.inserts = [*state.inserts, {"after": self._digests[-1], "added": self._added, "rounds": self._rounds}]
-        state.filter, state.digest = (
-            self.selection.state,
-            list(accumulate(events, _extended, initial=self._digests[-1]))[-1],
-        )
+        state.filter, state.digest = self.selection.state, reduce(_extended, events, self._digests[-1])
         keys: list[Any] = [[owner, state.digest] for owner in (call.client, state.signature) if owner]
         if call.is_stored:
             state.called = [event.name for event in events if isinstance(event, ToolCall)]
-            state.history_size = state.history_size * bool(call.follows) + len(
-                orjson.dumps([call.messages, reply.parts])
-            )
+            earlier = state.history_size if call.follows else 0
+            state.history_size = earlier + len(orjson.dumps([call.messages, reply.parts]))
             if not call.follows:
                 state.held_tools = digest(self._to_hold) if self._to_hold else ""
                 if state.held_tools and hider.catalogs.get(state.held_tools) is None:
@@ -387,25 +365,35 @@ class Rewriter:
             hider.conversations.put(key, state)
 
     def _learn_cache(self, reply: Reply) -> None:
-        usage, state = usage_of(reply.whole.get("usage")), self._state
-        if (
-            usage
-            and usage.input_tokens
-            and self._caching.enabled
-            and usage.input_tokens >= 2 * self._caching.min_tokens
-        ):
+        usage, state, share = usage_of(reply.whole.get("usage")), self._state, None
+        # The usage tells of the cache only where the prompt is long enough, and begins as earlier ones did.
+        is_same = self._shadow or state.plain == (None if self._is_opening else self._plain_before)
+        if is_same and usage and self._caching.enabled and (usage.input_tokens or 0) >= 2 * self._caching.min_tokens:
             start = (sum(tool.size for tool in self._offer.tools) + state.prompt_size) / CHARACTERS_PER_TOKEN
-            sent = None if self._shadow else state.plain
-            was_sent = sent is None if self._is_opening else self._is_known and (self._shadow or sent == self._before)
-            self._hider.learn_cache(
-                self._call, self._start, self._is_opening, (usage.cached_tokens or 0) / max(1, start), was_sent
-            )
+            share = (usage.cached_tokens or 0) / max(1, start)
+        self._hider.learn_cache(self._call.model, self._start, self._is_opening, share)
 
     def _charge(self, reply: Reply) -> None:
         """Take the price of a call that only searched off the saving."""
         if usage := usage_of(reply.whole.get("usage")):
             tokens = (count or 0 for count in (usage.input_tokens, usage.cached_tokens, usage.output_tokens))
             self.selection.saving -= call_bill(self._filter.settings, *tokens)
+
+
+def _provider(call: Call, state: Conversation, plain_tools: bool) -> Provider:
+    """Give what the model allows, less what the upstream has refused and what the call rules out."""
+    thinks = bool(state.signature) or dig(call.body, "thinking", "type") not in (None, "disabled")
+    provider, is_anthropic = Provider.of(call.api, call.model, call.cache_marker, thinks), call.api == ANTHROPIC
+    if provider.search == "append" and (state.refusals or plain_tools):
+        still_defers = provider.grow and state.refusals == 1 and not plain_tools  # Additions are given up first.
+        search: Search | None = "resend" if not is_anthropic else "append" if still_defers else None
+        provider = provider._replace(search=search, grow=not is_anthropic)
+    changes_tools = any(item.get("type") == "configuration_update" and item.get("tools") for item in call.messages)
+    has_own_search = any(tool.name == SEARCH for tool in offer_of(call.tools).tools)
+    keeps_first_tools = provider.search == "resend" and is_anthropic and call.is_stored
+    if changes_tools or has_own_search or keeps_first_tools or not call.has_one_reply:
+        return provider._replace(search=None, grow=provider.grow and not is_anthropic)
+    return provider
 
 
 def _extended(earlier: str, event: Event) -> str:

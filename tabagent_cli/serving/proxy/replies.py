@@ -7,6 +7,7 @@ gets them as one: the parts of each in turn, without the searches, and with the 
 import re
 import zlib
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from typing import Any, Self
 
 import orjson
@@ -19,11 +20,15 @@ from tabagent_cli.traces.run import Event
 from tabagent_cli.traces.values import parsed
 
 MAX_REPLY_BYTES = 64 * 2**20
+"""A longer reply is relayed unread, unless it may hold a search."""
+READABLE_ENCODINGS = ("", "identity", "gzip")
 SEARCH = SEARCH_TOOL["name"]
 CHAT_TEXTS = ("content", "reasoning_content", "reasoning", "refusal")
 DONE = b"data: [DONE]\n\n"
 
 _FRAME = re.compile(rb".*?\r?\n\r?\n", re.DOTALL)
+_NOT_IN_FORM = ValueError, TypeError, LookupError, AttributeError
+"""What is not in the API's form goes to the client as it is."""
 
 
 def frame(event: Json) -> bytes:
@@ -55,21 +60,22 @@ class Reply(ABC):
         self.whole: Json = {}
         """The reply as it would have been without streaming, once it is complete."""
         self._call, self._unread, self._held = call, bytearray(), b""
-        self._unpacker = zlib.decompressobj(zlib.MAX_WBITS | 32) if encoding not in ("", "identity") else None
+        self._unpacker = zlib.decompressobj(16 + zlib.MAX_WBITS) if encoding == "gzip" else None  # 16: a gzip header.
         self._start: Json = {}
         self._parts: dict[Any, Json] = {}
         self._pieces: dict[tuple[Any, str], list[str]] = {}
         self._ending: list[Json] = []
-        self._offset = len(self.parts_of(earlier.joined())) if earlier else 0
+        self._before: Json = earlier.joined() if earlier else {}
+        """What the client has of the earlier replies."""
         self._positions: dict[Any, int] = {}
         """From the index of a streamed part to the index that the client gets for it."""
 
     def feed(self, chunk: bytes, is_last: bool) -> bytes:
         """Read a chunk, and give what the client can have at once. With `hides_searches`, `rest` gives the end."""
-        plain = self._unpacker.decompress(chunk, MAX_REPLY_BYTES + 1) if self._unpacker else chunk
+        if self.size > MAX_REPLY_BYTES and not self.hides_searches:
+            return chunk
+        plain = self._unpacker.decompress(chunk) if self._unpacker else chunk
         self.size += len(plain)
-        if self.size > MAX_REPLY_BYTES:
-            raise OverflowError
         self._unread += plain
         passed = b""
         if self.is_stream and (is_last or b"\n" in plain):
@@ -81,7 +87,8 @@ class Reply(ABC):
                 self._read(None)
         elif is_last:
             self._held = bytes(self._unread)
-            self._try(lambda: self._accept(parse_json(self._held, lenient=True)))
+            with suppress(*_NOT_IN_FORM):
+                self._accept(parse_json(self._held, lenient=True))
         return passed if self.hides_searches else chunk
 
     def rest(self) -> bytes:
@@ -102,7 +109,7 @@ class Reply(ABC):
         """Give the client's reply so far, as it is without streaming."""
         if not self._is_edited():
             return self.whole
-        earlier = self.earlier.joined() if self.earlier else {}
+        earlier = self._before
         parts = self.parts_of(earlier) + [part for part in self.parts if not is_search(part)]
         joined = self.whole | self._with_parts(parts, earlier)
         if usage := added_up(earlier.get("usage"), self.whole.get("usage")):
@@ -147,31 +154,21 @@ class Reply(ABC):
         return bool(self.earlier or self.searches)
 
     def _accept(self, whole: Json) -> None:
-        self.parts_of(whole)
+        self.parts_of(whole)  # It raises for what is no reply.
         self.whole = whole
 
     def _pass(self, raw: bytes) -> bytes:
+        """Read one frame of a stream, and give it as the client gets it now."""
         data = b"\n".join(line[5:] for line in raw.splitlines() if line.startswith(b"data:")).strip()
-
-        def edited() -> bytes:
-            event = None if data == b"[DONE]" else parse_json(data, lenient=True)
-            self._read(event)
-            if self._ending or not self.hides_searches:
-                return raw
-            return raw if (given := self._edit(event)) is event else frame(given) if given else b""
-
-        passed = self._try(edited, raw) if data and not self.whole else raw
+        passed = raw
+        with suppress(*_NOT_IN_FORM):
+            if data and not self.whole:
+                self._read(event := None if data == b"[DONE]" else parse_json(data, lenient=True))
+                if self.hides_searches and not self._ending and event and (edited := self._edit(event)) is not event:
+                    passed = frame(edited) if edited else b""
         if self._ending:
             self._held += raw
         return b"" if self._ending else passed
-
-    @staticmethod
-    def _try(read: Any, otherwise: bytes = b"") -> bytes:
-        """What is not in the API's form goes to the client as it is."""
-        try:
-            return read()
-        except (ValueError, TypeError, LookupError, AttributeError):
-            return otherwise
 
     def _renumbered(self, event: Json, key: str) -> Json | None:
         """Drop an event of a search, and give any other part's the index that it has in the client's reply."""
@@ -181,7 +178,7 @@ class Reply(ABC):
         return event if position == event[key] else event | {key: position}
 
     def _position(self, index: Any) -> int:
-        return self._positions.setdefault(index, self._offset + len(self._positions))
+        return self._positions.setdefault(index, len(self.parts_of(self._before)) + len(self._positions))
 
     def _append(self, index: Any, field: str, piece: Any) -> None:
         if piece and isinstance(piece, str):
@@ -261,7 +258,7 @@ class ChatReply(Reply):
             choice["finish_reason"], event = None, {key: value for key, value in event.items() if key != "usage"}
             if not any(choice["delta"].values()):
                 return None
-        return event | {"choices": [choice]} | ({"id": self.earlier.joined().get("id")} if self.earlier else {})
+        return event | {"choices": [choice]} | ({"id": self._before.get("id")} if self.earlier else {})
 
     def _last_frames(self, joined: Json) -> bytes:
         chunk = {key: value for key, value in joined.items() if key != "usage"}

@@ -97,7 +97,7 @@ class Restorer(NamedTuple):
             return reply, []
         if self.api == CHAT:
             texts = {name: reply[0][name] for name in shape if isinstance(reply[0].get(name), str)}
-            first = {"role": "assistant"} | {name: text[: shape[name]] for name, text in texts.items()}
+            first = {"role": "assistant", "content": None} | {name: text[: shape[name]] for name, text in texts.items()}
             last = reply[0] | {name: text[shape[name] :] or None for name, text in texts.items()}
             return [first], [last] if last.get("content") or last.get("tool_calls") else []
         parts, count = reply if self.api == RESPONSES else _blocks(reply[0]), 0
@@ -109,8 +109,10 @@ class Restorer(NamedTuple):
         return taken, rest if count or not parts else reply
 
     def _with_calls(self, reply: list[Json], searches: list[Searched]) -> list[Json]:
-        message = reply[0] if reply else {"role": "assistant"}
-        parts = list({RESPONSES: reply, CHAT: message.get("tool_calls") or []}.get(self.api, _blocks(message)))
+        message: Json = reply[0] if reply else {"role": "assistant"}
+        parts: list[Json] = list(
+            {RESPONSES: reply, CHAT: message.get("tool_calls") or []}.get(self.api, _blocks(message))
+        )
         for search in searches:
             call = search["call"]
             if self.api == RESPONSES and search["index"] > len(parts):  # Its id needs the reasoning that was dropped.
