@@ -46,6 +46,7 @@ CASCADE_UNFAMILIAR = 2.5
 
 Predict = Callable[[Floats], np.ndarray]
 
+_STANDING_OUT, _FALL = constant(2.5), constant(3)
 _MOST_LOGIT, _ONE = constant(500), constant(1, np.float64)
 
 
@@ -250,9 +251,15 @@ def floor_margins(choosing_groups: Ints, mean_needs: float) -> Floats:
 
 
 def floored(scores: Floats, described: Floats, margins: Floats) -> Floats:
-    """Raise the trained candidates' `scores`, in place, to their `described` ones less their margins."""
-    trained = scores[:, : len(margins)]
-    np.maximum(trained, described[:, : len(margins)] - margins, out=trained)
+    """Raise the trained candidates' `scores`, in place, to their `described` ones less their margins.
+
+    The floor falls away under a description that does not stand out, or it would bury what the memory knows.
+    """
+    trained, described = scores[:, : len(margins)], described[:, : len(margins)]
+    mean = np.add.reduce(described, axis=1, keepdims=True) / np.float32(len(margins))
+    np.maximum(
+        trained, np.minimum(described, described + _FALL * (described - (mean + _STANDING_OUT))) - margins, out=trained
+    )
     return scores
 
 

@@ -341,7 +341,8 @@ def _indexed(
         values, following = Vectors.stack([values, extra]), len(distinct) + np.arange(extra_count)
     index = Index.of(values, np.append(value_of, following), width, dense_terms)
     gram = np.empty((len(values.dense), len(index.value_of)), np.float32)
-    for part in chunks(len(gram), ROWS_AT_ONCE):
+    # The postings that a batch visits take the memory, and long texts visit many.
+    for part in chunks(len(gram), ROWS_AT_ONCE if len(values.bags.rows) < 500_000 else ROWS_AT_ONCE // 8):
         gram[part] = index.similarity(values.take(part))
     return index, gram
 

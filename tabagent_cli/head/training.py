@@ -457,14 +457,14 @@ class Training:
     def _read_meanings(
         self, transformer: Transformer, requests: list[str], value_of: Ints, centring: float
     ) -> tuple[MeaningSpace, MeaningColumn, Floats]:
-        # The sample goes first, so that its vectors are still in the cache when all requests are read.
-        sampled = transformer.requests([requests[value] for value in value_of[self.sample]])
         whole = np.concatenate([transformer.requests(batch).whole for batch in _batches(requests)])
         space = MeaningSpace.of(transformer, self.train.candidates, whole.mean(axis=0) * np.float32(centring))
         column = MeaningColumn(
             space.centred(whole), space.centred_descriptions, 1.0 if self.crosses_languages else JOINT_SHARE
         )
-        return space, column, space.matches(sampled, space.descriptions)
+        sampled = _batches([requests[value] for value in value_of[self.sample]])
+        matches = [space.matches(transformer.requests(batch), space.descriptions) for batch in sampled]
+        return space, column, np.concatenate(matches)
 
 
 def _distinct(values: Sequence[Value]) -> tuple[list[Value], Ints]:
