@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
 
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import LlmSettings
 
 
 class Answer(NamedTuple):

@@ -5,8 +5,8 @@ from statistics import fmean
 from typing import get_args
 
 from tabagent_cli.decisions import Kind, read_set
+from tabagent_cli.evaluation.cross_validation import CrossValidation, FoldSettings, fold_of_groups
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, fold_of_groups
 from tabagent_cli.head.settings import HeadSettings, Ingredient
 from tabagent_cli.head.training import HeadMethod
 

@@ -12,7 +12,7 @@ from tabagent_cli.base.progress import no_report
 from tabagent_cli.benchmarks import Source
 from tabagent_cli.decisions import read_set, write_set
 from tabagent_cli.evaluation.config import read_experiment, shipped_configs
-from tabagent_cli.evaluation.runner import FoldSettings, fold_of_groups
+from tabagent_cli.evaluation.cross_validation import FoldSettings, fold_of_groups
 
 REGROUPED = ("tau2-airline", "tau2-retail", "tau2-all")
 OTHER_SETS = {

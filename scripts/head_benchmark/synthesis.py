@@ -18,10 +18,10 @@ import numpy as np
 from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Kind, read_set
+from tabagent_cli.evaluation.cross_validation import CrossValidation, FoldSettings, fold_of_groups
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named, top_shares
 from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, fold_of_groups
 from tabagent_cli.evaluation.statistics import BootstrapSettings, bootstrap
 from tabagent_cli.evaluation.synthesis import PAPER_KINDS, recipe_with_synthesis
 

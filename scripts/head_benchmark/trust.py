@@ -4,7 +4,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 from tabagent_cli.decisions import Kind, read_set
-from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, fold_of_groups
+from tabagent_cli.evaluation.cross_validation import CrossValidation, FoldSettings, fold_of_groups
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 

@@ -69,8 +69,8 @@ Colours = dict[str, str]
 Chart = Callable[["Axes", Panel, Colours], None]
 
 
-def draw(chart: Chart, panels: Sequence[Panel], with_pdf: bool = True) -> Picture:
-    """The panels two abreast, over one legend."""
+def draw(chart: Chart, panels: Sequence[Panel]) -> Picture:
+    """Draw the panels two abreast, over one legend."""
     from matplotlib import style
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
@@ -98,15 +98,14 @@ def draw(chart: Chart, panels: Sequence[Panel], with_pdf: bool = True) -> Pictur
             )
         pdf, full, small = io.BytesIO(), io.BytesIO(), io.BytesIO()
         figure.savefig(full, format="png", dpi=DOTS_PER_INCH)
-        if with_pdf:
-            figure.set_layout_engine("none")  # Laying out is half of the time, and once is enough.
-            figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
+        figure.set_layout_engine("none")  # Laying out is half of the time, and once is enough.
+        figure.savefig(pdf, format="pdf", metadata={"CreationDate": None, "Creator": None, "Producer": None})
     Image.open(full).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(small, "png", optimize=True)
     return Picture(small.getvalue(), pdf.getvalue())
 
 
 def dots(axes: "Axes", panel: Panel, colours: Colours) -> None:
-    """For each name a value with its interval, or on a bar where it has none."""
+    """Draw each value as a dot on its interval, or at the end of a bar where it has none."""
     rows, series = panel.rows, panel.series
     for point in panel.points:
         at = rows.index(point.row) + 0.7 * ((series.index(point.series) + 0.5) / len(series) - 0.5)
@@ -164,7 +163,7 @@ def heatmap(axes: "Axes", panel: Panel, colours: Colours) -> None:
 
 
 def pareto(axes: "Axes", panel: Panel, colours: Colours) -> None:
-    """Each row is a point. Its series are, in order: x, y, size, and whether it is on the front."""
+    """Draw each row as one point. Its series are, in order: x, y, size, and whether it is on the Pareto front."""
     front = []
     placed = set()
     for row, published in product(panel.rows, (True, False)):
@@ -194,7 +193,7 @@ def pareto(axes: "Axes", panel: Panel, colours: Colours) -> None:
 
 
 def _height(chart: Chart, panel: Panel) -> float:
-    """In inches."""
+    """Return a panel's height in inches."""
     if chart is heatmap:
         return 0.8 + 0.35 * len({point.row for point in panel.points if point.value is not None})
     if chart is dots:

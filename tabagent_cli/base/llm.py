@@ -1,33 +1,86 @@
-"""Chat completions with retries, concurrency, a disk cache and a spend cap.
+"""The one client for OpenAI-compatible endpoints, with retries, concurrency, a disk cache and a spend cap.
 
-A spend cap that holds while many requests are in flight.
-Replies on disk, one file each, under the hash of what was asked.
-What we keep of a chat completion.
-Ask for a reply in the form of a pydantic model, and read it.
-The one client for OpenAI-compatible endpoints.
+It asks for plain text, or for a reply in the form of a pydantic model, which it validates.
 """
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from threading import Condition, Event
-from typing import TYPE_CHECKING, Annotated, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, Field, ValidationError, field_validator
 
 from tabagent_cli.base.cache import FileCache, fingerprint
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, printable
-from tabagent_cli.base.llm_settings import LlmSettings
 from tabagent_cli.base.masking import mask_value
 from tabagent_cli.base.places import cache_folder
-from tabagent_cli.base.reading import Model, validate
+from tabagent_cli.base.reading import Model, Settings, validate
 
 if TYPE_CHECKING:
     from openai import OpenAI
+
+BYTES_PER_TOKEN = 4
+STRUCTURED_ATTEMPTS = 3
+STRUCTURED_TOKENS = 1024
+MAX_SHOWN_BYTES = 4000
+_TOKENS_PRICED = 1_000_000
+_MAX_CAUSE, _MAX_QUOTED = 200, 300
+"""How many characters of a validation error, and of an endpoint's error, go into a message."""
+
+Conversation = list[dict[str, str]]
+Request = dict[str, Any]
+
+
+class LlmSettings(Settings):
+    """Which endpoint to ask, and how much it may cost. These are stored with results, so none may hold a secret."""
+
+    base_url: str | None = None
+    """There is no default, and no variable stands in for it: nothing is sent unless this run names an endpoint."""
+    model: str | None = None
+    api_key_variable: str | None = None
+    """The name of the environment variable that holds the key, if the endpoint needs one."""
+    concurrency: int = Field(default=8, ge=1, le=256)
+    retries: int = Field(default=5, ge=0)
+    timeout: float = Field(default=120.0, gt=0)
+    """Seconds for one request."""
+    max_reply_tokens: int = Field(default=256, ge=1)
+    limit_parameter: Literal["max_completion_tokens", "max_tokens"] = "max_completion_tokens"
+    """What the endpoint calls that limit. Reasoning models refuse the older name, and some servers know no other."""
+    response_format: Literal["json_schema", "json_object", "none"] = "json_schema"
+    """How to ask for structured output. The schema is in the prompt too, and every reply is validated here."""
+    temperature: float | None = Field(default=0.0, ge=0)
+    """Null leaves it out, for models that refuse it."""
+    spend_cap: float = Field(default=5.0, ge=0)
+    """Dollars for one run of the command."""
+    input_price: float = Field(default=2.5, ge=0)
+    """Dollars per million tokens. The defaults are not zero, so that the cap holds when no price is given."""
+    output_price: float = Field(default=15.0, ge=0)
+
+    @field_validator("base_url")
+    @classmethod
+    def _is_plain_url(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or re.search(r"\s", url):
+            raise ValueError("expected an address such as http://localhost:8000/v1")
+        if "@" in parts.netloc or parts.query or parts.fragment:
+            raise ValueError("may hold no password or query, as it is stored with the results; see api_key_variable")
+        return url.rstrip("/")
+
+    @field_validator("api_key_variable")
+    @classmethod
+    def _is_a_name_and_no_key(cls, name: str | None) -> str | None:
+        if name is not None and not re.fullmatch(r"[A-Z_][A-Z0-9_]*", name):
+            raise ValueError("expected the upper-case name of an environment variable, and not the key itself")
+        return name
 
 
 @dataclass
@@ -36,6 +89,8 @@ class Charge:
 
 
 class Budget:
+    """What has been spent. It keeps to a cap even while many requests are in flight."""
+
     def __init__(self) -> None:
         self.spent = 0.0
         self._reserved: list[float] = []
@@ -103,6 +158,8 @@ class _Completion(BaseModel):
 
 
 class Reply(BaseModel):
+    """What we keep of a chat completion."""
+
     text: str
     cut: bool
     """Whether the token limit ended it."""
@@ -113,7 +170,7 @@ class Reply(BaseModel):
 
     @classmethod
     def of_completion(cls, body: bytes) -> Self:
-        """Raises pydantic's `ValidationError` if the body is not a chat completion."""
+        """Read the body of a response. Raises pydantic's `ValidationError` if it is not a chat completion."""
         completion = _Completion.model_validate_json(body)
         choice, usage = completion.choices[0], completion.usage or _Usage()
         tokens = choice.logprobs.content if choice.logprobs else None
@@ -127,19 +184,16 @@ class Reply(BaseModel):
         )
 
 
-Conversation = list[dict[str, str]]
-
-_MAX_CAUSE = 200
-
-
 @dataclass(frozen=True)
 class Unusable:
+    """A reply that does not have the form asked for."""
+
     cause: str
-    """Completes "the reply ..."."""
+    """The end of a sentence that starts with "the reply"."""
 
 
-def asking_for(form: type[BaseModel], conversation: Conversation, style: str) -> tuple[Conversation, Any]:
-    """The messages and the `response_format`. Some servers ignore the latter, so the system message has the schema."""
+def _with_schema(form: type[BaseModel], conversation: Conversation, style: str) -> tuple[Conversation, Any]:
+    """Return the messages and the `response_format`. Some servers ignore that, so a message has the schema too."""
     schema = form.model_json_schema()
     rules = [message["content"] for message in conversation if message["role"] == "system"]
     rules.append(f"Reply with one JSON object that fits this JSON Schema:\n{orjson.dumps(schema).decode()}")
@@ -152,8 +206,8 @@ def asking_for(form: type[BaseModel], conversation: Conversation, style: str) ->
     return messages, formats.get(style)
 
 
-def parsed(form: type[Model], reply: Reply) -> Model | Unusable:
-    """Models without constrained decoding often put a code fence, a remark or their thoughts around the object."""
+def _parsed(form: type[Model], reply: Reply) -> Model | Unusable:
+    """Read the JSON object in a reply, past any code fence, remark or thoughts that the model put around it."""
     text = reply.text.rpartition("</think>")[2]
     try:
         return validate(form, orjson.loads(text[text.find("{") : text.rfind("}") + 1]), "does not fit the schema")
@@ -163,7 +217,7 @@ def parsed(form: type[Model], reply: Reply) -> Model | Unusable:
         return Unusable(printable(str(error))[:_MAX_CAUSE] if isinstance(error, TabAgentError) else "is not valid JSON")
 
 
-def correcting(messages: Conversation, reply: Reply, fault: Unusable) -> Conversation:
+def _with_correction(messages: Conversation, reply: Reply, fault: Unusable) -> Conversation:
     return [
         *messages,
         {"role": "assistant", "content": reply.text or "(nothing)"},
@@ -171,36 +225,8 @@ def correcting(messages: Conversation, reply: Reply, fault: Unusable) -> Convers
     ]
 
 
-Request = dict[str, Any]
-
-_TOKENS_PRICED = 1_000_000
-_MAX_QUOTED = 300
-BYTES_PER_TOKEN = 4
-STRUCTURED_ATTEMPTS = 3
-STRUCTURED_TOKENS = 1024
-MAX_SHOWN_BYTES = 4000
-
-
-def shown_to_llm(value: Any) -> Any:
-    """Mask a JSON value, and then shorten it to `MAX_SHOWN_BYTES`. In the other order, half a secret could remain."""
-    masked = mask_value(value)
-    shorter = (_shortened(masked, size, depth=size + 3) for size in (32, 16, 8, 4, 2, 1))
-    return next((each for each in shorter if len(orjson.dumps(each)) <= MAX_SHOWN_BYTES), "(too large to show)")
-
-
-def _shortened(value: Any, size: int, depth: int) -> Any:
-    """Keep an object's first keys, a list's last items and a text's start, in proportion to `size`."""
-    if isinstance(value, dict | list) and not depth:
-        return "..."
-    if isinstance(value, dict):
-        return {key: _shortened(inner, size, depth - 1) for key, inner in islice(value.items(), 4 * size)}
-    if isinstance(value, list):
-        return [_shortened(inner, size, depth - 1) for inner in value[-2 * size :]]
-    return value[: 25 * size] if isinstance(value, str) else value
-
-
 class Quote(NamedTuple):
-    """A request that is not sent."""
+    """A request that is not sent, with its price, for a dry run."""
 
     request: Request
     cached: bool
@@ -222,11 +248,11 @@ class LlmClient:
         self._cache = FileCache(cache_folder() / "llm", "the LLM's replies")
 
     def ask(self, conversations: Sequence[Conversation], **parameters: Any) -> list[Reply]:
-        """A reply to each conversation. `parameters` are further ones of the API, such as `response_format`."""
+        """Return a reply to each conversation. `parameters` are further ones of the API, such as `logprobs`."""
         return self._replies([self._request(conversation, parameters) for conversation in conversations])
 
     def structured(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Model:
-        """The reply as a validated instance of `form`."""
+        """Return the reply as a validated instance of `form`."""
         (answer,) = self.structured_many(form, [conversation], tokens)
         if isinstance(answer, Unusable):
             raise self.failure(f"gave no usable reply in {STRUCTURED_ATTEMPTS} attempts; the last one {answer.cause}")
@@ -235,7 +261,7 @@ class LlmClient:
     def structured_many(
         self, form: type[Model], conversations: Sequence[Conversation], tokens: int = STRUCTURED_TOKENS
     ) -> list[Model | Unusable]:
-        """Concurrently. A reply may have `tokens` tokens, or `max_reply_tokens` if that is more.
+        """Ask concurrently. A reply may have `tokens` tokens, or `max_reply_tokens` if that is more.
 
         A cut reply is asked for again with twice the room, and an invalid one with its fault. Every attempt is cached,
         so a rerun takes the same path for nothing.
@@ -246,21 +272,21 @@ class LlmClient:
         for _ in range(STRUCTURED_ATTEMPTS):
             asked, waiting = waiting, {}
             for (number, request), reply in zip(asked.items(), self._replies(list(asked.values())), strict=True):
-                answers[number] = answer = parsed(form, reply)
+                answers[number] = answer = _parsed(form, reply)
                 if isinstance(answer, Unusable):
-                    messages = correcting(request["messages"], reply, answer)
+                    messages = _with_correction(request["messages"], reply, answer)
                     waiting[number] = request | ({limit: 2 * request[limit]} if reply.cut else {"messages": messages})
         return list(answers.values())
 
     def quote(self, form: type[Model], conversation: Conversation, tokens: int = STRUCTURED_TOKENS) -> Quote:
-        """What `structured` would send first."""
+        """Price the first request that `structured` would send."""
         request = self._structured_request(form, conversation, tokens)
         dollars = self._price(len(orjson.dumps(request)) // BYTES_PER_TOKEN, request[self._settings.limit_parameter])
         return Quote(request, self._cached(self._name(request)) is not None, dollars)
 
     def _structured_request(self, form: type[Model], conversation: Conversation, tokens: int) -> Request:
         settings = self._settings
-        messages, response_format = asking_for(form, conversation, settings.response_format)
+        messages, response_format = _with_schema(form, conversation, settings.response_format)
         room = max(tokens, settings.max_reply_tokens)
         return self._request(messages, {settings.limit_parameter: room, "response_format": response_format})
 
@@ -268,7 +294,7 @@ class LlmClient:
         return fingerprint(self._settings.base_url, request)
 
     def _cached(self, name: str) -> Reply | None:
-        """A damaged file counts as missing, and is replaced by the next reply."""
+        """Read a reply from the cache. A damaged file counts as missing, and is replaced by the next reply."""
         try:
             return Reply.model_validate_json(self._cache.get(f"{name}.json") or b"")
         except ValidationError:
@@ -333,7 +359,7 @@ class LlmClient:
         raise self.failure("keeps sending something that is not a chat completion; check llm.base_url")
 
     def _post(self, api: "OpenAI", request: Request) -> bytes:
-        """The package itself waits and tries again after a 429, a server error, a timeout or a broken connection."""
+        """Send one request. The `openai` package retries after a 429, a server error, a timeout or a broken line."""
         import openai
 
         try:
@@ -384,3 +410,21 @@ class LlmClient:
 
     def failure(self, cause: str) -> NotAvailable:
         return NotAvailable(f"{self._settings.model} at {self._settings.base_url} {cause}")
+
+
+def shown_to_llm(value: Any) -> Any:
+    """Mask a JSON value, and then shorten it to `MAX_SHOWN_BYTES`. In the other order, half a secret could remain."""
+    masked = mask_value(value)
+    shorter = (_shortened(masked, size, depth=size + 3) for size in (32, 16, 8, 4, 2, 1))
+    return next((each for each in shorter if len(orjson.dumps(each)) <= MAX_SHOWN_BYTES), "(too large to show)")
+
+
+def _shortened(value: Any, size: int, depth: int) -> Any:
+    """Keep an object's first keys, a list's last items and a text's start, in proportion to `size`."""
+    if isinstance(value, dict | list) and not depth:
+        return "..."
+    if isinstance(value, dict):
+        return {key: _shortened(inner, size, depth - 1) for key, inner in islice(value.items(), 4 * size)}
+    if isinstance(value, list):
+        return [_shortened(inner, size, depth - 1) for inner in value[-2 * size :]]
+    return value[: 25 * size] if isinstance(value, str) else value

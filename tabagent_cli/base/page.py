@@ -48,6 +48,6 @@ def _css_width(picture: Picture) -> int:
 
 
 def _value_and_rest(text: str) -> tuple[str, str]:
-    """A figure, and the interval or the paper's value that follows it."""
+    """Split an entry into its value, and the interval or the paper's value that follows it."""
     value = re.split(r" [\[(]", text, maxsplit=1)[0]
     return value, text[len(value) :]

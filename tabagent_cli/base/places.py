@@ -8,7 +8,7 @@ COMMITTED_RESULTS = Path("results")
 
 
 def shipped(*parts: str) -> Path:
-    """A path under `configs/` or `datasets/`, which a wheel holds inside the package and a checkout beside it."""
+    """Return a path under `configs/` or `datasets/`, which lie inside an installed package, or beside a checkout's."""
     package = Path(__file__).parents[1]
     inside = package / "shipped"
     return (inside if inside.is_dir() else package.parent).joinpath(*parts)

@@ -1,4 +1,4 @@
-"""The common ending of `reproduce`, `eval` and `report`."""
+"""What `reproduce`, `eval` and `report` share: run a plan, check the results, write them and print them."""
 
 import math
 import os
@@ -24,7 +24,7 @@ class Reference(NamedTuple):
 
 
 def reference(name: str, out: Path, check: bool, against: Path | None, tolerance: float | None) -> Reference | None:
-    """What `--check` compares with. It is read first, so that a mistake shows before a long run."""
+    """Read what `--check` compares with. Call this first, so that a mistake shows before a long run."""
     from tabagent_cli.evaluation.results import read_results
 
     if not check and against is None and tolerance is None:
@@ -90,7 +90,7 @@ def measure_and_publish(
 def publish(
     results: "Results", out: Path, as_json: bool, every_figure: bool = False, stored: Reference | None = None
 ) -> bool:
-    """Whether a cell has drifted."""
+    """Write the results folder and print its tables. Returns whether `--check` failed."""
     from tabagent_cli.base.terminal import print_tables
     from tabagent_cli.report.check import Check
     from tabagent_cli.report.report import Report

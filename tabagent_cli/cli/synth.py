@@ -12,8 +12,7 @@ from tabagent_cli.cli.options import Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, say
 
 if TYPE_CHECKING:
-    from tabagent_cli.base.llm import Quote
-    from tabagent_cli.base.llm_settings import LlmSettings
+    from tabagent_cli.base.llm import LlmSettings, Quote
     from tabagent_cli.evaluation.methods import MethodSettings
 
 KINDS = "rules, recompute, swap, allocation, cold-start or llm"

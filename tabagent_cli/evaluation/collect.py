@@ -16,6 +16,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import FolderFormat
 from tabagent_cli.base.reading import validate
+from tabagent_cli.evaluation.cross_validation import Measures, averaged
 from tabagent_cli.evaluation.results import (
     RESULTS_FORMAT,
     SCORES,
@@ -26,7 +27,6 @@ from tabagent_cli.evaluation.results import (
     UnitCounts,
     read_results,
 )
-from tabagent_cli.evaluation.runner import Measures, averaged
 
 MAX_SHARDS = 1000
 NO_RESULT = "no result at all; the cells say why each was not run"
@@ -50,7 +50,7 @@ class Outcome(BaseModel):
     not_run: str = ""
     failure: str = ""
     lasts: bool = True
-    """False if another attempt could end otherwise, so that it must not be cached."""
+    """Whether it may be cached. It may not if another attempt could end otherwise."""
     scores: ndarray | None = Field(default=None, exclude=True)
     """A fit's score of each offered candidate, one held-out decision after another."""
     files_read: dict[str, list[int]] = Field(default={}, exclude=True)
@@ -58,7 +58,7 @@ class Outcome(BaseModel):
 
 
 class FoldUnit(BaseModel):
-    """Which decisions a unit scores."""
+    """A unit that fits a method, and the held-out fold that it scores."""
 
     key: str
     fold: int
@@ -67,8 +67,9 @@ class FoldUnit(BaseModel):
 
 
 class TaskDraft(BaseModel):
+    """A task's result before any fit, and the units that will complete it."""
+
     task: TaskResult
-    """With only the scores that need no fit."""
     fits: dict[str, list[FoldUnit]] = {}
     """By method."""
     failure: str = ""
@@ -82,6 +83,8 @@ class StudyDraft(BaseModel):
 
 
 class Draft(BaseModel):
+    """The results of a whole run before any unit is computed."""
+
     benchmarks: list[str] = []
     tasks: list[TaskDraft] = []
     studies: list[StudyDraft] = []

@@ -14,10 +14,10 @@ from tabagent_cli.base.progress import Report, no_report
 from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Decision, DecisionSet, Method
 from tabagent_cli.evaluation.config import known_methods
+from tabagent_cli.evaluation.cross_validation import CrossValidation, FoldSettings, HeldOut, Measures, fold_of_groups
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, metric_named
 from tabagent_cli.evaluation.registry import METHODS, ORACLE
-from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, HeldOut, Measures, fold_of_groups
 from tabagent_cli.evaluation.statistics import BootstrapSettings, Estimate, Interval, bootstrap
 from tabagent_cli.evaluation.wrappers import WithTrainingData
 

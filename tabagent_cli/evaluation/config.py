@@ -13,9 +13,9 @@ from tabagent_cli.base.places import shipped
 from tabagent_cli.base.reading import override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Edition, Protocol
 from tabagent_cli.decisions import DECISIONS, Kind, Name
+from tabagent_cli.evaluation.cross_validation import FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings, View, spelled_out
 from tabagent_cli.evaluation.registry import METHOD_NAMES
-from tabagent_cli.evaluation.runner import FoldSettings
 from tabagent_cli.evaluation.statistics import BootstrapSettings
 from tabagent_cli.head.settings import Seed
 from tabagent_cli.schema.card import Card

@@ -27,7 +27,7 @@ from uuid import uuid4
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
 from tabagent_cli.decisions import DecisionSet, Query, Scores
-from tabagent_cli.evaluation.runner import checked_scores, fitted
+from tabagent_cli.evaluation.cross_validation import checked_scores, fitted
 
 MAX_SOURCE_BYTES = 64 * 2**20
 

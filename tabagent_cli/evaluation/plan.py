@@ -98,6 +98,8 @@ def plan_reproduction(names: Sequence[str], request: Request, report: Report = n
 
 
 class Plan:
+    """The `units` to compute, and the `draft` of the results that their outcomes complete."""
+
     def __init__(self, request: Request, report: Report, keeps_going: bool = False) -> None:
         """If it `keeps_going`, as `reproduce all` does, a benchmark's failure is recorded and the others still run."""
         self.draft, self.units = Draft(), list[Unit]()
@@ -202,7 +204,7 @@ class Plan:
         TREC_FORMAT.write(folder, files)
 
     def _with_switches(self, experiment: Experiment) -> Experiment:
-        """A switch that is off leaves the config's own value."""
+        """Apply `--edition`, `--quick` and `--neural`. One that is not given leaves the config's own value."""
         request = self._request
         neural = request.neural or bool(self.methods)
         switches = {"edition": request.edition, "quick": request.quick, "neural": neural}

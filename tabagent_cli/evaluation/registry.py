@@ -6,9 +6,6 @@ from dataclasses import dataclass
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal
 
-from tabagent_cli.base.encoders import STATIC
-from tabagent_cli.head.settings import HeadSettings
-
 if TYPE_CHECKING:
     from tabagent_cli.decisions import Method
     from tabagent_cli.evaluation.methods import MethodSettings
@@ -73,11 +70,3 @@ METHODS = {
     "ft-slm": Entry("baselines.language_models:TunedSlm", "neural", ("slm",), seeded=True),
 }
 METHOD_NAMES = (*METHODS, ORACLE)
-
-
-def default_methods(kind: str) -> tuple[str, ...]:
-    """List our heads and the cheap baselines. The static head runs also where a transformer cannot be downloaded."""
-    heads = ("tabagent",) if HeadSettings().encoder == STATIC else ("tabagent", "tabagent-static")
-    if kind == "policy":
-        return *heads, "best-fixed", "chance", ORACLE
-    return *heads, "minilm-lr", "bm25", "popularity", "chance"

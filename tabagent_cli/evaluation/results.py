@@ -13,10 +13,12 @@ from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.base.folders import MANIFEST, FolderFormat
 from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Kind
+from tabagent_cli.evaluation.cross_validation import Measures
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.runner import Measures
 from tabagent_cli.evaluation.statistics import BootstrapSettings
 
+WHOLE = "all"
+"""The name of the slice that has every decision."""
 SCORES = "scores.jsonl"
 REPORTS = (
     *("cells.csv", "comparisons.csv", "scorecard.csv", "findings.csv", "report.md", "report.tex", "report.html"),

@@ -5,13 +5,13 @@ from functools import partial
 
 from tabagent_cli.base.cache import fingerprint
 from tabagent_cli.base.encoders import E5
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import LlmSettings
 from tabagent_cli.decisions import DecisionSet, Kind, Method, set_checksum
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.evaluation.comparison import Comparison, cross_validate
+from tabagent_cli.evaluation.cross_validation import FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS
-from tabagent_cli.evaluation.runner import FoldSettings
 from tabagent_cli.evaluation.wrappers import WithTrainingData, plain_head
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.settings import HeadSettings

@@ -13,8 +13,8 @@ import numpy as np
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.folders import FolderFormat, file_checksum
 from tabagent_cli.decisions import Decision, Kind
+from tabagent_cli.evaluation.cross_validation import CrossValidation, Measures
 from tabagent_cli.evaluation.metrics import UNRANKED, Floats
-from tabagent_cli.evaluation.runner import CrossValidation, Measures
 
 TREC_FORMAT = FolderFormat("TREC folder", 1, ("runs/*.run", "qrels/*.qrels", "folds/*.tsv"))
 MADE_ELSEWHERE = "scored from a run file, so nothing here shows that its decisions were held out"

@@ -27,11 +27,12 @@ from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method, set_chec
 from tabagent_cli.evaluation import trec
 from tabagent_cli.evaluation.collect import FoldUnit, Outcome, TaskDraft
 from tabagent_cli.evaluation.config import Experiment, for_method
+from tabagent_cli.evaluation.cross_validation import CrossValidation, Measures, fold_of_groups
+from tabagent_cli.evaluation.methods import default_methods
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, Scored, metric_named
 from tabagent_cli.evaluation.own_methods import OwnMethod
-from tabagent_cli.evaluation.registry import METHODS, ORACLE, Entry, default_methods
+from tabagent_cli.evaluation.registry import METHODS, ORACLE, Entry
 from tabagent_cli.evaluation.results import NEURAL_IS_OFF, DecisionResult, MethodRun, TaskResult
-from tabagent_cli.evaluation.runner import CrossValidation, Measures, fold_of_groups
 from tabagent_cli.evaluation.wrappers import Limited
 from tabagent_cli.schema.operators import BUILT_IN
 
@@ -40,7 +41,7 @@ LIBRARIES = (
     *("catboost", "lightgbm", "xgboost", "xgboost-cpu", "phonenumberslite", "datasketch"),
     *("torch", "transformers", "sentence-transformers", "peft", "rtdl-revisiting-models"),
 )
-"""Those that can change a score, if only by being installed."""
+"""The libraries that can change a score, if only by being installed."""
 
 Brought = Mapping[str, OwnMethod | trec.RunFile]
 """The methods that the user brought along, by the name of their rows."""
@@ -48,6 +49,8 @@ Brought = Mapping[str, OwnMethod | trec.RunFile]
 
 @dataclass(frozen=True)
 class Unit:
+    """A piece of work: `work(task)` gives its outcome, which is cached under `key`."""
+
     key: str
     label: str
     task: "TaskPlan"
@@ -66,6 +69,7 @@ class Unit:
 class Fit(NamedTuple):
     method: str
     part: int
+    """Its place in `TaskPlan.parts`."""
     fold: int
     seed: int
 

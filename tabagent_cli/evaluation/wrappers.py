@@ -1,21 +1,23 @@
-"""Methods that wrap another method, and change what it is fitted on or what it sees. Also our head, by its cards."""
+"""Methods that change what another method is fitted on or sees, and the variants of our head in the registry."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from tabagent_cli.base.encoders import STATIC
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import LlmSettings
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
+from tabagent_cli.evaluation.cross_validation import fitted
 from tabagent_cli.evaluation.methods import View
-from tabagent_cli.evaluation.runner import fitted
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import HeadMethod
 from tabagent_cli.schema.card import Card, DiscoverySettings
 from tabagent_cli.schema.fields import as_text
 
 
-class _Wrapper:
-    def __init__(self, method: Method, note: str) -> None:
+class Wrapper:
+    """It scores as the method inside it does. `note` is added to the description of that method's model."""
+
+    def __init__(self, method: Method, note: str = "") -> None:
         self.method, self._note = method, note
 
     @property
@@ -26,8 +28,11 @@ class _Wrapper:
     def checksums(self) -> dict[str, str]:
         return getattr(self.method, "checksums", {})
 
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        return self.method.score(queries)
 
-class WithTrainingData(_Wrapper):
+
+class WithTrainingData(Wrapper):
     """A method that is fitted on a transformed training fold: a part of it, or a larger one."""
 
     def __init__(self, method: Method, transform: Callable[[DecisionSet], DecisionSet], note: str = "") -> None:
@@ -37,9 +42,6 @@ class WithTrainingData(_Wrapper):
     def fit(self, train: DecisionSet) -> Self:
         self.method = fitted(self.method, self.transform(train))
         return self
-
-    def score(self, queries: Sequence[Query]) -> list[Scores]:
-        return self.method.score(queries)
 
 
 class WithCard(HeadMethod):
@@ -58,7 +60,7 @@ class WithCard(HeadMethod):
         return super().fit(train)
 
 
-class Limited(_Wrapper):
+class Limited(Wrapper):
     """A method that sees only a part of the data, as the paper limits its baselines."""
 
     def __init__(self, method: Method, view: View) -> None:

@@ -13,11 +13,10 @@ import numpy as np
 import pandas as pd
 
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.results import QUOTED, DecisionResult, Measurement, MethodRun, TaskResult
+from tabagent_cli.evaluation.results import QUOTED, WHOLE, DecisionResult, Measurement, MethodRun, TaskResult
 from tabagent_cli.evaluation.statistics import ALPHA, Estimate, Interval, bootstrap, holm, holm_alphas
 from tabagent_cli.report.paper import KEY, Key, published_for
 
-WHOLE = "all"
 NOT_RUN = "not run"
 UNDEFINED = "undefined"
 NOT_COMPARABLE = "not comparable"

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.tables import Table
+from tabagent_cli.evaluation.cross_validation import Measures
 from tabagent_cli.evaluation.results import DecisionResult, Measurement, Results, TaskResult, read_results
-from tabagent_cli.evaluation.runner import Measures
 from tabagent_cli.report.cells import COMPARISON_COLUMNS, Difference, Pair, differences, estimate, slices, written
 from tabagent_cli.report.tables import metric_title, title_of
 

@@ -7,8 +7,8 @@ from itertools import groupby
 from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.registry import ORACLE
-from tabagent_cli.evaluation.results import TaskResult
-from tabagent_cli.report.cells import NOT_RUN, WHOLE, Cell, Difference, Summary, merit, reasons, written
+from tabagent_cli.evaluation.results import WHOLE, TaskResult
+from tabagent_cli.report.cells import NOT_RUN, Cell, Difference, Summary, merit, reasons, written
 from tabagent_cli.report.paper import PAPER, RECIPE, is_our_head
 
 

@@ -1,7 +1,7 @@
 """TabSynth: more training decisions, made from the real ones or from the catalog."""
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import LlmSettings
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.synth.settings import SynthSettings
 from tabagent_cli.synth.variants import cold_start, source_id, synthesize

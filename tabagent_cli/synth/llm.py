@@ -13,8 +13,7 @@ import numpy as np
 from pydantic import BaseModel, Field, create_model, field_validator
 
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.base.llm import Conversation, LlmClient, Quote, Unusable, shown_to_llm
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import Conversation, LlmClient, LlmSettings, Quote, Unusable, shown_to_llm
 from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Decision, DecisionSet
 from tabagent_cli.schema.fields import as_text, context_features, plain_text, tokens

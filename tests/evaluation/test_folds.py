@@ -4,7 +4,7 @@ import sklearn
 from sklearn.model_selection import GroupKFold, StratifiedGroupKFold
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
-from tabagent_cli.evaluation.runner import FoldSettings, fold_of_groups
+from tabagent_cli.evaluation.cross_validation import FoldSettings, fold_of_groups
 
 CLASSES = "abcdefghijk"
 

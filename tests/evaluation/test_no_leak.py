@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
+from tabagent_cli.evaluation.cross_validation import CrossValidation, FoldSettings, fold_of_groups
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.registry import METHODS
-from tabagent_cli.evaluation.runner import CrossValidation, FoldSettings, fold_of_groups
 
 ARMS = ["north", "south", "east", "west"]
 GROUPS = 80

@@ -4,8 +4,7 @@ import threading
 import pytest
 
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
-from tabagent_cli.base.llm import Budget, LlmClient
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import Budget, LlmClient, LlmSettings
 from tabagent_cli.base.reading import validate
 from tests.scripted_llm import Answer, completion, last_message, serving
 

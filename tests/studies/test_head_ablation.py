@@ -2,7 +2,7 @@ from importlib.util import find_spec
 
 import pytest
 
-from tabagent_cli.evaluation.studies.head_ablation import LEARNERS
+from tabagent_cli.evaluation.studies.ablations import LEARNERS
 from tests.studies.stored import TOOLS, mean, not_run, plain_decisions
 
 

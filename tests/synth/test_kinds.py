@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import LlmSettings
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe

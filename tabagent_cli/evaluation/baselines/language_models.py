@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Self
 import numpy as np
 
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.base.llm import Conversation, LlmClient, Reply
-from tabagent_cli.base.llm_settings import LlmSettings
+from tabagent_cli.base.llm import Conversation, LlmClient, LlmSettings, Reply
 from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
 from tabagent_cli.evaluation.baselines.settings import FewShotSettings, SlmSettings

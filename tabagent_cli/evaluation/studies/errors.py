@@ -9,11 +9,10 @@ from pydantic import Field
 from tabagent_cli.benchmarks.appworld import LEVELS
 from tabagent_cli.decisions import Decision, Kind
 from tabagent_cli.evaluation.metrics import Floats, Scored, top_shares
-from tabagent_cli.evaluation.results import MethodRun
+from tabagent_cli.evaluation.results import WHOLE, MethodRun
 from tabagent_cli.evaluation.statistics import percentages
 from tabagent_cli.evaluation.studies.study import (
     DATASET,
-    WHOLE,
     Evaluated,
     Findings,
     SetStudy,

@@ -1,8 +1,7 @@
 """Three studies of what a method can stand: more wrong candidates, renamed tools, and another agent's habits."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
 from hashlib import sha256
 from typing import Annotated, Self
 
@@ -13,12 +12,11 @@ from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import Candidate, DecisionSet, Method, Query, Scores
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
 from tabagent_cli.evaluation.comparison import Maker
+from tabagent_cli.evaluation.cross_validation import Measures
 from tabagent_cli.evaluation.metrics import Floats, Scored
-from tabagent_cli.evaluation.results import MethodRun
-from tabagent_cli.evaluation.runner import Measures
+from tabagent_cli.evaluation.results import WHOLE, MethodRun
 from tabagent_cli.evaluation.statistics import Estimate
 from tabagent_cli.evaluation.studies.study import (
-    WHOLE,
     Evaluated,
     Findings,
     SetChoice,
@@ -27,7 +25,7 @@ from tabagent_cli.evaluation.studies.study import (
     in_slice,
     set_apart,
 )
-from tabagent_cli.evaluation.wrappers import WithTrainingData, trained_method
+from tabagent_cli.evaluation.wrappers import WithTrainingData, Wrapper, trained_method
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.training import HeadMethod
 
@@ -118,11 +116,11 @@ class RenamedTools(SetStudy):
             make = subject.maker(method)
             makers: dict[str, Maker] = {
                 method: make,
-                f"{method}-hashed-names": partial(_HashedNames, make),
-                f"{method}-as-new-tools": partial(_AsNewTools, make, {}),
+                f"{method}-hashed-names": _wrapped(make, _HashedNames),
+                f"{method}-as-new-tools": _wrapped(make, _AsNewTools, {}),
             }
             if self.reworded:
-                makers[f"{method}-reworded"] = partial(_AsNewTools, make, self.reworded)
+                makers[f"{method}-reworded"] = _wrapped(make, _AsNewTools, self.reworded)
             own = [subject.evaluate(name, maker, agents.values()) for name, maker in makers.items()]
             results += own
             ran = [result for result in own if result.measures]
@@ -135,20 +133,11 @@ class RenamedTools(SetStudy):
         yield subject.task(results)
 
 
-class _Renamed:
-    def __init__(self, make: Maker, seed: int) -> None:
-        self._method: Method = make(seed)
-
-    @property
-    def model(self) -> str:
-        return self._method.model
-
-
-class _HashedNames(_Renamed):
-    """The name that is read changes, and what training counted about the tool stays with it."""
+class _HashedNames(Wrapper):
+    """After the fit each tool gets a hash as its name, and keeps what training counted about it."""
 
     def fit(self, train: DecisionSet) -> Self:
-        method, renamed = trained_method(self._method.fit(train)), _renamed(train, {})
+        method, renamed = trained_method(self.method.fit(train)), _renamed(train, {})
         if isinstance(method, PaperRecipe):
             method.reread(renamed)
         elif isinstance(method, HeadMethod):
@@ -157,24 +146,21 @@ class _HashedNames(_Renamed):
             raise NotAvailable("only the two heads keep a tool's statistics apart from its name")
         return self
 
-    def score(self, queries: Sequence[Query]) -> list[Scores]:
-        return self._method.score(queries)
 
-
-class _AsNewTools(_Renamed):
+class _AsNewTools(Wrapper):
     """Nobody tells the method which old name a new one stands for."""
 
-    def __init__(self, make: Maker, reworded: Mapping[str, str], seed: int) -> None:
-        super().__init__(make, seed)
+    def __init__(self, method: Method, reworded: Mapping[str, str]) -> None:
+        super().__init__(method)
         self._reworded = reworded
 
     def fit(self, train: DecisionSet) -> Self:
         self._old_ids, self._tools = train.ids, {tool.id: tool for tool in _renamed(train, self._reworded)}
-        if not isinstance(trained_method(self._method), HeadMethod):
+        if not isinstance(trained_method(self.method), HeadMethod):
             # Other methods need a closed catalog, so the renamed tools are in it, and training never offers them.
             decisions = [each.model_copy(update={"candidates": tuple(train.offered(each))}) for each in train.decisions]
             train = DecisionSet.build([*train.candidates, *self._tools.values()], decisions, train.kind)
-        self._method.fit(train)
+        self.method.fit(train)
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
@@ -182,9 +168,9 @@ class _AsNewTools(_Renamed):
             Query(context, list(map(_hashed, history)), list(map(_hashed, offered or self._old_ids)))
             for context, history, offered in queries
         ]
-        if isinstance(method := trained_method(self._method), HeadMethod):
+        if isinstance(method := trained_method(self.method), HeadMethod):
             return [self._decided(method.head, query) for query in renamed]
-        return self._method.score(renamed)
+        return self.method.score(renamed)
 
     def _decided(self, head: Head, query: Query) -> Scores:
         names = query.candidates or ()
@@ -214,37 +200,34 @@ class Transfer(SetStudy):
             raise TabAgentError("transfer needs two slices or more, each naming an agent")
         results: list[Evaluated] = []
         for method in subject.methods:
+            make = subject.maker(method)
             by_teacher = {
-                agent: subject.evaluate(
-                    f"{method}-trained-on-{agent}", partial(_taught_by, agent, subject.maker(method))
-                )
+                agent: subject.evaluate(f"{method}-trained-on-{agent}", _wrapped(make, _taught_by, agent))
                 for agent in agents
             }
             results += by_teacher.values()
             run = results[-1].run.model_copy(update={"name": method})
             if run.not_run:
                 continue
-            means = _agent_means(
-                subject,
-                {
-                    "own": [(result, agent) for agent, result in by_teacher.items()],
-                    "cross": [
-                        (result, other) for agent, result in by_teacher.items() for other in agents if other != agent
-                    ],
-                },
-            )
+            own = [(result, agent) for agent, result in by_teacher.items()]
+            cross = [(result, other) for result, agent in own for other in agents if other != agent]
+            means = _agent_means(subject, {"own": own, "cross": cross})
             yield subject.row(OWN_AGENT, run, "p_at_r", means["own"])
             yield subject.row("cross-agent-mean", run, "p_at_r", means["cross"])
             yield subject.row("cross-minus-own", run, "p_at_r_delta", means["cross"].minus(means["own"]))
         yield subject.task(results)
 
 
-def _taught_by(agent: str, make: Maker, seed: int) -> Method:
-    return WithTrainingData(make(seed), lambda train: train.with_decisions(in_slice(train.decisions, agent)))
+def _taught_by(method: Method, agent: str) -> Method:
+    return WithTrainingData(method, lambda train: train.with_decisions(in_slice(train.decisions, agent)))
+
+
+def _wrapped(make: Maker, wrap: Callable[..., Method], *arguments: object) -> Maker:
+    return lambda seed: wrap(make(seed), *arguments)
 
 
 def _agent_means(subject: Subject, cells: Mapping[str, Sequence[tuple[Evaluated, str]]]) -> dict[str, Estimate]:
-    """For each key, average the P@R of its cells, all alike. A cell is a method on one agent's decisions."""
+    """For each key, average the P@R of its cells with equal weights. A cell is a method on one agent's decisions."""
     tables = {}
     for key, pairs in cells.items():
         counted = np.array([[decision.slice == agent for decision in subject.decisions] for _, agent in pairs], float)

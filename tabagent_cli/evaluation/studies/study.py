@@ -1,6 +1,7 @@
-"""What a study is: a config that knows how to measure, and the decision set that it is measured on.
+"""The base classes of the studies, and `Subject`, the decision set that a study is measured on.
 
-A study yields task results and measurements. Its class is imported only when a config names it.
+A study is the settings of one config file, with a `measure` method that yields task results and measurements. Its
+class is imported only when a config names it.
 """
 
 import math
@@ -22,19 +23,19 @@ from tabagent_cli.decisions import Decision, Kind
 from tabagent_cli.evaluation.collect import Outcome
 from tabagent_cli.evaluation.comparison import Comparison, Maker
 from tabagent_cli.evaluation.config import Methods
+from tabagent_cli.evaluation.cross_validation import HeldOut, Measures
 from tabagent_cli.evaluation.metrics import Floats
-from tabagent_cli.evaluation.results import DecisionResult, Measurement, MethodRun, TaskResult
-from tabagent_cli.evaluation.runner import HeldOut, Measures
+from tabagent_cli.evaluation.results import WHOLE, DecisionResult, Measurement, MethodRun, TaskResult
 from tabagent_cli.evaluation.statistics import Estimate, Interval, bootstrap_statistics
 from tabagent_cli.evaluation.units import TaskPlan, Unit, as_failure, asks_an_llm, local_models, names_users_operator
 from tabagent_cli.head.settings import Seed
 
 STUDIES = {
     "transfer": "robustness:Transfer",
-    "head-ablation": "head_ablation:HeadAblation",
-    "feature-ablation": "features:FeatureAblation",
+    "head-ablation": "ablations:HeadAblation",
+    "feature-ablation": "ablations:FeatureAblation",
     "task-complexity": "study:PlainRun",
-    "shap": "features:Shap",
+    "shap": "ablations:Shap",
     "cost": "efficiency:Cost",
     "data-efficiency": "efficiency:DataEfficiency",
     "overload": "robustness:Overload",
@@ -42,9 +43,8 @@ STUDIES = {
     "calibration": "errors:Calibration",
     "errors": "errors:Errors",
     "statistics": "errors:Statistics",
-    "in-the-loop": "in_the_loop:InTheLoop",
+    "in-the-loop": "efficiency:InTheLoop",
 }
-WHOLE = "all"
 DATASET = "dataset"
 """In the place of a method, for a figure that describes the data."""
 
