@@ -1,6 +1,7 @@
 """scikit-learn estimators over the head, for one's own table."""
 
 import math
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Complex, Real
 from typing import Any, Self
@@ -19,7 +20,7 @@ from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.evaluation.metrics import Scored, metric_named
 from tabagent_cli.head.settings import HeadSettings
-from tabagent_cli.head.training import HeadMethod
+from tabagent_cli.head.training import HeadMethod, usable_settings
 from tabagent_cli.schema.fields import MAX_FIELDS, as_text
 
 __all__ = ["HeadClassifier", "HeadRanker", "HeadRouter"]
@@ -52,7 +53,7 @@ class _HeadEstimator(BaseEstimator):
         self.seed = seed
 
     def defers(self, X: Any) -> NDArray[np.bool_]:
-        """For each row, whether to ask the LLM instead."""
+        """Tell for each row whether to ask the LLM instead."""
         requests = [{"context": context} for context in self._contexts(X)]
         return np.array([answer.defer for answer in self.head_.decide_many(requests)])
 
@@ -75,7 +76,7 @@ class _HeadEstimator(BaseEstimator):
         return list(map(self._context, rows))
 
     def _fit(self, contexts: list[dict[str, Any]], outcomes: NDArray, groups: Any, kind: Kind) -> Self:
-        """`outcomes` has a column for each of `classes_`."""
+        """Train on `outcomes`, an array of rows by `classes_`."""
         check_consistent_length(contexts, outcomes, groups)
         given = {name: value for name, value in self.get_params().items() if name in HeadSettings.model_fields}
         settings = validate(HeadSettings, given, type(self).__name__)
@@ -93,7 +94,11 @@ class _HeadEstimator(BaseEstimator):
             outcome = {"rewards": by_id} if kind is Kind.POLICY else {"chosen": list(filter(by_id.get, by_id))}
             fields = {"id": f"{number:09}", "group": repr(group), "context": context, **outcome}
             decisions.append(Decision.model_validate(fields))
-        self._method = HeadMethod(settings).fit(DecisionSet.build(candidates, decisions, kind))
+        train = DecisionSet.build(candidates, decisions, kind)
+        settings, notes = usable_settings(train, settings)
+        for note in notes:
+            warnings.warn(note, stacklevel=3)
+        self._method = HeadMethod(settings).fit(train)
         self.head_ = self._method.head
         return self
 
@@ -106,7 +111,7 @@ class _HeadEstimator(BaseEstimator):
         return self.classes_[best]
 
     def _mean_of(self, metric: str, X: Any, outcomes: NDArray) -> float:
-        """`outcomes` may have further columns, for labels that the head does not know and so ranks last."""
+        """Average a metric. Further columns of `outcomes` are labels that the head does not know, and ranks last."""
         scores = self._scores(X)
         check_consistent_length(scores, outcomes)
         columns = np.arange(outcomes.shape[1])
@@ -117,7 +122,7 @@ class _HeadEstimator(BaseEstimator):
         return float(np.array([measure(row) for row in rows if kind is Kind.POLICY or row.labels.any()]).mean())
 
     def _matrix(self, y: Any, reset: bool) -> NDArray[np.float64]:
-        """A column for each candidate, named by a DataFrame's header or else by its number."""
+        """Read `y` as a column for each candidate, named by a DataFrame's header or else by its number."""
         if not reset and hasattr(y, "columns") and set(y.columns) == set(self.classes_):
             y = y[self.classes_.tolist()]
         matrix = check_array(y.toarray() if issparse(y) else y, dtype=float, ensure_2d=False, input_name="y")
@@ -152,7 +157,7 @@ class _HeadEstimator(BaseEstimator):
         return [list(map(_cell, row)) for row in table.tolist()]
 
     def _find_text(self, rows: list[list[Any]]) -> int | None:
-        """The column asked for, else `request`, else the one with the most text."""
+        """Find the column asked for, else `request`, else the one with the most text."""
         names, asked = self._names, self.text_column
         if isinstance(asked, int) and 0 <= asked < len(names):
             return asked
@@ -189,22 +194,22 @@ class HeadRanker(_HeadEstimator):
         return self._fit(self._read_training(X, y), self._flags(y, reset=True), groups, Kind.RANKING)
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """For each row and each of `classes_`, the probability that it is needed."""
+        """Estimate the probability that each label is needed, as rows by `classes_`."""
         return self._scores(X)
 
     def predict(self, X: Any) -> NDArray:
-        """For each row, all of `classes_`, best first."""
+        """Rank all of `classes_` for each row, best first."""
         order = np.argsort(-self._scores(X), axis=1, kind="stable")
         return self.classes_[order]
 
     def shortlist(self, X: Any, k: int | None = None) -> list[list[Any]]:
-        """For each row its best k, or as many as hold every needed label with the probability `coverage`."""
+        """Give each row its best k, or as many as hold every needed label with the probability `coverage`."""
         requests = [{"context": context, "k": k} for context in self._contexts(X)]
         label_of = dict(zip(self._ids, self.classes_.tolist(), strict=True))
         return [[label_of[name] for name in answer.ids] for answer in self.head_.decide_many(requests)]
 
     def score(self, X: Any, y: Any) -> float:
-        """P@R, from 0 to 1, over the rows that need a label."""
+        """Measure P@R, from 0 to 1, over the rows that need a label."""
         check_is_fitted(self, "head_")
         return self._mean_of("p_at_r", X, self._flags(y, reset=False))
 
@@ -229,14 +234,14 @@ class HeadRouter(_HeadEstimator):
         return self._fit(self._read_training(X, y), self._matrix(y, reset=True), groups, Kind.POLICY)
 
     def predict_rewards(self, X: Any) -> NDArray[np.float64]:
-        """For each row and each of `classes_`, the expected reward."""
+        """Estimate the rewards, as rows by `classes_`."""
         return self._scores(X)
 
     def predict(self, X: Any) -> NDArray:
         return self._best(X)
 
     def score(self, X: Any, y: Any) -> float:
-        """The mean reward of the chosen arms."""
+        """Measure the mean reward of the chosen arms."""
         check_is_fitted(self, "head_")
         return self._mean_of("route_at_1", X, self._matrix(y, reset=False))
 
@@ -246,7 +251,7 @@ def _labels(cell: Any) -> Sequence[Any]:
 
 
 def _cell(value: Any) -> Any:
-    """As JSON. A missing or infinite number is null."""
+    """Convert a cell to JSON. A missing or infinite number is null."""
     if isinstance(value, Real):
         return float(value) if math.isfinite(value) else None
     if isinstance(value, Complex):

@@ -35,6 +35,11 @@ def test_a_catalog_may_be_ids_descriptions_or_tool_definitions():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_catalog_with_no_decisions_gives_a_head_that_ranks_by_descriptions():
+    head = tabagent_cli.train([], candidates={"t1": "Get the weather forecast.", "t2": "Send an email."})
+    assert head.decide("email my boss").ids == ["t2", "t1"]
+
+
 def test_a_plain_table_trains_as_its_file_does(tmp_path):
     pd.DataFrame(ROWS).to_csv(tmp_path / "rows.csv", index=False)
     expected = tabagent_cli.train(tabagent_cli.extract(tmp_path / "rows.csv")).decide(REQUEST)

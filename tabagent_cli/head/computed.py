@@ -72,14 +72,14 @@ class Computed:
         return Computed, (self.features, self.learned, self.candidates, self.encoder)
 
     def states(self, queries: Sequence[Query]) -> dict[str, Any]:
-        """By feature name, a number for each query."""
+        """Compute a number for each query, by feature name."""
         if not self._of_states:
             return {}
         table = whole_table(self._catalog, queries)
         return {operator.feature.name: values_of(operator, table).tolist() for operator in self._of_states}
 
     def pairs(self, queries: Sequence[Query]) -> list[Floats]:
-        """For each feature, queries by candidates, or one row for all queries."""
+        """Compute each feature as queries by candidates, or as one row for all queries."""
         if not self.of_pairs:
             return []
         table = whole_table(self._catalog, queries)
@@ -87,7 +87,7 @@ class Computed:
 
 
 def whole_table(catalog: Catalog, queries: Sequence[Query]) -> Table:
-    """The head scores every candidate, and only then looks at the offer."""
+    """Pair each query with every candidate: the head scores them all, and only then looks at the offer."""
     return Table(catalog, [Query(query.context, query.history) for query in queries])
 
 
@@ -111,13 +111,13 @@ def values_of(operator: Operator, table: Table) -> NDArray[np.float64]:
 
 
 def pair_values(operator: Operator, table: Table) -> Floats:
-    """On a log scale, which leaves a rate nearly as it is, and keeps a price or a count from swamping the rest."""
+    """Compute queries by candidates on a log scale, which keeps a price or a count from swamping a rate."""
     values = values_of(operator, table).reshape(-1, len(table.catalog))
     return np.copysign(np.log1p(np.abs(values)), -values if operator.direction < 0 else values, dtype=np.float32)
 
 
 def _as_number(feature: Feature, request: Feature) -> Feature:
-    """The learner weighs numbers, so a candidate's text is compared with the request, and its category has a prior."""
+    """Turn a candidate's text into its similarity to the request, and its category into a prior."""
     if feature.operator == "text":
         keys = {"operator": "similarity", "family": "state", "source": request.source, "against": feature.source}
     elif feature.operator == "category":

@@ -46,8 +46,6 @@ from tabagent_cli.head.transformer import Transformer
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
-_CHANGED = "\0"
-"""Ends the inner name of a trained id whose description now says something else."""
 
 
 @dataclass(slots=True)
@@ -301,6 +299,10 @@ class Head:
             scores = floored(scores, stage.newcomer.logits(features), self.parts.margins)
         if features.shape[2] == len(self._column_of):
             return scores
+        if not self.reads_as_sent:
+            # Among many new candidates that are alike, a z-score can go far beyond any that the weights were fitted on.
+            most = np.where(self._layout.is_standard[: features.shape[1], None], math.sqrt(2 * len(self.ids)), np.inf)
+            features = np.minimum(features, most, dtype=np.float32)
         # Memory says nothing of an unfamiliar request, so there the known candidates compete on equal terms.
         is_new = np.arange(features.shape[2]) >= len(self._column_of)
         by_description = is_new | self.parts.calibrator.is_unfamiliar(familiarity)[:, None]
@@ -328,13 +330,15 @@ class Head:
             if each.id in column_of and hashes[column_of[each.id]] not in (0, description_hash(each.description))
         ]
         changed = matcher.changed(rewritten, [column_of[each.id] for each in rewritten])
-        names = {name: name + _CHANGED for name in changed}
+        # These go under an inner name that no id can clash with, and that no longer speaks of their old job.
+        names = {name: "\0" + "_" * place for place, name in enumerate(changed)}
+        on_offer = {inner: name for name, inner in names.items()}
         newcomers = [each._replace(id=names.get(each.id, each.id)) for each in described]
         newcomers = [each for each in newcomers if each.id not in column_of]
         offered = np.zeros(len(column_of), bool)
         offered[[column_of[name] for name in ids if name in column_of and name not in names]] = True
         former = matcher.former_columns([each for each in newcomers if each.description], offered, len(ids))
-        names |= {name.removesuffix(_CHANGED): self.ids[column] for name, column in former.items()}
+        names |= {on_offer.get(name, name): self.ids[column] for name, column in former.items()}
         others = tuple(each for each in newcomers if each.id not in former)
         return _Offer(tuple(names.get(name, name) for name in ids), others, names)
 

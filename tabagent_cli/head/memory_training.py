@@ -4,10 +4,10 @@ A learner that saw in-sample scores would trust them far too much. The ridge reg
 have a closed form, so one matrix inverse stands in for a fold per group.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -292,18 +292,19 @@ class MemoryTrainer:
         """Index the decisions in `rows` and the `described` candidates, as a shard that lacks only its ridges."""
         indexed = partial(_indexed, rows=rows, extra_count=len(described))
         of_text = partial(indexed, width=self.space.width, dense_terms=self.space.dense_terms)
-        request_index, requests = of_text(self.texts[0], self.descriptions and self.descriptions.take(described))
-        indexes, others = [request_index], None
+        index, values = of_text(self.texts[0], self.descriptions and self.descriptions.take(described))
+        indexes, requests, size = [index], _similarities(index, values), len(index.value_of)
+        others = np.zeros((size, size), np.float32) if len(self.texts) > 1 else None
         for column in self.texts[1:]:
-            index, gram = of_text(column, None)
+            index, values = of_text(column, None)
             indexes.append(index)
-            others = np.zeros((gram.shape[1], gram.shape[1]), np.float32) if others is None else others
-            for part in chunks(len(others), ROWS_AT_ONCE):
-                others[part] += gram[index.value_of[part]]
-            del gram
-        state_index, states = (
-            indexed(self.state, None, width=STATE_WIDTH, dense_terms=0) if self.state else (None, None)
-        )
+            for part, similar in _compared(index, values):
+                examples = ((index.value_of >= part[0]) & (index.value_of <= part[-1])).nonzero()[0]
+                cast(Floats, others)[examples] += similar[index.value_of[examples] - part[0]]
+        state_index = states = None
+        if self.state:
+            state_index, values = indexed(self.state, None, width=STATE_WIDTH, dense_terms=0)
+            states = _similarities(state_index, values)
         by_candidate = labels.tocsc()
         voted = np.diff(by_candidate.indptr).nonzero()[0]
         shard = Shard(
@@ -327,10 +328,10 @@ def fits_one_shard(decisions: int) -> bool:
 
 def _indexed(
     column: Column, extra: Vectors | None, rows: Ints, extra_count: int, width: int, dense_terms: int
-) -> tuple[Index, Floats]:
+) -> tuple[Index, Vectors]:
     """Index `rows` and the examples that follow them, which without `extra` are blank in this field.
 
-    Also return the similarities of its distinct values by its examples.
+    Also return the distinct values that it holds.
     """
     distinct, value_of = np.unique(column.value_of[rows], return_inverse=True)
     values = column.values.take(distinct)
@@ -339,12 +340,21 @@ def _indexed(
         values, following = Vectors.stack([values, blank]), np.full(extra_count, len(distinct))
     else:
         values, following = Vectors.stack([values, extra]), len(distinct) + np.arange(extra_count)
-    index = Index.of(values, np.append(value_of, following), width, dense_terms)
-    gram = np.empty((len(values.dense), len(index.value_of)), np.float32)
-    # The postings that a batch visits take the memory, and long texts visit many.
-    for part in chunks(len(gram), ROWS_AT_ONCE if len(values.bags.rows) < 500_000 else ROWS_AT_ONCE // 8):
-        gram[part] = index.similarity(values.take(part))
-    return index, gram
+    return Index.of(values, np.append(value_of, following), width, dense_terms), values
+
+
+def _compared(index: Index, values: Vectors) -> Iterator[tuple[Ints, Floats]]:
+    """Compare the distinct `values` with the examples, a run of them at a time."""
+    # The postings that a run visits take the memory, and long texts visit many.
+    for part in chunks(len(values.dense), ROWS_AT_ONCE if len(values.bags.rows) < 500_000 else ROWS_AT_ONCE // 8):
+        yield part, index.similarity(values.take(part))
+
+
+def _similarities(index: Index, values: Vectors) -> Floats:
+    similarities = np.empty((len(values.dense), len(index.value_of)), np.float32)
+    for part, similar in _compared(index, values):
+        similarities[part] = similar
+    return similarities
 
 
 def _inverse(gram: Floats, ridge: float) -> Floats:

@@ -38,6 +38,11 @@ def test_a_candidate_unseen_in_training_is_ranked_by_its_description_or_its_id(h
     assert head.decide("will it rain in Oslo", candidates=offer).ids[0] == "get_weather"
 
 
+def test_one_of_many_new_candidates_that_are_alike_does_not_win_by_a_fluke(head):
+    spares = [{"id": f"spare_{number}", "description": "Kept for another day."} for number in range(400)]
+    assert set(head.decide("fly me to Lima", candidates=[*TOOLS, *spares], k=2).ids) == {"book_flight", "sign_in"}
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

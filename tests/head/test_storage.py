@@ -53,7 +53,7 @@ def test_a_damaged_or_newer_head_says_so(head, tmp_path, name, change, message):
         tabagent_cli.load(tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_a_stored_head_gives_the_answer_that_it_gave_when_it_was_saved(version):
     folder = Path(__file__).parent / f"stored-v{version}"
     recorded = json.loads(folder.with_suffix(".json").read_text())

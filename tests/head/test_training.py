@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tabagent_cli import TabAgentError
-from tabagent_cli.head import memory_training, training
+from tabagent_cli.head import memory_training, space, training
 from tests.set_files import CANDIDATES, CITIES, TOOLS, travel_decisions
 
 AB = [{"id": "a"}, {"id": "b"}]
@@ -34,6 +34,75 @@ def test_balanced_classes_with_random_labels_give_no_false_confidence(train):
     head = train(decisions)
     assert head.parts.quality["first_choice_right"] < 0.3
     assert len(head.decide("0.5").ids) >= 5
+
+
+def random_words(rng, count=6):
+    return " ".join("".join(rng.choices("bcdfgklmnprstvaeiou", k=6)) for _ in range(count))
+
+
+@pytest.mark.parametrize(("labels", "tasks"), [(200, 1), (100, 2), (60, 3), (20, 10), (300, 1), (5, 40)])
+@pytest.mark.parametrize("repeats", [1, 2])
+def test_on_random_labels_the_reported_quality_is_chance_at_any_number_of_tasks_per_label(
+    train, labels, tasks, repeats
+):
+    rng = random.Random(labels)
+    catalog = [{"id": f"l{n}", "description": random_words(rng, 3)} for n in range(labels)]
+    asked = [(random_words(rng), each["id"]) for each in catalog for _ in range(tasks)]
+    decisions = [
+        {"id": f"{task}-{run}", "group": task, "context": text, "chosen": label}
+        for task, (text, label) in enumerate(asked)
+        for run in range(repeats)
+    ]
+    quality, chance = train(decisions, catalog).parts.quality, 1 / labels
+    assert quality["first_choice_right"] <= chance + 3 * (chance / len(asked)) ** 0.5
+    assert quality["deferred"] == 1
+    assert quality["mean_answer_length"] > 0.8 * labels
+
+
+def test_decisions_with_one_candidate_do_not_loosen_the_risk(train):
+    real = [each | {"candidates": list(TOOLS)} for each in travel_decisions(300, noise=0.3)]
+    forced = [
+        {"id": f"f{n}", "group": f"f{n}", "context": f"log in {n}", "candidates": ["only"], "chosen": "only"}
+        for n in range(900)
+    ]
+    head = train(real + forced, [*CANDIDATES, {"id": "only"}])
+    assert head.parts.quality["decisions"] == len(real)
+    assert head.decide("will it rain in Oslo", candidates=list(TOOLS)).defer
+
+
+@pytest.mark.parametrize(("groups", "defers"), [(10, True), (100, False)])
+def test_many_right_decisions_in_few_groups_do_not_prove_a_low_risk(train, groups, defers):
+    decisions = [each | {"group": n % groups} for n, each in enumerate(travel_decisions(100))]
+    head = train(decisions)
+    assert head.parts.quality["first_choice_right"] == 1
+    assert head.decide("will it rain in Oslo").defer == defers
+
+
+def test_a_listed_tool_that_training_never_chose_is_still_found(train):
+    listed = {"id": "translate_text", "description": "Translate a document into another language."}
+    head = train(travel_decisions(), [*CANDIDATES, listed])
+    assert "translate_text" in head.decide("translate this document into French", k=2).ids
+    assert "translate_text" not in head.decide("fly me to Lima", k=2).ids
+
+
+def test_long_texts_keep_their_most_telling_terms_and_are_still_learned(train, monkeypatch):
+    monkeypatch.setattr(space, "STORED_TERMS", 1)
+    monkeypatch.setattr(training, "CHARACTERS_KEPT", 0)
+    filler = "and that is all there is to be said about it for the time being, with kind regards from all of us here"
+    decisions, test = (
+        [each | {"context": f"{filler} {each['context']['request']}"} for each in travel_decisions(seed=seed)]
+        for seed in (0, 1)
+    )
+    head = train(decisions)
+    index = head.parts.featurizer.memory.shards[0].texts[0]
+    assert np.bincount(index.postings.documents)[: -len(CANDIDATES)].max() <= space.FEWEST_TERMS
+    assert accuracy(head, test) > 0.97
+
+
+def test_running_out_of_memory_is_an_error_that_says_what_to_do(train, monkeypatch):
+    monkeypatch.setattr(memory_training, "_inverse", lambda *_: np.empty(2**60, np.uint8))
+    with pytest.raises(TabAgentError, match=r"ran out of memory while training on 120 decisions.*fewer decisions"):
+        train(travel_decisions())
 
 
 def test_one_example_for_each_tool_is_recalled_although_labels_never_recur(train):
