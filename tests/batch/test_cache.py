@@ -81,7 +81,7 @@ def test_the_key_follows_the_data_and_not_its_place_or_order(tmp_path):
 def test_other_source_or_another_library_version_is_not_reused(run, tabagent, tmp_path, counts):
     env, command = installation(site := tmp_path / "site"), ("eval", "set", "--out", "R", "-m", "chance")
     write_folder(tmp_path / "set", [each | {"fold": n // 2 % 2} for n, each in enumerate(travel_decisions(4))])
-    tabagent(*command, env=env, own_process=True)
+    tabagent(*command)
     tabagent(*command, env=env, own_process=True)
     assert counts() == (2, 2)
     with (site / "tabagent_cli" / "evaluation" / "baselines" / "simple.py").open("a") as source:
@@ -178,7 +178,7 @@ def test_a_killed_parallel_run_leaves_no_worker_and_resumes_to_the_serial_cells(
     assert len(workers) >= 2
     assert all(each.status() == psutil.STATUS_ZOMBIE for each in _left_of(workers))
     kept = len(entries())
-    assert tabagent(*command, "--jobs", 2, "--out", "R", env=env, own_process=True).stderr == ""
+    assert tabagent(*command, "--jobs", 2, "--out", "R").stderr == ""
     run(*command, "--no-cache", "--out", "serial")
     assert 0 < kept <= read_results(tmp_path / "R").units.cached < 15
     assert (tmp_path / "R" / "scores.jsonl").read_bytes() == (tmp_path / "serial" / "scores.jsonl").read_bytes()

@@ -15,10 +15,10 @@ from tests.batch.conftest import installation, wait_until
 from tests.evaluation.test_own_methods import MINE
 from tests.log_files import CHAT, TOOLS, chat_run, genai_model_spans, write_json, write_lines
 
-distributed = pytest.importorskip("distributed")
+dask, distributed = map(pytest.importorskip, ["dask", "distributed"])
 
 LOOPBACK = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
-IMPATIENT = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}
+IMPATIENT = {"distributed.comm.timeouts.connect": "2s"}
 
 
 def write_logs(folder):
@@ -34,7 +34,7 @@ def write_logs(folder):
     (folder / "notes.txt").write_text("no log")
 
 
-def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, start, tabagent, tmp_path):
+def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, start, tmp_path):
     env = installation(tmp_path / "site")
 
     def machine(name, role, *arguments, env=env):
@@ -55,10 +55,8 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
     command = "eval", "set", "-m", "tabagent", "-m", "mine.py:Mine", "--set", "seeds=[0, 1]"
     (tmp_path / "mine.py").write_text(MINE)
     with distributed.Client(address, set_as_default=False) as client:
-        assert (
-            "has had no worker"
-            in tabagent(*command, "--cluster", address, env=env | IMPATIENT, own_process=True, status=2).stderr
-        )
+        with dask.config.set(IMPATIENT):
+            assert "has had no worker" in run(*command, "--cluster", address, status=2)
 
         doomed, _ = worker("doomed"), worker("survivor")
         at = workers()["doomed"]
@@ -72,10 +70,7 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
             assert (tmp_path / "R" / name).read_bytes() == (tmp_path / "serial" / name).read_bytes()
 
         write_logs(tmp_path / "logs")
-        assert (
-            "read 7 of 10 files"
-            in tabagent("extract", "logs", "--out", "S", "--cluster", address, env=env, own_process=True).stdout
-        )
+        assert "read 7 of 10 files" in run("extract", "logs", "--out", "S", "--cluster", address)
         run("extract", "logs", "--out", "serial-set")
         for name in ("decisions.jsonl", "candidates.jsonl"):
             assert (tmp_path / "S" / name).read_bytes() == (tmp_path / "serial-set" / name).read_bytes()
@@ -83,24 +78,25 @@ def test_a_cluster_gives_the_serial_results_although_a_worker_is_killed(run, sta
         other = installation(tmp_path / "other-site")
         (tmp_path / "other-site" / "tabagent_cli" / "added.py").touch()
         stale = worker("stale", env=other)
-        refusal = tabagent(*command, "--cluster", address, env=env, own_process=True, status=2).stderr
+        refusal = run(*command, "--cluster", address, status=2)
         assert f"the worker {workers()['stale']} has another code version (source " in refusal
 
         stale.kill()
         wait_until(lambda: "stale" not in workers(), scheduler)
         endless = *command, "--set", f"seeds={list(range(500))}", "--cluster", address
-        process = start("tabagent_cli", *endless, cwd=tmp_path, env=env)
+        patience = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "5s"}
+        process = start("tabagent_cli", *endless, cwd=tmp_path, env=env | patience)
         wait_until(lambda: any(client.processing().values()), process)
     scheduler.kill()
     assert process.wait(300) == 2
     assert process.log.read_text() == f"error: --cluster {address}: the scheduler was lost; run the command again\n"
 
 
-def test_an_unreachable_scheduler_is_named(run, tabagent):
-    with socket.socket() as closed:
+def test_an_unreachable_scheduler_is_named(run):
+    with socket.socket() as closed, dask.config.set(IMPATIENT):
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
-        refusal = tabagent("eval", "set", "--cluster", address, env=IMPATIENT, own_process=True, status=2).stderr
+        refusal = run("eval", "set", "--cluster", address, status=2)
     assert refusal.startswith(f"error: --cluster {address}: cannot reach a Dask scheduler")
 
 

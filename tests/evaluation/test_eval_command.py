@@ -33,7 +33,7 @@ def test_the_order_of_rows_and_ids_changes_no_result(tabagent, tmp_path):
     decisions = [{**each, "candidates": ids} for each in travel_decisions(20, noise=0.4)]
     shuffled = [{**each, "candidates": ids[::-1], "chosen": each["chosen"][::-1]} for each in decisions]
     random.Random(0).shuffle(shuffled)
-    methods = ("-m", "tabagent", "-m", "tabagent-paper-synth", "-m", "bm25")
+    methods = ("-m", "tabagent", "-m", "tabagent-paper-synth", "-m", "bm25", "--set", "folds.count=3")
     tabagent("eval", write_folder(tmp_path / "a" / "set", decisions), "--out", "A", *methods)
     tabagent("eval", write_folder(tmp_path / "b" / "set", shuffled, CANDIDATES[::-1]), "--out", "B", *methods)
     assert stored(tmp_path / "A") == stored(tmp_path / "B")
