@@ -1,7 +1,8 @@
 """Replay held-out conversations through the tool filter, and time it. Needs TABAGENT_MIRROR.
 
-python scripts/replay_benchmark.py figures [DATA...] > results/replay/figures.csv
+python scripts/replay_benchmark.py figures [DATA or HEAD...] > results/replay/figures.csv
 python scripts/replay_benchmark.py speed
+python scripts/replay_benchmark.py mcp
 """
 
 import csv
@@ -12,14 +13,12 @@ import time
 import zlib
 from collections import defaultdict
 from dataclasses import astuple
-from itertools import product
 from pathlib import Path
 from random import Random
 
 import numpy as np
 import orjson
 
-from tabagent_cli.benchmarks.example import log_lines
 from tabagent_cli.benchmarks.tau2 import domain_of, group_and_slice
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction import Options
@@ -28,7 +27,9 @@ from tabagent_cli.filtering.conversations import read_logged
 from tabagent_cli.filtering.replay import replay_held_out
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
+from tabagent_cli.hooks.mcp import ShortlistServer
 from tabagent_cli.traces import ModelStep, ToolCall, ToolResult, UserText
+from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.formats.tau2 import Tau2Run
 from tabagent_cli.traces.logs import Logs
 from tabagent_cli.traces.messages import events_of
@@ -77,6 +78,10 @@ def tau2_logs():
             yield {"task_id": group_and_slice(run)["group"], "messages": messages}
 
 
+def tau2_sample():
+    return Random(0).sample(list(tau2_logs()), 150)
+
+
 def metatool_tools():
     described = orjson.loads((METATOOL / "plugin_des.json").read_bytes())
     parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
@@ -86,7 +91,7 @@ def metatool_tools():
 
 def metatool_logs():
     with (METATOOL / "data/all_clean_data.csv").open(newline="", encoding="utf-8") as file:
-        for row in Random(0).sample(list(csv.DictReader(file)), 3000):
+        for row in Random(0).sample(list(csv.DictReader(file)), 600):
             messages = chat([UserText(row["Query"]), ToolCall(row["Tool"], {})])
             yield {"task_id": row["Query"].strip().casefold(), "messages": messages}
 
@@ -111,10 +116,10 @@ def read(runs, tools, decision):
         log, catalog = Path(folder, "runs.jsonl"), Path(folder, "tools.json")
         log.write_bytes(b"\n".join(map(orjson.dumps, runs)))
         catalog.write_bytes(orjson.dumps(tools))
-        return read_logged([log], Options(catalog if tools else None), decision)
+        return read_logged([log], Options(catalog), decision)
 
 
-def held_out(runs, tools, decision, settings):
+def held_out(runs, tools, decision):
     """Give the conversations, alone and as second tasks, and for each group a head that never saw its task."""
     alone, second, heads = [], [], {}
     for fold in range(FOLDS):
@@ -123,10 +128,9 @@ def held_out(runs, tools, decision, settings):
             parts[zlib.crc32(run["task_id"].encode()) % FOLDS == fold].append(run)
         reading = "next-tool" if decision == "catalog" else decision
         training = read(parts[False], tools, reading).decisions
-        head = train_head(
-            DecisionSet.build(training.candidates, [], may_be_empty=True) if decision == "catalog" else training,
-            settings,
-        )
+        if decision == "catalog":
+            training = DecisionSet.build(training.candidates, [], may_be_empty=True)
+        head = train_head(training, HeadSettings())
         for conversations, records in ((alone, parts[True]), (second, list(as_second_tasks(parts[True])))):
             for conversation in read(records, tools, reading).conversations:
                 conversation.group = f"{fold}/{conversation.group}"
@@ -135,10 +139,8 @@ def held_out(runs, tools, decision, settings):
     return {"alone": Random(0).sample(alone, len(alone)), "second-task": Random(0).sample(second, len(second))}, heads
 
 
-def figures(*arguments):
-    """Arguments are names of data, or settings of the head as KEY=VALUE."""
-    only = [each for each in arguments if "=" not in each]
-    settings = HeadSettings(**dict(each.split("=") for each in arguments if "=" in each))
+def figures(*only):
+    """Arguments are the names of the data and the heads to play; by default, all."""
     out = csv.writer(sys.stdout, lineterminator="\n")
     out.writerow(["data", "head", "task", "search", "conversations", "groups", "figure", "value", "ci_low", "ci_high"])
     for data, runs, tools, decisions in [
@@ -148,16 +150,16 @@ def figures(*arguments):
             orjson.loads((LIVEMCP / "tools.json").read_bytes()),
             ("next-tool", "task-tools", "catalog"),
         ),
-        ("tau2", tau2_logs, tau2_tools(), ("next-tool", "task-tools", "catalog")),
-        ("tau2+metatool", tau2_logs, tau2_tools() + metatool_tools(), ("next-tool", "task-tools", "catalog")),
-        ("metatool", metatool_logs, metatool_tools(), ("task-tools", "catalog")),
-        ("help-desk-made-up", lambda: map(orjson.loads, log_lines()), None, ("next-tool",)),
+        ("tau2", tau2_sample, tau2_tools(), ("next-tool", "task-tools")),
+        ("tau2+metatool", tau2_sample, tau2_tools() + metatool_tools(), ("next-tool", "catalog")),
+        ("metatool", metatool_logs, metatool_tools(), ("task-tools",)),
     ]:
         if only and data not in only:
             continue
         for decision in [each for each in decisions if each in only] or decisions:
-            tasks, heads = held_out(list(runs()), tools, decision, settings)
-            for (task, conversations), search in product(tasks.items(), ("resend", "append", None)):
+            tasks, heads = held_out(list(runs()), tools, decision)
+            for task, search in [("alone", "resend"), ("alone", "append"), ("alone", None), ("second-task", "resend")]:
+                conversations = tasks[task]
                 for conversation in conversations:
                     conversation.provider = conversation.provider._replace(search=search)
                 sizes = len(conversations), len({conversation.group for conversation in conversations})
@@ -168,17 +170,17 @@ def figures(*arguments):
 
 def speed():
     """Each call reads its messages anew, as a proxy does."""
-    runs = Random(0).sample(list(tau2_logs()), 700)
-    logged = read(runs[:600], tau2_tools(), "next-tool")
+    runs = tau2_sample()
+    logged = read(runs[:100], tau2_tools(), "next-tool")
     tool_filter, tools = (
         ToolFilter(train_head(logged.decisions, HeadSettings()), weigh_cost=False),
         logged.conversations[0].tools,
     )
     alike = [
-        message for run in runs[600:] if run["messages"][0] == runs[600]["messages"][0] for message in run["messages"]
+        message for run in runs[100:] if run["messages"][0] == runs[100]["messages"][0] for message in run["messages"]
     ]
     for name, chats, start in [
-        ("held-out conversations", [run["messages"] for run in runs[600:]], 0),
+        ("held-out conversations", [run["messages"] for run in runs[100:]], 0),
         ("messages 300 to 400 of one", [alike[:400]], 300),
     ]:
         times = []
@@ -190,5 +192,14 @@ def speed():
         print("{}: median {:.2f} ms, p99 {:.2f} ms".format(name, *np.percentile(times, [50, 99])))
 
 
+def mcp():
+    """The size of the MCP server's answers to LiveMCPBench's requests, with a head from the catalog alone."""
+    head = train_head(DecisionSet.build(read_catalog(LIVEMCP / "tools.json"), [], may_be_empty=True), HeadSettings())
+    server = ShortlistServer(head, LIVEMCP / "tools.json")
+    answers = (server.shortlist_tools(run["messages"][1]["content"]) for run in livemcp_logs())
+    tokens = [len(answer.model_dump_json()) / 4 for answer in answers]
+    print("median {:.0f} tokens, largest {:.0f}".format(*np.percentile(tokens, [50, 100])))
+
+
 if __name__ == "__main__":
-    {"figures": figures, "speed": speed}[sys.argv[1]](*sys.argv[2:])
+    {"figures": figures, "speed": speed, "mcp": mcp}[sys.argv[1]](*sys.argv[2:])

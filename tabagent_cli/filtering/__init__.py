@@ -182,7 +182,8 @@ class ToolFilter:
         warmth = next(each for each in (self.settings.shared_cache, caching.warmth, 1) if each is not None)
         limit = self.settings.tool_limit if tool_limit is ... else tool_limit
         terms = Terms(search, caching._replace(warmth=warmth), grow, prompt_size / CHARACTERS_PER_TOKEN, limit)
-        before, key, call, seen = None, None, Call(0, 0, 0), []
+        before, key, call = None, None, Call(0, 0, 0)
+        seen: Sequence[Event] = ()
         try:
             seen, system = _events_of(events)
             terms = terms._replace(prompt_tokens=terms.prompt_tokens or len(system) / CHARACTERS_PER_TOKEN)

@@ -142,8 +142,8 @@ def replay_held_out(
         ours.append(shared.bill.starts)
         theirs.append(whole[1].starts)
         missed = cold.missed | shared.missed
-        for total, counts in zip(totals.values(), (cold.reasons, shared.reasons, missed, cold.searched), strict=True):
-            total.update(counts)
+        for total, more in zip(totals.values(), (cold.reasons, shared.reasons, missed, cold.searched), strict=True):
+            total.update(more)
         bills = dict(zip(_BILLS, (cold.bill.usd, whole[0].usd, shared.bill.usd, whole[1].usd), strict=True))
         counts = {
             "conversations": 1,
@@ -200,7 +200,7 @@ class _Bill:
     usd: float = 0.0
     searches: float = 0.0
     """The tokens that searches have added to the messages."""
-    _sent: dict[Hashable, float] = field(default_factory=dict)
+    _sent: dict[tuple[int, ...] | None, float] = field(default_factory=dict)
     """For each start, the tokens of the latest prompt that had it."""
 
     def keys(self, places: tuple[int, ...] | None) -> set[Hashable]:

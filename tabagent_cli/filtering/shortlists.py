@@ -120,7 +120,8 @@ class Habits(NamedTuple):
     @classmethod
     def of(cls, head: Head) -> Self:
         choices = {name: chosen for name, chosen in head.training_choices().items() if "~synth" not in name}
-        quality, runs = head.parts.quality, defaultdict[str, set[str]](set)
+        quality = head.parts.quality
+        runs: dict[str, set[str]] = defaultdict(set)
         for decision, chosen in choices.items():
             runs[decision.rpartition("/")[0] or decision] |= chosen
         # A set made by hand may have ids such as `airline/17`, whose start is no run. A run lies within one group.
@@ -130,9 +131,8 @@ class Habits(NamedTuple):
         uses = Counter(tool for tools in runs.values() for tool in tools)
         shares = {tool: count / len(runs) for tool, count in uses.items()}
         if not runs or (is_stepwise and len(runs) == len(choices)):
-            return cls(
-                3, 2, shares, 1, STRAYS, False
-            )  # Nothing shows how long runs are, and hiding pays least in short ones.
+            # Nothing shows how long runs are, and hiding pays least in short ones.
+            return cls(calls=3, tools=2, shares=shares, novelty=1, strays=STRAYS, foresees_all=False)
         calls = 1 + sum(map(len, choices.values())) / len(runs)
         # Good and Turing's estimate: new tools turn up as often as those that only one task has needed so far.
         repeats = len(runs) / max(1, quality["groups"])
@@ -451,7 +451,7 @@ class Shortlister:
     def _worth_listing(self, needs: Floats, listed: Sequence[int], terms: Terms, forecast: Forecast) -> list[int]:
         """Give the further tools that cost less to carry than the searches that they are expected to save."""
         worth = needs / np.maximum(self.tokens, 1)
-        others = self._best_first(worth, without=listed)[: min(self._settings.max_tools or math.inf, self._room(terms))]
+        others = self._best_first(worth, without=listed)[: self._room(terms)][: self._settings.max_tools]
         tokens = self.tokens[list(listed)].sum() + self.tokens[others].cumsum()
         # A search resends the list, so its price grows with the list's tokens, in a straight line.
         ends = [0, self.tokens.sum()]
@@ -467,7 +467,7 @@ class Shortlister:
         if not self._habits.foresees_all and self._settings.policy != "rerank":
             return [*self._best_first(self._needs(scores), without=[*self._pinned, *unknown])[:most], *unknown]
         ranked = self._best_first(probabilities, without=[*self._pinned, *unknown])
-        count = max(1, np.count_nonzero(probabilities[ranked] >= self._head.shortlist_threshold))
+        count = int(np.count_nonzero(probabilities[ranked] >= self._head.shortlist_threshold)) or 1
         return [*ranked[:count][:most], *unknown]
 
     def _doubt(self, scores: _Scores, terms: Terms) -> str | None:

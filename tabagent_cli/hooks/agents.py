@@ -18,8 +18,13 @@ with needing("agents"):
 # The last would make the runner wait for a report that the wrapped model files under its own identity.
 _NOT_DELEGATED = ("get_response", "stream_response", "_reports_dispatch")
 _GET_RESPONSE = inspect.signature(Model.get_response)
-# The hook answers a search before the runner sees it, so the SDK never invokes this tool.
-_SEARCH = FunctionTool(SEARCH_TOOL["name"], SEARCH_TOOL["description"], SEARCH_TOOL["parameters"], asyncio.sleep)
+
+
+async def _never_run(context: Any, arguments: str) -> str:
+    raise AssertionError("the hook answers a search before the runner sees it")
+
+
+_SEARCH = FunctionTool(SEARCH_TOOL["name"], SEARCH_TOOL["description"], SEARCH_TOOL["parameters"], _never_run)
 
 
 class ToolFilterProvider(Hook, ModelProvider):
@@ -66,7 +71,8 @@ class _FilteredModel(Model):
         spent: dict[str, Any] = {}
         while True:
             held: list[Any] = []
-            async with aclosing(self._wrapped.stream_response(*turn.call.args[1:], **turn.call.kwargs)) as events:
+            stream: Any = self._wrapped.stream_response(*turn.call.args[1:], **turn.call.kwargs)
+            async with aclosing(stream) as events:
                 async for event in events:
                     is_call = getattr(getattr(event, "item", None), "type", "") == "function_call"
                     if held or event.type == "response.completed" or (is_call and turn.selection.search):
