@@ -44,22 +44,20 @@ def report(
 
     Several runs with the same data and folds are merged, so that their methods are compared in pairs.
     """
-    from tabagent_cli.evaluation.collect import read_or_merge, shard_folders
-    from tabagent_cli.evaluation.results import ComparisonChoice, read_results
+    from tabagent_cli.evaluation.collect import read_runs
+    from tabagent_cli.evaluation.results import ComparisonChoice
     from tabagent_cli.report.comparison import decisions_in_focus
     from tabagent_cli.report.paired import merge
 
     if out is None and len(folders) > 1:
         fail("several folders need --out, for the merged results")
-    focus: list[str] = []
-    if len(folders) == 1 or any(map(shard_folders, folders)):
-        results, shards = read_or_merge(folders)
-    elif out and out.resolve() in map(Path.resolve, folders):
-        fail(f"{out}: is one of the runs to merge, and a merge keeps only what they share; give --out another folder")
-    else:
-        runs = [read_results(folder) for folder in folders]
+    runs, from_shards = read_runs(folders)
+    results, focus = runs[0], []
+    if len(runs) > 1:
+        if out and out.resolve() in map(Path.resolve, folders):
+            fail(f"{out}: is one of the runs to merge, and a merge keeps only what they share; choose another --out")
         results, notes = merge(list(zip(folders, runs, strict=True)))
-        shards, focus = 0, decisions_in_focus(runs)
+        focus = decisions_in_focus(runs)
         for note in notes:
             warn(note)
     if focus or baseline or methods or decisions or metrics:
@@ -71,4 +69,4 @@ def report(
     stored = reference(names.pop() if len(names) == 1 else "all", out, check, against, tolerance)
     has_drifted = publish(results, out, as_json, every_figure=True, stored=stored)
     # Stored failures were reported by the run itself. Those of shards show here first.
-    finish(results.failures if shards or stored else [], has_drifted)
+    finish(results.failures if from_shards or stored else [], has_drifted)

@@ -202,30 +202,31 @@ def shard_folder(out: Path, number: int, count: int) -> Path:
     return out / f"shard-{number}-of-{count}"
 
 
-def read_or_merge(folders: Sequence[Path]) -> tuple[Results, int]:
-    """Return the results in one folder, or those of the shards in any number, and how many shards were merged."""
-    places = [(folder, shard_folders(folder)) for folder in folders]
-    if len(folders) == 1 and not places[0][1]:
-        return read_results(folders[0]), 0
-    for folder, own in places:
-        if not own:
-            raise TabAgentError(
-                f"{folder}: holds no shard; merge the shards by themselves first, and then add this folder"
-            )
-    shards = [(path, _read_shard(path)) for _, own in places for path in own]
-    stored = RESULTS_FORMAT.read_manifest(folders[0]) if len(folders) == 1 and (folders[0] / SCORES).exists() else {}
-    if str(stored.get("started", "")) > max(shard.started for _, shard in shards):
-        return read_results(folders[0]), 0  # A later whole run into the same folder outdates the shards in it.
-    _check_one_whole_run(shards)
-    return collect(sorted((shard for _, shard in shards), key=lambda shard: shard.number)), len(shards)
+def read_runs(folders: Sequence[Path]) -> tuple[list[Results], bool]:
+    """Read the run in each folder, or the one run whose shards lie in them all. Also say if shards were joined."""
+    paths = {folder: _shard_folders(folder) for folder in folders}
+    is_one_run = all(paths.values()) and not all((folder / SCORES).exists() for folder in folders)
+    runs, has_joined = [], False
+    for group in [folders] if is_one_run else [[folder] for folder in folders]:
+        shards = [(path, _read_shard(path)) for folder in group for path in paths[folder]]
+        if shards and (is_one_run or not _has_later_results(group[0], shards)):
+            _check_one_whole_run(shards)
+            runs.append(collect(sorted((shard for _, shard in shards), key=lambda shard: shard.number)))
+            has_joined = True
+        else:
+            runs.append(read_results(group[0]))
+    return runs, has_joined
 
 
-def shard_folders(folder: Path) -> list[Path]:
-    return [folder] if _is_shard(folder) else sorted(folder.glob("shard-*-of-*/"))
+def _has_later_results(folder: Path, shards: Sequence[tuple[Path, Shard]]) -> bool:
+    """Say whether a whole run was written into the folder after its shards, which outdates them."""
+    stored = RESULTS_FORMAT.read_manifest(folder) if (folder / SCORES).exists() else {}
+    return str(stored.get("started", "")) > max(shard.started for _, shard in shards)
 
 
-def _is_shard(folder: Path) -> bool:
-    return (folder / UNITS).is_file() and not (folder / SCORES).exists()
+def _shard_folders(folder: Path) -> list[Path]:
+    is_shard = (folder / UNITS).is_file() and not (folder / SCORES).exists()
+    return [folder] if is_shard else sorted(folder.glob("shard-*-of-*/"))
 
 
 def _read_shard(folder: Path) -> Shard:

@@ -29,6 +29,17 @@ def test_merged_shards_are_the_whole_run_and_need_no_data(run, tmp_path, count):
     assert read_results(tmp_path / "R").units.model_dump() == {"total": 15, "cached": 0}
 
 
+def test_a_run_in_shards_merges_with_another_run(run, tmp_path):
+    for number in (1, 2):
+        run("eval", "set", "-m", "bm25", "--out", "mine", "--shard", f"{number}/2")
+    run("eval", "set", "-m", "chance", "--out", "stored")
+    run("report", "mine", "stored", "--out", "before")
+    run("report", "mine")
+    run("report", "mine", "stored", "--out", "after")
+    assert [each.name for each in read_results(tmp_path / "after").tasks[0].methods] == ["bm25", "chance"]
+    assert contents(tmp_path / "before") == contents(tmp_path / "after")
+
+
 def test_shards_carry_studies_and_failures(run, tmp_path, monkeypatch):
     monkeypatch.setattr(config, "shipped", tmp_path.joinpath)
     desk = {"benchmark": "example", "methods": ["chance"], "decisions": {"ticket-triage": {}}}
@@ -63,7 +74,7 @@ def test_shards_that_do_not_make_one_run_are_refused(run, tmp_path, monkeypatch)
     write_folder(tmp_path / "set", travel_decisions(15, seed=1))
     run(*EVAL, "--out", "data", "--shard", "2/3")
     assert "the data or the options differ" in refusal("a", "data")
-    assert "set: holds no shard" in refusal("a", "set")
+    assert "shards are missing: 2/3, 3/3" in refusal("a", "set")
     (tmp_path / "copy" / "shard-1-of-3" / "units.json").write_text("{}")
     assert "is damaged" in refusal("copy")
     assert "need --out" in run("report", "a", "copy", status=2)
