@@ -127,7 +127,8 @@ def evaluate(
     """
     from tabagent_cli.base.reading import validate
     from tabagent_cli.evaluation.comparison import cross_validate
-    from tabagent_cli.evaluation.methods import MethodSettings, default_methods
+    from tabagent_cli.evaluation.config import default_methods
+    from tabagent_cli.evaluation.methods import MethodSettings
     from tabagent_cli.head.settings import HeadSettings
 
     of_head = {key: settings.pop(key) for key in HeadSettings.model_fields if key in settings}

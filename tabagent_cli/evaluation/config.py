@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.places import shipped
 from tabagent_cli.base.reading import override_keys, read_yaml, validate, with_overrides
@@ -15,9 +16,9 @@ from tabagent_cli.benchmarks import Edition, Protocol
 from tabagent_cli.decisions import DECISIONS, Kind, Name
 from tabagent_cli.evaluation.cross_validation import FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings, View, spelled_out
-from tabagent_cli.evaluation.registry import METHOD_NAMES
+from tabagent_cli.evaluation.registry import METHOD_NAMES, ORACLE
 from tabagent_cli.evaluation.statistics import BootstrapSettings
-from tabagent_cli.head.settings import Seed
+from tabagent_cli.head.settings import HeadSettings, Seed
 from tabagent_cli.schema.card import Card
 
 ALL = "all"
@@ -33,6 +34,14 @@ def known_methods(names: Sequence[str]) -> tuple[str, ...]:
         if name not in METHOD_NAMES:
             raise TabAgentError(f"unknown method {name!r}{suggestion(name, METHOD_NAMES)}")
     return tuple(dict.fromkeys(names))
+
+
+def default_methods(kind: str) -> tuple[str, ...]:
+    """List our heads and the cheap baselines. The static head runs also where a transformer cannot be downloaded."""
+    heads = ("tabagent",) if HeadSettings().encoder == STATIC else ("tabagent", "tabagent-static")
+    if kind == "policy":
+        return *heads, "best-fixed", "chance", ORACLE
+    return *heads, "minilm-lr", "bm25", "popularity", "chance"
 
 
 Methods = Annotated[tuple[str, ...], AfterValidator(known_methods)]

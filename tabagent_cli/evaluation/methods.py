@@ -1,11 +1,10 @@
-"""The one tree of the methods' settings, which `--set` and configs change, and the methods that run by default."""
+"""The one tree of the methods' settings, which `--set` and configs change."""
 
 from collections.abc import Sequence
 from typing import Self
 
 from pydantic import Field
 
-from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.llm import LlmSettings
 from tabagent_cli.base.reading import Settings, override_keys, with_overrides
@@ -16,7 +15,6 @@ from tabagent_cli.evaluation.baselines.settings import (
     LookupSettings,
     SlmSettings,
 )
-from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.card import Card, DiscoverySettings
 from tabagent_cli.synth.settings import SynthSettings
@@ -75,11 +73,3 @@ class View(Settings):
 
 def _cut(name: str, chars: int | None) -> str:
     return f"{name} cut at {chars}" if chars else name
-
-
-def default_methods(kind: str) -> tuple[str, ...]:
-    """List our heads and the cheap baselines. The static head runs also where a transformer cannot be downloaded."""
-    heads = ("tabagent",) if HeadSettings().encoder == STATIC else ("tabagent", "tabagent-static")
-    if kind == "policy":
-        return *heads, "best-fixed", "chance", ORACLE
-    return *heads, "minilm-lr", "bm25", "popularity", "chance"

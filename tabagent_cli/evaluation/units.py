@@ -26,9 +26,8 @@ from tabagent_cli.benchmarks import Task
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Method, set_checksum
 from tabagent_cli.evaluation import trec
 from tabagent_cli.evaluation.collect import FoldUnit, Outcome, TaskDraft
-from tabagent_cli.evaluation.config import Experiment, for_method
+from tabagent_cli.evaluation.config import Experiment, default_methods, for_method
 from tabagent_cli.evaluation.cross_validation import CrossValidation, Measures, fold_of_groups
-from tabagent_cli.evaluation.methods import default_methods
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, Scored, metric_named
 from tabagent_cli.evaluation.own_methods import OwnMethod
 from tabagent_cli.evaluation.registry import METHODS, ORACLE, Entry
