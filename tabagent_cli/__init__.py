@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields
 from importlib import import_module
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 from tabagent_cli.base.errors import TabAgentError, naming, suggestion
 
@@ -74,7 +74,7 @@ def extract(
     for key in options.keys() - {*of_columns, *known}:
         raise TabAgentError(f"unknown option {key!r}{suggestion(key, [*known, *of_columns])}")
     columns = Columns(**{key: options.pop(key) for key in of_columns if key in options})
-    if "mapping" in options:
+    if options.get("mapping"):
         options["mapping"] = Path(options["mapping"])
     decisions, summary = extract_set(logs, decision, Options(**{"columns": columns, **options}))
     _warn(summary.notes)
@@ -135,7 +135,8 @@ def evaluate(
     decisions, features = _read(decision_set, candidates, kind, card)
     settings |= {"head": settings.get("head", {}) | of_head, "card": features}
     tree = validate(MethodSettings, settings, "settings")
-    methods = [methods] if isinstance(methods, str) else methods or default_methods(decisions.kind)
+    is_one = isinstance(methods, str) or hasattr(methods, "fit")
+    methods = [cast("MethodLike", methods)] if is_one else methods or default_methods(decisions.kind)
     metrics = [metrics] if isinstance(metrics, str) else metrics
     return cross_validate(
         decisions, methods, folds, metrics, settings=tree, seeds=[tree.head.seed], cost_weight=cost_weight
@@ -178,7 +179,7 @@ def _as_set(
     records, catalog = plain_records(given), None if candidates is None else read_candidates(candidates)
     if are_decisions(records):
         return build_set(records, catalog, kind, may_be_empty and bool(catalog))
-    tools = catalog and [{"name": each.id, "description": each.description} for each in catalog]
+    tools = [{"name": each.id, "description": each.description} for each in catalog or ()]
     return _as_set(extract(records, catalog=tools), None, kind)
 
 

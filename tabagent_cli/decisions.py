@@ -182,15 +182,15 @@ class DecisionSet:
         return {name: column for column, name in enumerate(self.ids)}
 
     def columns(self, ids: Sequence[str] | None) -> NDArray[np.int_]:
-        """The places of ids in the catalog. None stands for all of them."""
+        """Give the places of ids in the catalog. None stands for all of them."""
         return np.arange(len(self.ids)) if ids is None else np.array([self.column_of[name] for name in ids], int)
 
     def has_choice(self, decision: Decision) -> bool:
-        """With one candidate on offer every method is right, which shows nothing."""
+        """Tell whether several candidates are on offer. With one, every method is right."""
         return len(self.offered(decision)) > 1
 
     def is_scored(self, decision: Decision) -> bool:
-        """Whether the decision counts in a figure: it is real, has a right answer, and offers a choice."""
+        """Tell whether the decision counts in a figure: it is real, has a right answer, and offers a choice."""
         return bool(decision.labels) and not decision.synthetic and self.has_choice(decision)
 
     @cached_property
@@ -211,7 +211,7 @@ class DecisionSet:
         write_set(self, Path(folder))
 
     def with_decisions(self, decisions: Iterable[Decision]) -> Self:
-        """The same catalog with decisions that are known to fit it, such as a training fold."""
+        """Give the same catalog with decisions that are known to fit it, such as a training fold."""
         return replace(self, decisions=tuple(decisions))
 
 
@@ -259,7 +259,7 @@ class Method(Protocol):
     def fit(self, train: DecisionSet) -> Self: ...
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
-        """For each query, a score per offered id in that order; higher is better.
+        """Give each query a score per offered id in that order; higher is better.
 
         A multi-label answer takes every id at 0.5 or above. A policy's score is the expected reward.
         """
@@ -320,7 +320,7 @@ def write_set_lines(
 
 
 def set_checksum(decision_set: DecisionSet) -> str:
-    """The same for equal sets, however their files were ordered or spaced."""
+    """Hash a set. Equal sets get the same hash, however their files were ordered or spaced."""
     digest = hashlib.sha256()
     for line in _lines(chain(decision_set.candidates, decision_set.decisions)):
         digest.update(line)

@@ -19,6 +19,7 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.evaluation.metrics import Scored, metric_named
+from tabagent_cli.extraction.grouping import FEWEST_GROUPS, Grouper
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import HeadMethod, usable_settings
 from tabagent_cli.schema.fields import MAX_FIELDS, as_text
@@ -86,8 +87,7 @@ class _HeadEstimator(BaseEstimator):
             validate(Candidate, {"id": name, "description": (self.descriptions or {}).get(label)}, "descriptions")
             for name, label in zip(self._ids, labels, strict=True)
         ]
-        # Without groups, at least equal rows must not vouch for each other.
-        groups = map(as_text, contexts) if groups is None else column_or_1d(groups).tolist()
+        groups = _groups_of(contexts) if groups is None else column_or_1d(groups).tolist()
         decisions = []
         for number, (context, row, group) in enumerate(zip(contexts, outcomes.tolist(), groups, strict=True)):
             by_id = dict(zip(self._ids, row, strict=True))
@@ -244,6 +244,15 @@ class HeadRouter(_HeadEstimator):
         """Measure the mean reward of the chosen arms."""
         check_is_fitted(self, "head_")
         return self._mean_of("route_at_1", X, self._matrix(y, reset=False))
+
+
+def _groups_of(contexts: list[dict[str, Any]]) -> list[str]:
+    """Group the rows whose texts are repeats or rewordings, or the equal rows where the texts are too few for that."""
+    grouper = Grouper()
+    for context in contexts:
+        grouper.add(None, [context["request"]])
+    groups = grouper.names()
+    return groups if len(set(groups)) >= FEWEST_GROUPS else list(map(as_text, contexts))
 
 
 def _labels(cell: Any) -> Sequence[Any]:

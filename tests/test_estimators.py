@@ -11,6 +11,7 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from tabagent_cli import TabAgentError
 from tabagent_cli.estimators import HeadClassifier, HeadRanker, HeadRouter
+from tests.extraction.test_grouping import sentences
 
 TOPICS = {"billing": "refund the charge", "bugs": "the app crashes", "shipping": "my parcel is late"}
 ASIDES = ["today", "again", "please", "since Monday", "in Oslo", "at work", "at home", "right now"]
@@ -72,3 +73,12 @@ def test_a_column_named_request_is_kept_when_another_holds_the_text():
     model = HeadClassifier(text_column="ask").fit(table, ["refund", "parcel"] * 12)
     new = pd.DataFrame({"ask": ["case"] * 2, "request": ["box", "money"]})
     assert model.predict(new).tolist() == ["parcel", "refund"]
+
+
+def test_reworded_repeats_with_random_labels_do_not_vouch_for_each_other():
+    tasks, labels = sentences(60), np.random.default_rng(0).choice(list(TOPICS), 60)
+    texts = [f"{aside} {task}" for task in tasks for aside in ASIDES[:4]]
+    unaided = HeadClassifier(encoder="static").fit(texts, labels.repeat(4))
+    misled = HeadClassifier(encoder="static").fit(texts, labels.repeat(4), groups=np.arange(240))
+    assert unaided.defers(texts).all()
+    assert not misled.defers(texts).any()

@@ -71,6 +71,11 @@ MASKED = [
     ("Mein Kennwort lautet Winter24 und geht nicht", "Mein Kennwort lautet [SECRET] und geht nicht"),
     ("mon mot de passe pour le site est Hiver24.", "mon mot de passe pour le site est [SECRET]."),
     ("senha: segredo", "senha: [SECRET]"),
+    ("Mein Passwort lautet Sommerregen, bitte hilf", "Mein Passwort lautet [SECRET], bitte hilf"),
+    ("Mi contraseña es perroverde y no entra", "Mi contraseña es [SECRET] y no entra"),
+    ("mon mot de passe est soleil levant", "mon mot de passe est [SECRET]"),
+    ("change my password to bluemoon", "change my password to [SECRET]"),
+    ("password -> hunter2", "password -> [SECRET]"),
 ]
 OTHER_SCRIPTS = [
     ("用5555555555554444付款", "用[CARD]付款"),
@@ -104,6 +109,8 @@ ORDINARY = [
     "boarding pass: LH1234 to Rome. The secret: arrive early. Cookies: chocolate chip. Drop a pin: main station",
     "Forgot password: how do I reset it for user jo_3668? mysql -P 3306 -p shop, mkdir -p logs",
     "password:\nusername: jo",
+    "My passcode is blocked. My password was stolen. Can I change my password to log in again?",
+    "Mein Passwort ist abgelaufen. Mi contraseña es incorrecta. Mon mot de passe est trop court.",
     "Ich habe mein Passwort vergessen, Bestellung A12345. 我忘记密码了，订单号是A12345。密码是什么",
 ]
 
@@ -164,7 +171,11 @@ def test_a_cut_leaves_no_part_of_a_secret(secret):
 
 PIECES = [part for text, _ in MASKED + OTHER_SCRIPTS for part in (text, *text.split())] + list(" \"'\\:=@-.[]1")
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=3), max_size=8).map("".join)
-VALUES = st.recursive(TEXTS | st.integers() | st.none(), lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner))
+VALUES = st.recursive(
+    TEXTS | st.integers() | st.none(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(TEXTS, inner, max_size=3),
+    max_leaves=6,
+)
 
 
 @settings(max_examples=300)

@@ -68,7 +68,15 @@ _SMALL_WORD = (
 )
 _ABOUT_A_PASSWORD = (
     r"(?i:wrong|expired|incorrect|invalid|correct|required|missing|being|my|locked|lost|forgotten|weak|strong|old|new"
-    r"|reset|changed|needed|working|compromised|something|same)\b"
+    r"|reset|changed|needed|working|compromised|something|same|blocked|declined|rejected|refused|accepted|stolen"
+    r"|hacked|leaked|saved|stored|entered|disabled|failing|case)\b"
+)
+# The same in German, French, Spanish, Portuguese, Italian and Dutch: the starts of words, and then whole words.
+_ABOUT_IT_ELSEWHERE = (
+    r"(?:falsch|abgelaufen|ungültig|gesperrt|vergessen|[ck]orre|richtig|incorr|inv[aá]lid|v[aá]lid|expir|bloqu|oubli"
+    r"|perdu|demasiad|obligat|err[aó]|scadut|sbagliat|verlopen|onjuist|geblokkeerd|(?:nicht|zu|sehr|leider|schon|noch"
+    r"|wieder|immer|seit|jetzt|ein|das|weg|faux|trop|très|toujours|déjà|bon|l[ae]|el|un[ae]?|muy|muito|o|troppo|stata"
+    rf"|niet|fout|te)(?![{_LETTER}]))"
 )
 _IS = r"is|was|to|ist|lautet|auf|est|es|é|è|är|er|on|je|jest|это|на|adalah|là|هي|היא"
 _VENDOR_PREFIX = (
@@ -126,11 +134,14 @@ _TOLD_VALUE = rf"(?:{_QUOTED}|({_PHRASE}|{_BARE}))"
 _TOLD = (
     rf"(?i)(?:pass(?:word|phrase|code)(?: (?:for|of|to|on)(?: [^\s,]{{1,64}}){{1,5}}?)? (?:is|was):? "
     rf"(?!{_SMALL_WORD}|{_ABOUT_A_PASSWORD}(?!(?:{_NEXT_WORD}){{3}}))"
+    r"|(?:(?:passwort|kennwort|mot de passe|contrase[ñn]a|mi clave|senha|wachtwoord) (?:lautet|ist?|est?|é)|password è"
+    rf"|пароль это):? (?!{_SMALL_WORD}|{_ABOUT_IT_ELSEWHERE})"
+    rf"|(?:change|\bset) (?:my|the) password to (?!{_SMALL_WORD})(?=[a-z]{{4,64}}(?:[.,!\"\\\n]|\Z))"
     rf"|{_PASSWORD}(?: (?:for|of|to|on)(?: [^\s,:]{{1,64}}){{1,3}}): (?!{_SMALL_WORD})){_TOLD_VALUE}"
 )
 # In any language, what follows the word closely is a password if it has a digit in it, or stands out by its script.
 _MENTIONED = (
-    rf"(?i)(?:{_PASSWORD}(?:(?: [^\s,.]{{1,20}}){{0,4}}? (?:{_IS})| -| \(\w{{1,12}}\)|m|m?i[nz]"
+    rf"(?i)(?:{_PASSWORD}(?:(?: [^\s,.]{{1,20}}){{0,4}}? (?:{_IS})| ->?| \(\w{{1,12}}\)|m|m?i[nz]"
     r"|[\w-]{0,3}?(?<=[^ -~]))?:? "
     rf"|(?:token|secret|(?:api|access|secret)[ _-]?key|\bpin|cv[vc])(?: is:?| was| to)? )"
     rf"(?:(?=[\"'][^\s\"']{{3,64}}[\"']){_QUOTED}|{_HAS_DIGIT}(?=[^\s.,]{{3}})({_BARE}))"

@@ -2,6 +2,7 @@
 
 import codecs
 import json
+import math
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -167,7 +168,10 @@ def parse_yaml(text: str | bytes, place: object) -> Any:
     from tabagent_cli.base.yaml_dialect import Loader
 
     try:
-        return _bounded(yaml.load(text, Loader))
+        document = yaml.load(text, Loader)
+        if _count_values(document, {}) > MAX_YAML_VALUES:
+            raise ValueError(f"its aliases expand to more than the limit of {MAX_YAML_VALUES:,} values")
+        return document
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = f", line {mark.line + 1}" if mark else ""
@@ -175,15 +179,15 @@ def parse_yaml(text: str | bytes, place: object) -> Any:
         raise TabAgentError(f"{place}{line}: not valid YAML ({cause})") from None
 
 
-def _bounded(document: Any) -> Any:
-    """A few lines of aliases can stand for more values than memory holds."""
-    waiting, count = [document], 1
-    while waiting:
-        if isinstance(value := waiting.pop(), dict | list):
-            waiting += value.values() if isinstance(value, dict) else value
-            if (count := count + len(value)) > MAX_YAML_VALUES:
-                raise ValueError(f"its aliases expand to more than the limit of {MAX_YAML_VALUES:,} values")
-    return document
+def _count_values(value: Any, counts: dict[int, float]) -> float:
+    """Count the values with every alias written out. A few lines can stand for more of them than memory holds."""
+    if not isinstance(value, dict | list):
+        return 1
+    if id(value) not in counts:
+        counts[id(value)] = math.inf  # What it counts as if it holds itself.
+        members = value.values() if isinstance(value, dict) else value
+        counts[id(value)] = 1.0 + sum(_count_values(member, counts) for member in members)
+    return counts[id(value)]
 
 
 def _unreadable(path: Path, error: OSError) -> TabAgentError:

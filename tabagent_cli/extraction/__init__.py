@@ -89,7 +89,7 @@ def extract_set(
 
     `source` is a pandas DataFrame, a list of log records or of a table's rows, a path, or a list of paths.
     """
-    entries = plain_records([source] if isinstance(source, str | Path) else source)
+    entries = plain_records(source)
     if entries and all(isinstance(entry, str) for entry in entries):
         selector, place = RunSelector(entries, options or Options()), f"{entries[0]}: "
     else:
@@ -120,22 +120,20 @@ def _built(selector: RunSelector, decision: str, progress: Progress | None) -> I
 
 
 def _cause(summary: Summary, decision: str, options: Options) -> str:
+    """Say why no decision resulted, and what to do about it."""
     failed, unjudged, unasked = (summary.skipped.get(reason, 0) for reason in (FAILED, NO_OUTCOME, NO_REQUEST))
     reasons = ", ".join(f"{reason}: {count}" for reason, count in summary.skipped.items())
     unread = ", ".join(reason for reason in summary.skipped if reason.startswith(UNREAD) or reason == UNKNOWN)
     if not summary.runs:
-        is_catalog = summary.format and not unread
-        return (
-            "this is a catalog of tools with no run; give it as --catalog"
-            if is_catalog
-            else (f"the logs hold no run ({reasons})")
-        )
+        if summary.format and not unread:
+            return "this is a catalog of tools with no run; give it as --catalog"
+        return f"the logs hold no run ({reasons})"
     if summary.format == TABLE:
         return f"every row was skipped ({reasons})"
     if failed + unjudged == summary.runs and options.success is not None:
         return (
-            f"--success {'holds for' if failed else 'finds nothing in'} {'none' if failed else 'any'} of the"
-            f" {summary.runs} runs; check its keys, and put a text in single quotes, as in status == 'done'"
+            f"--success {'holds for none' if failed else 'finds nothing in any'} of the {summary.runs} runs;"
+            " check its keys, and put a text in single quotes, as in status == 'done'"
         )
     if failed == summary.runs:
         return f"all {failed} runs failed; --success defines success another way, and --all-runs keeps failed runs"
@@ -194,17 +192,15 @@ def _read_parcel(
 def _digested(
     decision: str, options: Options, catalog: Sequence[Candidate] | None, has_other_files: bool, run: Run
 ) -> Run:
+    """On a worker, find a run's choices, and drop what the caller will not need of it."""
     if decision not in TOOL_DECISIONS:  # A label is spelled as it first came in all the logs, which a worker lacks.
         return run
-    trail = prepare(run, catalog, has_other_files)
+    checksums = prepare(run, catalog, has_other_files)
     choices = tuple(chooser(decision, options.masked)(run))
     run.catalog, run.record = None, None if options.success is None else run.record
-    run.events = [
-        event
-        if isinstance(event, UserText)
-        else ToolCall(event.name)
-        if isinstance(event, ToolCall)
-        else ToolResult("")
-        for event in run.events
-    ]
-    return DigestedRun(**{field.name: getattr(run, field.name) for field in fields(Run)}, choices=choices, trail=trail)
+    for at, event in enumerate(run.events):
+        if not isinstance(event, UserText):  # Grouping reads the user's words, and counting the calls' names.
+            run.events[at] = ToolCall(event.name) if isinstance(event, ToolCall) else ToolResult("")
+    return DigestedRun(
+        **{field.name: getattr(run, field.name) for field in fields(Run)}, choices=choices, checksums=checksums
+    )

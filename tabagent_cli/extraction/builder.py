@@ -197,9 +197,8 @@ class SetBuilder:
 
     def _write(self, line: dict[str, Any], run: int, offer: int) -> None:
         self._spool.write(orjson.dumps(line, option=orjson.OPT_APPEND_NEWLINE))
-        self._chosen.update(line["chosen"])
-        if self._decision not in TOOL_DECISIONS:  # What a head answered stands only in the history.
-            self._chosen.update(line.get("history", ()))
+        # A head's answer, a corrected choice and a call in a run that was not kept stand only in the history.
+        self._chosen.update(line["chosen"], line.get("history", ()))
         self._run_of_decision.append(run)
         self._offer_of_decision.append(offer)
 
@@ -258,13 +257,13 @@ class SetBuilder:
         for line, run, offer in zip(self._spool, self._run_of_decision, self._offer_of_decision, strict=True):
             if (group := groups[run]) is not None:
                 task = b"" if self._tasks[run] in (None, group) else b',"task":' + orjson.dumps(self._tasks[run])
+                # `line[:-2]` is the line without its closing brace and its newline.
                 yield b'%b,"group":%b%b%b}\n' % (line[:-2], orjson.dumps(group), task, offers[offer])
 
 
 def cut_notes(count: int) -> list[str]:
-    return [f"Requests longer than {TEXT_LENGTH:,} characters keep their start and their end ({count:,})."] * bool(
-        count
-    )
+    note = f"Requests longer than {TEXT_LENGTH:,} characters keep their start and their end ({count:,})."
+    return [note] if count else []
 
 
 def _listed(names: set[str]) -> str:

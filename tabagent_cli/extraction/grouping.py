@@ -44,7 +44,7 @@ ONLY_EXACT_REPEATS = (
 )
 CHAINED = (
     "Requests that many tasks have in common, such as a greeting, would chain most tasks into one group,"
-    " so {:,} of those links were left out."
+    " so {:,} of those links were left out. Scores can be optimistic where related runs are now in two groups."
 )
 _RAREST_TERMS, _NEIGHBOURS, _RARE, _ROUNDS = 5, 2, 8, 8
 _stem = itemgetter(slice(STEM_LETTERS))
@@ -97,8 +97,9 @@ class Grouper:
         if len(set(clusters)) < FEWEST_GROUPS and len(set(self._exact)) >= 4 * FEWEST_GROUPS:
             clusters, labels = list(self._exact), [f"{exact:08x}" for exact in self._exact]
             self.notes += [ONLY_EXACT_REPEATS] if None in self._tasks else []
-        # From the surest sign of a repeat to the least sure: the whole conversation, the task's name, the opening.
-        groups, refused = _joined([list(zip(clusters, self._later, strict=True)), self._tasks, clusters])
+        # The surest sign of a repeat comes first: the whole conversation, and then a real task's name or the opening.
+        others = [self._tasks, clusters] if _are_tasks(self._tasks, clusters) else [clusters, self._tasks]
+        groups, refused = _joined([list(zip(clusters, self._later, strict=True)), *others])
         self.notes += [CHAINED.format(refused)] if refused else []
         first: dict[int, tuple[bool, str]] = {}
         for group, task, label in zip(groups, self._tasks, labels, strict=True):
@@ -157,6 +158,18 @@ def _task_hashes(run: list[Decision]) -> set[int]:
     return {int.from_bytes(hashlib.blake2b(name.encode(), digest_size=8).digest()) for name in names}
 
 
+def _are_tasks(names: Sequence[str | None], clusters: Sequence[int]) -> bool:
+    """Tell the names of tasks from those of sessions: the runs of a task open alike far more often than any two do."""
+
+    def pairs(keys: Iterable[Any]) -> int:
+        return sum(count * (count - 1) for count in Counter(keys).values())
+
+    named = [(name, cluster) for name, cluster in zip(names, clusters, strict=True) if name]
+    alike_in_task = pairs(named) / max(1, pairs(name for name, _ in named))
+    alike_anywhere = pairs(clusters) / max(1, len(clusters) * (len(clusters) - 1))
+    return alike_in_task > 3 * alike_anywhere
+
+
 def _joined(links: list[Sequence[Any]]) -> tuple[list[int], int]:
     """Join the runs that share a key in any of the lists, and return each run's group with the links left out.
 
@@ -166,7 +179,8 @@ def _joined(links: list[Sequence[Any]]) -> tuple[list[int], int]:
     count = len(links[0])
     largest = max((max(Counter(filter(_is_key, keys)).values(), default=0) for keys in links), default=0)
     groups, _ = _joined_up_to(links, count)
-    if max(Counter(groups).values(), default=0) <= max(count // FEWEST_GROUPS, 2 * largest, 20):
+    fold = count // FEWEST_GROUPS
+    if max(Counter(groups).values(), default=0) <= max(fold, largest + min(largest, fold), 20):
         return groups, 0
     return _joined_up_to(links, max(count // (4 * FEWEST_GROUPS), largest))
 

@@ -1,6 +1,7 @@
 """Take data from a user's program, as lists of records or as DataFrames, with the checks that files get."""
 
 import json
+import os
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
@@ -18,15 +19,17 @@ _NO_GROUP = "\0"
 
 
 def plain_records(source: Any) -> list[Any]:
-    """Copy a DataFrame's rows, or a list's entries, as plain JSON values. The readers trust those, and change them."""
+    """Copy a DataFrame's rows or a list's entries as plain JSON values, which readers may change. A path is a text."""
     if hasattr(source, "to_json") and hasattr(source, "columns"):
         if not source.columns.is_unique:
             raise TabAgentError("the DataFrame has two columns with one name")
         rows = source.to_json(orient="records", date_format="iso", double_precision=15, default_handler=_plain)
         return orjson.loads(rows)
+    if isinstance(source, str | os.PathLike | Mapping):
+        source = [source]
     if not hasattr(source, "__iter__"):
         raise TabAgentError(f"expected a path, a DataFrame or a list of records, and got {type(source).__name__}")
-    return [_as_json(*pair) for pair in enumerate([source] if isinstance(source, Mapping) else source, 1)]
+    return [_as_json(*pair) for pair in enumerate(source, 1)]
 
 
 def are_decisions(records: list[Any]) -> bool:
@@ -50,7 +53,7 @@ def read_candidates(given: Any) -> list[Candidate]:
 def build_set(
     records: list[Any], candidates: list[Candidate] | None, kind: Kind | None, may_be_empty: bool = False
 ) -> DecisionSet:
-    """Make a set of decisions. One with no id is numbered, and one with no group is grouped by its request."""
+    """Make a set. A decision with no id is numbered, and one with no group is grouped by its run and its request."""
     places = [f"decision {number}" for number in range(1, len(records) + 1)]
     decisions = [
         validate(Decision, _with_defaults(record, id=f"{number:09}", group=_NO_GROUP), place)
@@ -60,7 +63,7 @@ def build_set(
         grouper = Grouper()
         for each in decisions:
             request = as_text(each.context.get("request", each.context))
-            grouper.add(None if each.group == _NO_GROUP else each.group, [request])
+            grouper.add(each.run if each.group == _NO_GROUP else each.group, [request])
         grouped = zip(decisions, grouper.names(), strict=True)
         decisions = [decision.model_copy(update={"group": group}) for decision, group in grouped]
     if candidates is None:

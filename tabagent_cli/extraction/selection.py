@@ -1,6 +1,7 @@
 """Read logs for `extract`, `scan` and `replay` alike: count what they hold, and select the runs to learn from."""
 
 import re
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,13 +11,14 @@ from typing import Any
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.extraction.choices import Choice
+from tabagent_cli.extraction.in_memory import plain_records
 from tabagent_cli.traces import ModelStep, Run, ToolCall, ToolResult
 from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.logs import UNREAD, Logs, Progress
-from tabagent_cli.traces.reader import FAULTS, compiled, explained, reading
-from tabagent_cli.traces.repeats import Trail, trail_of, without_repeats
+from tabagent_cli.traces.reader import FAULTS, Expression, explained, reading
+from tabagent_cli.traces.repeats import RunChecksums, checksums_of, without_repeats
 from tabagent_cli.traces.tables import Columns, Row
-from tabagent_cli.traces.tools import SEARCH_TOOL_NAME, tools_in
+from tabagent_cli.traces.tools import SEARCH_TOOL_NAME
 from tabagent_cli.traces.values import is_off_scale, number, truth
 
 FAILED, NO_OUTCOME, NO_REQUEST = "failed runs", "runs with no outcome", "runs with no request"
@@ -40,10 +42,10 @@ class Options:
     columns: Columns = field(default_factory=Columns)
 
     def read_catalog(self) -> tuple[Candidate, ...] | None:
-        given: Sequence[Any] = [self.catalog] if isinstance(self.catalog, str | Path) else self.catalog or ()
-        if not given or isinstance(given[0], Mapping):
-            return tools_in(given)
-        return read_catalog(*map(Path, given))
+        entries = [] if self.catalog is None else plain_records(self.catalog)
+        paths = [Path(entry) for entry in entries if isinstance(entry, str)]
+        definitions = [entry for entry in entries if not isinstance(entry, str)]
+        return read_catalog(*paths, *([definitions] if definitions else [])) or None
 
 
 @dataclass
@@ -74,7 +76,7 @@ class DigestedRun(Run):
     """A run that another machine read. Of its events it keeps only what counting and grouping need."""
 
     choices: tuple[Choice, ...] = ()
-    trail: Trail | None = None
+    checksums: RunChecksums | None = None
 
 
 class RunSelector:
@@ -92,10 +94,12 @@ class RunSelector:
         self.tools: set[str] = set()
         self.judged_formats: set[str] = set()
         """Those in which some run has an outcome. There, a run without one is not known to have succeeded."""
-        self._success = None if options.success is None else compiled(options.success, "--success")
+        self._success = None if options.success is None else Expression(options.success, "--success")
+        self._success_held = False
         self._runs: Counter[str] = Counter()
         self._calls: Counter[str] = Counter()
         self._unknown_outcomes: dict[str, TabAgentError] = {}
+        self._formats_with_success: set[str] = set()
         self._partial_rewards = 0
 
     @property
@@ -104,14 +108,14 @@ class RunSelector:
 
     def runs(self, progress: Progress | None) -> Iterator[tuple[Run, bool]]:
         """Give each run, with whether to learn from it. A table's rows are put aside in `rows`."""
-        for run in without_repeats(self._with_trails(progress), self.skipped):
+        for run in without_repeats(self._with_checksums(progress), self.skipped):
             called = [event.name for event in run.events[run.repeated :] if isinstance(event, ToolCall)]
             self._runs[run.format] += 1
             self._calls[run.format] += len(called)
             self.tools.update(called)
             self.skipped.update(UNREAD + what for what in run.unread)
             yield run, self._admits(run)
-        for format in self._unknown_outcomes.keys() - self.judged_formats:
+        for format in sorted(self._unknown_outcomes.keys() - self._formats_with_success):
             raise self._unknown_outcomes[format]
 
     def judge(self, record: Any, place: str) -> bool | None:
@@ -119,6 +123,7 @@ class RunSelector:
         assert self._success
         with reading(place, "record"):
             verdict = self._success(record)
+        self._success_held |= verdict is True
         if verdict is None or not isinstance(verdict, str | int | float) or verdict == "":
             return None if verdict is None else bool(verdict)
         if is_off_scale(verdict):
@@ -129,6 +134,8 @@ class RunSelector:
         return truth(verdict)
 
     def summary(self) -> Summary:
+        if self._success and self._success_held:
+            self._success.check_fields()
         by_calls = max(self._runs, key=lambda name: (self._calls[name], self._runs[name]), default="")
         others = len(self.logs.skipped_files)
         unjudged = sorted(self._runs.keys() - self.judged_formats)
@@ -153,20 +160,20 @@ class RunSelector:
             notes=notes,
         )
 
-    def _with_trails(self, progress: Progress | None) -> Iterator[tuple[Run, Trail]]:
+    def _with_checksums(self, progress: Progress | None) -> Iterator[tuple[Run, RunChecksums]]:
         for found in self.logs.read(progress):
             if isinstance(found, Row):
                 if len(self.rows) == MAX_ROWS:
                     raise TabAgentError(f"{found.place}: the table is longer than the limit of {MAX_ROWS:,} rows")
                 self.rows.append(found)
-            elif isinstance(found, DigestedRun) and found.trail:
-                yield found, found.trail
+            elif isinstance(found, DigestedRun) and found.checksums:
+                yield found, found.checksums
             else:
                 try:
-                    trail = prepare(found, self.catalog, len(self.logs.files) > 1)
+                    checksums = prepare(found, self.catalog, len(self.logs.files) > 1)
                 except FAULTS as error:
                     raise explained(error, found.id, "run") from None
-                yield found, trail
+                yield found, checksums
 
     def _admits(self, run: Run) -> bool:
         if self.options.all_runs:
@@ -180,28 +187,36 @@ class RunSelector:
             self._check_scale(run, *run.outcome)
         if run.succeeded is not None:
             self.judged_formats.add(run.format)
+        if run.succeeded:
+            self._formats_with_success.add(run.format)
         if run.succeeded is False or not run.request.strip():
             self.skipped[FAILED if run.succeeded is False else NO_REQUEST] += 1
             return False
         return True
 
-    def _check_scale(self, run: Run, name: str, value: Any) -> None:
-        """Refuse an outcome whose scale would have to be guessed. An odd word among known ones is only no outcome."""
+    def _check_scale(self, run: Run, path: str, value: Any) -> None:
+        """Refuse an outcome whose scale would have to be guessed. Beside successes, an unknown word is no outcome."""
         amount = number(value)
         self._partial_rewards += amount is not None and amount > 0 and not run.succeeded
         if is_off_scale(value):
-            example = f"{name} == 'done'" if amount is None else f"{name} >= {amount:g}"
+            as_number = f"to_number({path})" if isinstance(value, str) else path
+            example = f"{path} == 'done'" if amount is None else f"{as_number} >= {amount:g}"
             error = TabAgentError(
-                f"{run.id}: the outcome {name!r} is {_described(value)}, which is neither true, false nor a number up"
-                f' to 1; say what counts as a success, as in --success "{example}", or give --all-runs'
+                f"{run.id}: the outcome {path!r} is {_described(value)}, which is neither true, false nor a number up"
+                f" to 1; say what counts as a success, as in {success_option(example)}, or give --all-runs"
             )
             if amount is not None:
                 raise error
             self._unknown_outcomes.setdefault(run.format, error)
 
 
-def prepare(run: Run, catalog: Sequence[Candidate] | None, has_other_files: bool) -> Trail:
-    """Take the filter's own searches out of a run, note the calls that were not read, and return its trail."""
+def success_option(expression: str) -> str:
+    """Write `--success` with an expression, quoted so that it can be pasted into a shell."""
+    return "--success " + (shlex.quote(expression) if '"' in expression else f'"{expression}"')
+
+
+def prepare(run: Run, catalog: Sequence[Candidate] | None, has_other_files: bool) -> RunChecksums:
+    """Take the filter's own searches out of a run, note the calls that were not read, and return its checksums."""
     called = run.tools_called
     if SEARCH_TOOL_NAME in called and all(tool.id != SEARCH_TOOL_NAME for tool in catalog or run.catalog or ()):
         _drop_searches(run)
@@ -211,11 +226,11 @@ def prepare(run: Run, catalog: Sequence[Candidate] | None, has_other_files: bool
             run.unread = ["calls, whose results are there"]
         elif any(isinstance(text, str) and _CALL_IN_TEXT.search(text) for text in steps):
             run.unread = ["calls that a model wrote as text"]
-    return trail_of(run, has_other_files)
+    return checksums_of(run, has_other_files)
 
 
 def _drop_searches(run: Run) -> None:
-    """A search for a hidden tool is no choice of the agent's. The tool that it then calls is one."""
+    """Remove the searches for hidden tools, which are no choices of the agent's. The call that follows is one."""
     tool_events = (event for event in run.events if isinstance(event, ToolCall | ToolResult))
     searches = [event for event in tool_events if event.name == SEARCH_TOOL_NAME]
     arguments = [call.arguments for call in searches if isinstance(call, ToolCall)]
@@ -225,5 +240,5 @@ def _drop_searches(run: Run) -> None:
 
 
 def _described(value: Any) -> str:
-    """A text is not quoted, since it can hold a secret."""
+    """Describe an outcome for a message. A text is not quoted, since it can hold a secret."""
     return "a text" if (amount := number(value)) is None else f"{amount:g}"

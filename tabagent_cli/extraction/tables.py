@@ -18,17 +18,18 @@ from tabagent_cli.decisions import Candidate
 from tabagent_cli.extraction.builder import Built, SetBuilder, cut_notes
 from tabagent_cli.extraction.choices import Spellings, hidden, stored
 from tabagent_cli.extraction.grouping import Grouper, as_compared
-from tabagent_cli.extraction.selection import RunSelector, Summary
+from tabagent_cli.extraction.selection import RunSelector, Summary, success_option
 from tabagent_cli.traces.context import TEXT_LENGTH, shortened
 from tabagent_cli.traces.injected import typed
 from tabagent_cli.traces.logs import IN_MEMORY
+from tabagent_cli.traces.reader import field_path
 from tabagent_cli.traces.tables import Roles, Row, cell_text, folded
 from tabagent_cli.traces.values import is_off_scale, number, parsed, truth
 
 TABLE = "table"
 FAILED_ROWS = "failed rows"
 MOST_REQUESTS_OF_A_TASK = 10
-_NEVER_A_VALUE = re.compile(r"|--?|\\N|#[A-Z/0]+[!?]?")
+_NEVER_A_VALUE = re.compile(r"|--?|\\N|#N/A|#[A-Z/0]+[!?]")
 """What databases and spreadsheets write for a missing value or an error."""
 _PERHAPS_MISSING = {"n/a", "nan", "null"}
 _NO_NUMBER = {*_PERHAPS_MISSING, "na", "none"}
@@ -240,10 +241,11 @@ class _Table:
         # A score that nobody called a reward may be a confidence or a rating.
         is_doubtful = not self._options.columns.reward and folded(long_column) == "score" and not values <= {0, 1}
         if is_doubtful or any(map(is_off_scale, values)):
+            rule = success_option(f"{field_path(hidden(long_column))} >= {max(values):g}")
             raise TabAgentError(
                 f"{self._rows[0].path}: {hidden(long_column)!r} goes from {min(values):g} to {max(values):g},"
-                " so it does not say which rows succeeded; give a rule, as in"
-                f" --success '{hidden(long_column)} >= {max(values):g}', or keep every row with --all-runs"
+                f" so it does not say which rows succeeded; give a rule, as in {rule},"
+                " or keep every row with --all-runs"
             )
         self.notes.append(
             "Most requests have one choice, so the reward counts as its outcome and rows below 1 as failed;"

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
@@ -18,19 +18,22 @@ from tabagent_cli.traces.values import as_text, dig, first, objects
 _METHODS = ("get", "put", "post", "delete", "patch", "options", "head")
 
 
-def read_catalog(*paths: Path) -> tuple[Candidate, ...]:
-    """Read the tools of one or more files as candidates."""
-    return tuple(definition.candidate for definition in read_definitions(*paths))
+def read_catalog(*sources: Path | Sequence[Any]) -> tuple[Candidate, ...]:
+    """Read the tools of files, or of lists of parsed JSON values, as candidates."""
+    return tuple(definition.candidate for definition in read_definitions(*sources))
 
 
-def read_definitions(*paths: Path) -> tuple[Definition, ...]:
+def read_definitions(*sources: Path | Sequence[Any]) -> tuple[Definition, ...]:
     """Read JSON, JSON Lines or YAML. Files add up, and so do several values in a file, such as a listing's pages."""
-    by_name: dict[str, tuple[Path, Definition]] = {}
-    for path in paths:
-        for tool in _read(path):
-            earlier_path, earlier = by_name.setdefault(tool.name, (path, tool))
+    by_name: dict[str, tuple[str, Definition]] = {}
+    for source in sources:
+        place = str(source) if isinstance(source, Path) else "catalog"
+        with reading(place, "catalog"):
+            tools = _tools_in(_values_in(source) if isinstance(source, Path) else source, place)
+        for tool in tools:
+            earlier_place, earlier = by_name.setdefault(tool.name, (place, tool))
             if (earlier.description, earlier.schema) != (tool.description, tool.schema):
-                where = path if path == earlier_path else f"{earlier_path} and {path}"
+                where = place if place == earlier_place else f"{earlier_place} and {place}"
                 raise TabAgentError(
                     f"{where}: two different tools are named {tool.name!r}; name each as the agent calls it,"
                     " such as with its server's name in front"
@@ -38,24 +41,34 @@ def read_definitions(*paths: Path) -> tuple[Definition, ...]:
     return tuple(tool for _, tool in by_name.values())
 
 
-def _read(path: Path) -> list[Definition]:
-    is_json = kind_of(path) == JSON
-    with reading(str(path), "catalog"):
-        cut_short: Counter[str] = Counter()
-        values = [value for _, value in read_values(path, cut_short)] if is_json else [read_yaml(path)]
-        documents = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
-        is_bare_word = isinstance(values[0], str) if values else False
-        tools = [] if is_bare_word else [tool for document in documents for tool in _tools_of(document)]
+def _values_in(path: Path) -> list[Any]:
+    cut_short: Counter[str] = Counter()
+    values = [value for _, value in read_values(path, cut_short)] if kind_of(path) == JSON else [read_yaml(path)]
+    if cut_short:
+        raise _incomplete(path, "its last line is cut short")
+    return [] if values and isinstance(values[0], str) else values  # YAML reads any plain text as one string.
+
+
+def _tools_in(values: Sequence[Any], place: str) -> list[Definition]:
+    documents = [entry for value in values for entry in (value if isinstance(value, list) else [value])]
+    tools = [tool for document in documents for tool in _tools_of(document)]
     if not any(tool.name for tool in tools):
         raise TabAgentError(
-            f"{path}: lists no tool; expected definitions with a 'name' (OpenAI, Anthropic, MCP), alone or under"
+            f"{place}: lists no tool; expected definitions with a 'name' (OpenAI, Anthropic, MCP), alone or under"
             " 'tools', or an OpenAPI document with 'paths'"
         )
     pages = [page for document in documents if dig(page := dig(document, "result") or document, "tools") is not None]
-    if cut_short or (pages and dig(pages[-1], "nextCursor")):
-        cause = "its last line is cut short" if cut_short else "its last page has a 'nextCursor'"
-        raise TabAgentError(f"{path}: the listing is incomplete, since {cause}; add the rest of it to this file")
+    if pages and dig(pages[-1], "nextCursor"):
+        raise _incomplete(place, "its last page has a 'nextCursor'")
+    for number, tool in enumerate(tools, 1):
+        # A provider's built-in tool has only a type, and is named when it is called.
+        if not tool.name and (tool.schema or (tool.description and not tool.namespace)):
+            raise TabAgentError(f"{place}: tool {number} has no 'name'; add it, with the key in lower case")
     return [tool for tool in tools if tool.name]
+
+
+def _incomplete(place: object, cause: str) -> TabAgentError:
+    return TabAgentError(f"{place}: the listing is incomplete, since {cause}; add the rest of it there")
 
 
 def _tools_of(document: Any) -> Iterable[Definition]:

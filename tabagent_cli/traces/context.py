@@ -27,7 +27,8 @@ _FAILURE = re.compile(r"""\W{0,8}(error|exception|traceback)\b(?!["']?: ?(null|n
 def next_tool_query(events: Iterable[Event], masked: bool = True, as_sent: bool = False) -> Query:
     """Build the context and history after these events. `messages.events_of` gives those of a live message list.
 
-    `as_sent` is for a head that 0.2.0 trained: it learned from a message's start, with what the client injected.
+    `as_sent` is for a head that 0.2.0 trained: it learned from a message's start, with what the client injected, and
+    from the names of tools without their namespace.
     """
     state = RunState(masked=masked, as_sent=as_sent)
     for event in events:
@@ -63,7 +64,8 @@ class RunState:
 
     def see(self, event: Event) -> None:
         if isinstance(event, ToolCall):
-            self._calls.append(event.name)
+            is_bare = self._as_sent and event.namespace
+            self._calls.append(event.name.removeprefix(f"{event.namespace}.") if is_bare else event.name)
             self._reply = ""
         elif isinstance(event, ToolResult):
             self._new_results.append(event)

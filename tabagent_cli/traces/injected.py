@@ -3,7 +3,8 @@
 import re
 
 _ADDED = (
-    r"system[-_]\w+|\w+[-_]reminders?|reminderInstructions|environment(?:[-_]\w+)?|env"
+    r"system[-_]\w+|\w+[-_]reminders?|reminderInstructions|environment[-_]\w+"
+    r"|(?<![^\n]<)(?:environment|env|skill)"  # Users quote these too, so they count only at the start of a line.
     r"|(?:session|workspace|editor|project|runtime|git|app|user)[-_]?(?:[cC]ontext|info|layout|status)"
     r"|(?:user|apps|skills|plugins)_instructions|ide_\w+|local-command-\w+|command-(?:name|message)|bash-std\w+"
     r"|turn_aborted|user_shell_command|(?:subagent|task)[-_]notification|user-prompt-submit-hook|additional_data"

@@ -26,6 +26,7 @@ from tabagent_cli.traces.values import conversation_in, parsed
 Progress = Callable[[str, int, int | None], None]
 
 MAX_WRAPPING = 6
+MAX_WRAPPER_KEYS = 200
 NO_MESSAGES, UNKNOWN = "records with no messages", "records of no known format"
 UNREAD = "unread "
 """How the reason starts for skipping what looks like a call."""
@@ -205,7 +206,8 @@ class Logs:
         what = "record"
         try:
             if isinstance(value, dict):
-                for what, recognises, read in self._readers:
+                is_named_row = not (depth or self.mapped) and self._columns.name_a_row(value)
+                for what, recognises, read in () if is_named_row else self._readers:
                     if recognises(value) and not (depth and is_message(value)):
                         self._known_records += 1
                         for found in read(value, source):
@@ -225,20 +227,20 @@ class Logs:
         except FAULTS as error:
             raise explained(error, source.place, what) from None
         if depth < MAX_WRAPPING and isinstance(value, dict | list):
-            wrapped = Source(source.path, source.place, value) if isinstance(value, dict) else source
+            # A list, or a large object with a record under each key, says nothing about any one of its records.
+            wrapper = value if isinstance(value, dict) and len(value) <= MAX_WRAPPER_KEYS else None
             for inner in value.values() if isinstance(value, dict) else value:
                 if isinstance(inner, str) and '"jsonrpc"' in inner:
                     inner = inner[inner.find("{") :]  # Also a server-sent event, which starts with "data: ".
                 if isinstance(inner := parsed(inner), dict | list):
-                    is_record = isinstance(value, list)
-                    yield from self._search(
-                        inner, Source(source.path, source.place) if is_record else wrapped, depth + 1
-                    )
+                    yield from self._search(inner, Source(source.path, source.place, wrapper), depth + 1)
 
     def _is_conversation(self, value: Any) -> bool:
         """Rows that each name their conversation are not one, and are gathered by that name."""
         is_list = self._readers is READERS and isinstance(value, list) and bool(value)
-        return is_list and is_message(value[0]) and not conversation_in(value[0])
+        if not (is_list and is_message(value[0])):
+            return False
+        return not (conversation_in(value[0]) or self._columns.name_a_row(value[0]))
 
     def _take(self, found: Found, source: Source, what: str) -> Run | None:
         self.files_with_runs.add(source.path)

@@ -172,11 +172,12 @@ class Transcript:
         name = function.get("name") or first(call, "function_name", "toolName", "name")
         if not name or not isinstance(name, str):
             raise Malformed("a tool call has no name")
-        name = qualified(call["namespace"], name) if "namespace" in call else name
+        if namespace := as_text(call.get("namespace")):
+            name = qualified(namespace, name)
         arguments = parsed(first(function, "arguments", "args", "input", "parameters"))
         call_id = first(call, "call_id", "id", "tool_call_id", "toolCallId", "toolUseId") or None
         self._calls[call_id] = self._calls[None] = name
-        self.events.append(ToolCall(name, arguments, parallel, None, call_id))
+        self.events.append(ToolCall(name, arguments, parallel, None, call_id, namespace=namespace))
 
     def result(self, call_id: Any, name: Any, content: Any, failed: bool = False) -> None:
         if isinstance(content, str) and content.startswith("<tool_response>"):
@@ -286,6 +287,8 @@ class Transcript:
                 self.result(first(part, "tool_use_id", "id", "toolCallId"), None, *_content_and_failure(part))
             elif kind in _TEXT_PARTS and not part.get("thought") and (text := first(part, "text", "content")):
                 texts.append(as_text(text))
+            elif "guardContent" in part:  # Bedrock's wrapper for the text that a guardrail checks.
+                texts.append(as_text(dig(part, "guardContent", "text", "text")))
             elif kind is None:
                 self.unread += _unread_keys(part)
             elif _LIKE_A_CALL.fullmatch(kind) or kind.endswith(("_call", "_use", "-call", "Call")):

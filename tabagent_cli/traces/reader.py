@@ -4,6 +4,7 @@ Readers trust a record's shape, for speed, and so do the JMESPath expressions th
 wrong shape raises into a message about its place.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +14,7 @@ from typing import Any, NamedTuple
 
 import jmespath
 from jmespath.exceptions import JMESPathError, JMESPathTypeError
+from jmespath.parser import ParsedResult
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate
@@ -92,8 +94,6 @@ def reading(place: str, what: str) -> Iterator[None]:
         raise explained(error, place, what) from None
 
 
-Expression = Callable[[Any], Any]
-
 MAX_EXPRESSION_LENGTH = 2000
 # JMESPath wants backticks around a constant. Without them it refuses `1`, and silently takes `true` for a field.
 _BARE_CONSTANT = re.compile(
@@ -101,20 +101,48 @@ _BARE_CONSTANT = re.compile(
 )
 
 
-def compiled(text: str, place: str) -> Expression:
-    if len(text) > MAX_EXPRESSION_LENGTH:
-        raise TabAgentError(f"{place}: longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
-    try:
-        expression = jmespath.compile(_BARE_CONSTANT.sub(lambda at: at[1] or f"{at[2]} `{at[3].lower()}`", text))
-    except (JMESPathError, RecursionError):
-        raise TabAgentError(f"{place}: {text!r} is not a JMESPath expression, such as: status == 'done'") from None
+def field_path(key: str) -> str:
+    """Write a key as a JMESPath expression, which needs double quotes around all but a plain name."""
+    return key if key.isascii() and key.isidentifier() else json.dumps(key, ensure_ascii=False)
 
-    def search(value: Any) -> Any:
+
+class Expression:
+    """A JMESPath expression that a user typed. Call it with a record."""
+
+    def __init__(self, text: str, place: str) -> None:
+        if len(text) > MAX_EXPRESSION_LENGTH:
+            raise TabAgentError(f"{place}: longer than the limit of {MAX_EXPRESSION_LENGTH} characters")
         try:
-            return expression.search(value)
-        except (JMESPathTypeError, TypeError):  # Their messages quote the value.
-            raise Malformed(f"{place} meets a value of a type that it cannot take") from None
-        except JMESPathError as error:
-            raise TabAgentError(f"{place}: {error}") from None
+            self._parsed = jmespath.compile(_BARE_CONSTANT.sub(lambda at: at[1] or f"{at[2]} `{at[3].lower()}`", text))
+            self._unseen = [ParsedResult(text, side) for side in _sides_true_if_missing(self._parsed.parsed)]
+        except (JMESPathError, RecursionError):
+            raise TabAgentError(f"{place}: {text!r} is not a JMESPath expression, such as: status == 'done'") from None
+        self._place = place
 
-    return search
+    def __call__(self, record: Any) -> Any:
+        try:
+            if self._unseen:
+                self._unseen = [side for side in self._unseen if side.search(record) is None]
+            return self._parsed.search(record)
+        except (JMESPathTypeError, TypeError):  # Their messages quote the value.
+            raise Malformed(f"{self._place} meets a value of a type that it cannot take") from None
+        except JMESPathError as error:
+            raise TabAgentError(f"{self._place}: {error}") from None
+
+    def check_fields(self) -> None:
+        """Refuse a comparison that held only because no record so far had its field, as in `status != failed`."""
+        if self._unseen:
+            raise TabAgentError(
+                f"{self._place} compares with a field that no record has; check its keys, and put a text in single"
+                " quotes, as in status != 'failed'"
+            )
+
+
+def _sides_true_if_missing(node: Any) -> list[Any]:
+    """List the fields in a parsed expression whose absence makes a comparison true: `a != 'x'`, or `a == b`."""
+    if node["type"] in ("and_expression", "or_expression"):
+        return [side for child in node["children"] for side in _sides_true_if_missing(child)]
+    if node["type"] != "comparator" or {"type": "literal", "value": None, "children": []} in node["children"]:
+        return []
+    fields = [child for child in node["children"] if child["type"] in ("field", "subexpression")]
+    return fields if node["value"] == "ne" or len(fields) == 2 else []

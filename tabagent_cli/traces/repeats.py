@@ -22,8 +22,8 @@ EVENTS_HELD_BACK = 5000
 _RANDOM_ID = re.compile(r"(?=.*[0-9A-Z])[A-Za-z0-9]{16}|[0-9a-f]{8}-[0-9a-f]{4}-|\A(?=.*[A-Z])(?=.*\d)[A-Za-z0-9]{9}\Z")
 
 
-class Trail(NamedTuple):
-    """What runs are compared by."""
+class RunChecksums(NamedTuple):
+    """The checksums by which two runs are compared."""
 
     states: "array[int]"
     """For each event, a checksum of it and all before it."""
@@ -35,7 +35,7 @@ class Trail(NamedTuple):
     """A checksum of the whole record, or 0."""
 
 
-def trail_of(run: Run, with_record: bool) -> Trail:
+def checksums_of(run: Run, with_record: bool) -> RunChecksums:
     states, state, first_call = array("I"), zlib.crc32(as_text(run.task).encode()), None
     for event in run.events:
         if isinstance(event, ToolCall):
@@ -47,12 +47,14 @@ def trail_of(run: Run, with_record: bool) -> Trail:
     call = None if first_call is None else run.events[first_call]
     has_random_id = isinstance(call, ToolCall) and bool(_RANDOM_ID.search(as_text(call.id)))
     record = zlib.crc32(orjson.dumps(run.record)) if with_record and run.record else 0
-    return Trail(states, len(states) - 1 if first_call is None else first_call, has_random_id, record)
+    return RunChecksums(states, len(states) - 1 if first_call is None else first_call, has_random_id, record)
 
 
 @dataclass(slots=True, eq=False)
 class _Seen:
-    trail: Trail
+    """A run that later ones may repeat or extend."""
+
+    checksums: RunChecksums
     conversation: str
     file: str
     run: Run | None
@@ -61,30 +63,30 @@ class _Seen:
 
     @property
     def may_go_on(self) -> bool:
-        """With no id to know it by, only the very next run can be a snapshot of it."""
-        return bool(self.conversation or self.trail.has_random_id)
+        """Whether an id can tie a later run to it. Without one, only the very next run can be its snapshot."""
+        return bool(self.conversation or self.checksums.has_random_id)
 
 
-def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) -> Iterator[Run]:
+def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[str]) -> Iterator[Run]:
     """Give each conversation once, in its longest form.
 
     The latest runs are held back, so that a longer snapshot can take their place. A run that goes on from one that
     was already given, or branches off it, says in `repeated` how many of its events are old.
     """
-    # Both go by a hash of the request and the conversation, plus a state: that at the first call, or at the end.
+    # A key is the hash of the request and the conversation, plus the checksum at the first call or at the end.
     by_start: dict[int, _Seen] = {}
     by_end: dict[int, _Seen] = {}
     held: dict[_Seen, None] = {}
     held_events, previous = 0, None
-    for run, trail in runs:
-        states = trail.states
+    for run, checksums in runs:
+        states = checksums.states
         if not states or not run.request:
             yield run
             continue
-        new = _Seen(trail, run.conversation, run.id.partition(", ")[0], run)
+        new = _Seen(checksums, run.conversation, run.id.partition(", ")[0], run)
         # A resumed session has a new id, and is known by its calls' ids.
         salt = hash((run.request, run.conversation))
-        start = (hash(run.request) if trail.has_random_id else salt) + states[trail.first_call]
+        start = (hash(run.request) if checksums.has_random_id else salt) + states[checksums.first_call]
         ends = (by_end[salt + state] for state in reversed(states) if salt + state in by_end)
         for old in filter(None, [previous, next(ends, None), by_start.get(start)]):
             if shared := _shared_events(old, new, old is previous):
@@ -93,11 +95,11 @@ def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) ->
             old, shared = new, 0
         if shared == len(states):
             skipped[LOGGED_AGAIN] += 1
-            old.has_snapshots |= shared < len(old.trail.states)
-            if old.run and old.run.succeeded is None and shared == len(old.trail.states):
+            old.has_snapshots |= shared < len(old.checksums.states)
+            if old.run and old.run.succeeded is None and shared == len(old.checksums.states):
                 old.run.succeeded, old.run.outcome = run.succeeded, run.outcome
             continue
-        if shared == len(old.trail.states) and old.run:
+        if shared == len(old.checksums.states) and old.run:
             skipped[LOGGED_AGAIN] += 1
             new.has_snapshots, run.repeated, old.run = True, old.run.repeated, None
             del held[old]
@@ -109,7 +111,7 @@ def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) ->
         held_events += len(states)
         while (oldest := next(iter(held))) is not new and (held_events > EVENTS_HELD_BACK or not oldest.may_go_on):
             del held[oldest]
-            held_events -= len(oldest.trail.states)
+            held_events -= len(oldest.checksums.states)
             assert oldest.run
             given, oldest.run = oldest.run, None
             yield given
@@ -118,16 +120,16 @@ def without_repeats(runs: Iterable[tuple[Run, Trail]], skipped: Counter[str]) ->
 
 def _shared_events(old: _Seen, new: _Seen, are_neighbours: bool) -> int:
     """Count the events that two runs open with, if they are one conversation."""
-    ours, theirs = new.trail.states, old.trail.states
+    ours, theirs = new.checksums.states, old.checksums.states
     if ours[0] != theirs[0]:
         return 0
     shared = sum(one == other for one, other in zip(ours, theirs, strict=False))
-    if new.trail.has_random_id and shared > new.trail.first_call:
+    if new.checksums.has_random_id and shared > new.checksums.first_call:
         return shared
     if shared < min(len(ours), len(theirs)) or old.conversation != new.conversation:
         return 0
     assert new.run
-    is_copy = new.trail.record and new.trail.record == old.trail.record and new.file != old.file
+    is_copy = new.checksums.record and new.checksums.record == old.checksums.record and new.file != old.file
     if new.conversation or is_copy:
         return shared
     if not (are_neighbours and old.run) or {old.run.succeeded, new.run.succeeded} == {True, False}:

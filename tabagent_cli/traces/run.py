@@ -71,6 +71,8 @@ class ToolCall:
     """What the model wrote in the same reply. Only the reply's first call has it."""
     by_head: bool = field(default=False, compare=False)
     """As for `ModelStep`."""
+    namespace: str = field(default="", compare=False)
+    """The Responses namespace that `name` starts with, if any."""
 
     def __post_init__(self) -> None:
         if not (self.name and isinstance(self.name, str)):
@@ -108,7 +110,7 @@ class Run:
     unread: Sequence[str] = field(default=(), compare=False)
     """What kind of thing it was, for each thing in the record that looks like a call or a message and was not read."""
     outcome: tuple[str, Any] | None = field(default=None, compare=False)
-    """The name and the value in the log that `succeeded` comes from."""
+    """The JMESPath expression and the value in `record` that `succeeded` comes from."""
     conversation: str = field(default="", compare=False)
     """The id of the session or thread, where a list of messages was logged with one."""
     repeated: int = field(default=0, compare=False)

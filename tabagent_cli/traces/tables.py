@@ -27,6 +27,7 @@ USUAL_NAMES = {
     "cost": ("cost",),
     "id": ("id", "decision_id", "request_id"),
 }
+_CORRECTED_CHOICE = re.compile(rf"(?:correct|corrected|expected|gold|right|true)_(?:{'|'.join(USUAL_NAMES['choice'])})")
 _OPTIONS = {"request": "--request", "choice": "--choice", "reward": "--reward"}
 
 
@@ -81,6 +82,13 @@ class Columns:
     def fit(self, headers: Iterable[str]) -> bool:
         return isinstance(_roles(self, tuple(headers)), Roles)
 
+    def name_a_row(self, record: dict[str, Any]) -> bool:
+        """Tell whether the user named the choice in this flat record. It is then a row, however like a log it looks."""
+        if not self.choice:
+            return False
+        cells = (cell for value in record.values() for cell in (value if isinstance(value, list) else [value]))
+        return self.fit(record) and not any(isinstance(cell, dict) for cell in cells)
+
     def fault(self, headers: Iterable[str]) -> str:
         """Say why a table with these headers cannot be read, if it cannot."""
         return roles if isinstance(roles := _roles(self, tuple(headers)), str) else roles.doubt
@@ -115,7 +123,9 @@ def _roles(columns: Columns, headers: tuple[str, ...]) -> Roles | str:
         # Beside a label, `model` only says who answered, unless there is a reward to compare models by.
         if part == "choice" and len(usual) > 1 and not columns.reward and free.isdisjoint(USUAL_NAMES["reward"]):
             usual = [name for name in usual if name != "model"]
-        if part in _OPTIONS and len(usual) > 1 and part not in usual:
+        corrected = sorted(filter(_CORRECTED_CHOICE.fullmatch, free)) if part == "choice" else []
+        usual += corrected
+        if part in _OPTIONS and len(usual) > 1 and (corrected or part not in usual):
             either = " and ".join(repr(by_name[name]) for name in usual)
             doubts[part] = f"the columns {either} could each be the {part}; name one with {_OPTIONS[part]}"
         return tuple(by_name[name] for name in usual[:1])

@@ -11,7 +11,7 @@ from typing import Any
 
 import orjson
 
-from tabagent_cli.traces.reader import Malformed
+from tabagent_cli.traces.reader import Malformed, field_path
 from tabagent_cli.traces.run import Run, Usage
 
 MAX_REPR_LENGTH = 100_000
@@ -138,14 +138,15 @@ def is_off_scale(value: Any) -> bool:
     return truth(value) is None if amount is None else amount > 1 + 1e-6
 
 
-def judged(run: Run, scores: dict[Any, Any]) -> Run:
-    """Give the run the outcome that one of these fields or scores holds."""
-    found = [
-        (name, scores[name]) for name in _outcome_keys(tuple(scores)) if isinstance(scores[name], str | int | float)
-    ]
-    if found := [(name, value) for name, value in found if value != ""]:
-        run.outcome = next((pair for pair in found if not is_off_scale(pair[1])), found[0])
-        run.succeeded = truth(run.outcome[1])
+def judged(run: Run, scores: dict[Any, Any], path: str = "{key}") -> Run:
+    """Give the run the outcome that one of these fields or scores holds.
+
+    `path` is the JMESPath expression of a score in the run's record, with its `{name}`, or its `{key}` in a path.
+    """
+    named = ((name, scores[name]) for name in _outcome_keys(tuple(scores)))
+    if found := [(name, value) for name, value in named if isinstance(value, str | int | float) and value != ""]:
+        name, value = next((pair for pair in found if not is_off_scale(pair[1])), found[0])
+        run.succeeded, run.outcome = truth(value), (path.format(name=name, key=field_path(name)), value)
     return run
 
 

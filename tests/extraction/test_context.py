@@ -84,3 +84,22 @@ def test_a_long_request_keeps_its_start_and_its_end(masked):
     assert request.endswith("Send it to [EMAIL]" if masked else "jo@example.com")
     assert next_tool_query([UserText(request)], masked).context["request"] == request
     assert next_tool_query([UserText(text)], masked, as_sent=True).context["request"] == text[:4000]
+
+
+def test_a_head_of_0_2_0_gets_the_names_that_it_learned_without_their_namespace():
+    call = {"type": "function_call", "namespace": "crm", "name": "search", "call_id": "a", "arguments": "{}"}
+    events = events_of([{"role": "user", "content": "Find Ann"}, call])
+    assert next_tool_query(events).history == ["crm.search"]
+    assert next_tool_query(events, as_sent=True).history == ["search"]
+
+
+@pytest.mark.parametrize(
+    ("content", "request_text"),
+    [
+        ("<skill>\n<name>pdf</name>\nRead it all.\n</skill>\nSum it up", "Sum it up"),
+        ("Why does <env>prod</env> fail?", "Why does <env>prod</env> fail?"),
+        ([{"guardContent": {"text": {"text": "Refund me", "qualifiers": ["query"]}}}], "Refund me"),
+    ],
+)
+def test_the_request_is_all_that_the_user_wrote_and_no_more(content, request_text):
+    assert next_tool_query(events_of([{"role": "user", "content": content}])).context["request"] == request_text

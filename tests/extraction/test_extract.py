@@ -1,5 +1,7 @@
 import gzip
 import json
+import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -335,3 +337,89 @@ def test_a_search_of_the_filter_is_no_choice():
     run["messages"][1]["tool_calls"][0]["function"]["arguments"] = '{"query": "parcels"}'
     (decision,) = extract_set([run])[0].decisions
     assert (decision.chosen, decision.history, decision.context["last_result"]) == (("track",), (), "")
+
+
+def requests_kept(records, **options):
+    return [each.context["request"] for each in extract_set(records, "task-tools", Options(**options))[0].decisions]
+
+
+def judged_runs(key, failure, success):
+    return [chat_run("Lose my parcel", "track") | {key: failure}, chat_run("Refund me", "refund") | {key: success}]
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda runs: [{"id": at, "data": run} for at, run in enumerate(runs)],
+        lambda runs: [{f"run {at}": run for at, run in enumerate(runs)}],
+        lambda runs: [
+            {**message, "session_id": at, "success": run["success"]}
+            for at, run in enumerate(runs)
+            for message in run["messages"]
+        ],
+    ],
+    ids=["in a wrapper", "under its id", "on each line"],
+)
+def test_a_runs_outcome_counts_wherever_the_run_stands(wrap):
+    assert requests_kept(wrap(judged_runs("success", False, True))) == ["Refund me"]
+
+
+def langfuse_traces(*scores):
+    return [
+        {
+            "id": at,
+            "input": run["messages"][0]["content"],
+            "observations": [{"id": "o", "type": "TOOL", "name": "track"}],
+            "scores": [{"name": "Task success", "value": score}],
+        }
+        for at, (run, score) in enumerate(zip(judged_runs("", 0, 0), scores, strict=True))
+    ]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        judged_runs("reward", 0, 5),
+        judged_runs("Task Success", "0", "5"),
+        judged_runs("resolved", "failed", "done"),
+        langfuse_traces(0, 5),
+        [
+            {"id": at, "run_type": "chain", "inputs": {"input": text}, "feedback_stats": {"correctness": {"avg": at}}}
+            | {"child_runs": [{"run_type": "tool", "name": "track"}]}
+            for at, text in ((0, "Lose my parcel"), (5, "Refund me"))
+        ],
+        [
+            {"info": {"assessments": [{"assessment_name": "correct", "feedback": {"value": at}}]}}
+            | {"data": {"spans": [{"name": "track", "attributes": {"mlflow.spanType": "TOOL"}}, {"attributes": root}]}}
+            for at, root in ((0, {"input.value": "Lose my parcel"}), (5, {"input.value": "Refund me"}))
+        ],
+        [{"text": text, "label": "a", "Reward": at} for at, text in ((0, "Lose my parcel"), (5, "Refund me"))],
+    ],
+    ids=["number", "text under a key with a space", "word", "Langfuse", "LangSmith", "MLflow", "table"],
+)
+def test_the_rule_that_a_refusal_suggests_works(records):
+    with pytest.raises(TabAgentError, match="--success") as refusal:
+        requests_kept(records)
+    (rule,) = shlex.split(re.search("as in --success (.*), or", str(refusal.value))[1])
+    assert requests_kept(records, success=rule) == ["Refund me"]
+
+
+@pytest.mark.parametrize("rule", ['status != "failed"', "status != failed", "Status != 'failed'"])
+def test_a_rule_that_holds_only_because_its_field_is_missing_is_refused(rule):
+    runs = judged_runs("status", "failed", None)
+    with pytest.raises(TabAgentError, match="a field that no record has"):
+        requests_kept(runs, success=rule)
+    assert requests_kept(runs, success="status != 'failed' && error == null") == ["Refund me"]
+
+
+@pytest.mark.parametrize(
+    ("catalog", "message"),
+    [
+        ([*FLAT_TOOLS, {"name": "track", "description": "Another server's."}], "two different tools are named 'track'"),
+        ({"tools": FLAT_TOOLS, "nextCursor": "2"}, "incomplete"),
+        ([*FLAT_TOOLS, {"Name": "book", "description": "Books."}], "tool 5 has no 'name'"),
+    ],
+)
+def test_a_catalog_in_memory_loses_no_tool(catalog, message):
+    with pytest.raises(TabAgentError, match=message):
+        requests_kept(RUNS, catalog=catalog)

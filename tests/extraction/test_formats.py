@@ -731,3 +731,17 @@ def test_a_mapping_reads_a_format_of_ones_own(extracted, tmp_path):
     summary, decision_set = extracted(log, mapping=mapping)
     assert (summary.format, summary.runs, summary.skipped) == ("mapping", 2, {"failed runs": 1})
     assert shown(decision_set) == [({**context, "last_reply": ""}, *rest) for context, *rest in EXPECTED]
+
+
+def test_a_bedrock_stream_of_converse_events_gives_its_call():
+    stream = [
+        {"messageStart": {"role": "assistant"}},
+        {"contentBlockDelta": {"contentBlockIndex": 0, "delta": {"text": "One moment."}}},
+        {"contentBlockStart": {"contentBlockIndex": 1, "start": {"toolUse": {"toolUseId": "a", "name": "route"}}}},
+        {"contentBlockDelta": {"contentBlockIndex": 1, "delta": {"toolUse": {"input": '{"team": "bil'}}}},
+        {"contentBlockDelta": {"contentBlockIndex": 1, "delta": {"toolUse": {"input": 'ling"}'}}}},
+        {"metadata": {"usage": {"inputTokens": 40, "outputTokens": 9}}},
+    ]
+    request = {"messages": [{"role": "user", "content": [{"text": REQUEST}]}]}
+    (decision,) = extract_set([invocation(request, stream)], "argument:route.team")[0].decisions
+    assert (decision.chosen, logged_usage(decision)) == (("billing",), Usage(input_tokens=40, output_tokens=9))

@@ -1,6 +1,6 @@
 """Repeats of a task have to share a group, and other tasks must not."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from random import Random
 
 import pytest
@@ -77,6 +77,37 @@ def test_a_request_in_every_session_does_not_chain_them_all():
     assert groups[::3] == groups[1::3]
     assert (len(set(groups[2::3])), summary.groups) == (1, 61)
     assert any("would chain most tasks" in note for note in summary.notes)
+
+
+def two_turns(request, follow_up, task):
+    messages = chat_run(request, "first")["messages"] + chat_run(follow_up, "second")["messages"]
+    return {"messages": messages, "task_id": task}
+
+
+def groups_by(key, runs):
+    found = defaultdict(set)
+    for decision in extract_set(runs)[0].decisions:
+        found[key(runs[int(decision.run)])].add(decision.group)
+    return found
+
+
+@pytest.mark.parametrize("popular", [1, 40], ids=["half of all runs", "many requests"])
+def test_a_request_that_many_sessions_repeat_stays_in_one_group(popular):
+    random, repeated, own = Random(0), sentences(popular), iter(sentences(600, seed=1))
+    sessions = [[random.choice(repeated), random.choice(repeated) if popular > 1 else next(own)] for _ in range(100)]
+    runs = [two_turns(request, next(own), at) for at, requests in enumerate(sessions) for request in requests]
+    found = groups_by(lambda run: run["messages"][0]["content"], runs)
+    assert {len(groups) for groups in found.values()} == {1}
+    assert len(set().union(*found.values())) >= 10
+
+
+def test_the_trials_of_a_task_stay_together_where_common_openings_chain_the_tasks():
+    random, common, own = Random(0), sentences(20), iter(sentences(600, seed=1))
+    trials = [[next(own)] * 2 + random.sample(common, 2) for _ in range(50)]
+    runs = [two_turns(request, next(own), at) for at, requests in enumerate(trials) for request in requests]
+    found = groups_by(lambda run: run["task_id"], runs)
+    assert {len(groups) for groups in found.values()} == {1}
+    assert len(set().union(*found.values())) >= 10
 
 
 def test_one_template_falls_back_to_exact_repeats_and_says_so():

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tabagent_cli.extraction import extract_set
+from tabagent_cli.extraction import Options, extract_set
 from tabagent_cli.traces import repeats
 from tests.log_files import CHAT, chat_run, write_lines
 
@@ -73,3 +73,16 @@ def test_copies_and_overlapping_exports(extracted, tmp_path):
     summary, _ = extracted(tmp_path / "logs")
     assert (summary.runs, summary.decisions) == (4, 6)
     assert summary.skipped == {"files that are copies of others": 1, "runs that were logged again": 1}
+
+
+def test_lines_of_one_message_count_once_in_exports_that_overlap():
+    lines = [{**message, "session_id": "s", "id": at} for at, message in enumerate(snapshots()[-1]["messages"])]
+    decisions = extract_set(lines[:5] + lines[1:])[0].decisions
+    assert [decision.chosen[0] for decision in decisions] == list(TOOLS)
+
+
+def test_a_tool_that_only_the_history_of_a_resumed_run_has_is_a_candidate():
+    failed = with_provider_ids(chat_run("Fix the total", "search", "open", success=False))
+    resumed = with_provider_ids(chat_run("Fix the total", "search", "edit", success=True))
+    decision_set, _ = extract_set([failed, resumed], options=Options(catalog=[{"name": "edit"}]))
+    assert [(each.history, each.chosen) for each in decision_set.decisions] == [(("search",), ("edit",))]

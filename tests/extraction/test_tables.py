@@ -6,7 +6,7 @@ import xlsxwriter
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
-from tabagent_cli.extraction import Columns, extract_set
+from tabagent_cli.extraction import Columns, Options, extract_set
 from tests.log_files import write_lines
 
 HEADER = ["request", "choice", "reward", "cost"]
@@ -184,3 +184,23 @@ def test_a_column_that_cannot_be_context_is_refused(tmp_path, extracted, column,
     (tmp_path / "t").write_text("prompt,label,request\nhi,a,r1")
     with pytest.raises(TabAgentError, match=message):
         extracted(tmp_path / "t", columns=Columns("prompt", ["label"], context=[column]))
+
+
+def labels_of(rows, **columns):
+    return [each.chosen[0] for each in extract_set(rows, options=Options(columns=Columns(**columns)))[0].decisions]
+
+
+def test_a_hash_tag_is_a_label_and_a_spreadsheets_error_is_none():
+    assert labels_of([{"text": "Hi", "label": label} for label in ("#SALES", "#N/A", "#DIV/0!")]) == ["#SALES"]
+
+
+@pytest.mark.parametrize("other", [{"role": "user"}, {"messages": "3"}, {"run_type": "batch"}])
+def test_a_table_whose_columns_are_named_is_never_taken_for_a_log(other):
+    rows = pd.DataFrame([{"content": "Refund me", "team": "billing", **other}])
+    assert labels_of(rows, request="content", choice="team") == ["billing"]
+
+
+def test_a_column_of_corrected_answers_is_never_passed_over():
+    assert labels_of([{"request": "Refund me", "Correct tool": "refund"}]) == ["refund"]
+    with pytest.raises(TabAgentError, match="'choice' and 'correct_choice' could each be the choice"):
+        labels_of([{"request": "Refund me", "choice": "track", "correct_choice": "refund"}])

@@ -57,12 +57,12 @@ class _Evaluation(BaseModel):
 
 
 def read_apis(path: Path) -> list[Api]:
-    """One app's file of API docs."""
+    """Read one app's file of API docs."""
     return list(validate(RootModel[dict[str, Api]], read_json(path), path).root.values())
 
 
 def read_outcomes(path: Path) -> dict[str, bool]:
-    """Whether each task succeeded. The file's other fields describe the solution, so they stay unread."""
+    """Read whether each task succeeded. The file's other fields describe the solution, so they stay unread."""
     evaluation = validate(_Evaluation, read_json(path), path)
     return {task: outcome.success for task, outcome in evaluation.individual.items()}
 
@@ -78,12 +78,12 @@ class CallReader:
         self.unmatched = 0
 
     def read_run(self, path: Path, *, task: str, request: str, succeeded: bool) -> Run:
-        """An agent's `logs/api_calls.jsonl`."""
+        """Read an agent's `logs/api_calls.jsonl`."""
         calls = (validate(_Call, line, place) for place, line in read_json_lines(path))
         return Run(str(path), task, request, self._events(calls), succeeded)
 
     def read_solution(self, path: Path, *, task: str, request: str) -> Run:
-        """A task's `ground_truth/api_calls.json`."""
+        """Read a task's `ground_truth/api_calls.json`."""
         calls = validate(RootModel[list[_Call]], read_json(path), path).root
         return Run(str(path), task, request, self._events(calls), succeeded=True)
 

@@ -83,17 +83,19 @@ def read_bedrock_log(record: dict[str, Any], source: Source) -> Iterator[Found]:
 
 
 def _streamed_message(chunks: list[Any]) -> dict[str, Any]:
-    """Join the chunks of Anthropic's stream, as Bedrock logs them."""
+    """Join the chunks of a stream as Bedrock logs them: Anthropic's, or the Converse events that Nova sends."""
     blocks: dict[Any, dict[str, Any]] = defaultdict(lambda: {"type": "text"})
     usage: dict[str, Any] = {}
     for chunk in chunks:
-        usage |= dig(chunk, "message", "usage") or chunk.get("usage") or {}
-        if chunk.get("type") == "content_block_start":
-            blocks[chunk["index"]] = {**chunk["content_block"], "input": ""}
-        for logged, key in (("text", "text"), ("partial_json", "input")):
-            if piece := dig(chunk, "delta", logged):
-                block = blocks[chunk["index"]]
-                block[key] = block.get(key, "") + piece
+        event = first(chunk, "contentBlockStart", "contentBlockDelta", "metadata", "message") or chunk
+        index, delta = first(event, "index", "contentBlockIndex"), event.get("delta")
+        usage |= event.get("usage") or {}
+        if block := event.get("content_block") or dig(event, "start", "toolUse"):
+            blocks[index] = {"type": "tool_use", **block, "input": ""}
+        arguments = dig(delta, "partial_json") or dig(delta, "toolUse", "input")
+        for key, piece in (("text", dig(delta, "text")), ("input", arguments)):
+            if piece:
+                blocks[index][key] = blocks[index].get(key, "") + piece
     return {"role": "assistant", "content": list(blocks.values()), "usage": usage}
 
 
@@ -166,14 +168,7 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
     )
     counts = first(response, "usage", "usageMetadata", "usage_metadata")
     usage = usage_of(counts, seconds, first(record, "cost", "response_cost", "cost_usd", "spend"))
-    api = (
-        RESPONSES
-        if isinstance(response.get("output"), list)
-        else ANTHROPIC
-        if response.get("type") == "message"
-        else ""
-    )
-    api = record.get(_LOGGER) or (BEDROCK if "stopReason" in response else api)
+    api = record.get(_LOGGER) or _api_of(response)
     if RECORDING in record:
         api, outcome = record["api"], record["tabagent"]
         if usage and not outcome["shadow"]:  # Counts go with the run's catalog, which has the hidden tools too.
@@ -181,6 +176,14 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
             usage.cached_tokens = usage.cached_tokens and usage.cached_tokens + outcome["saved_tokens"]
     transcript.add_reply(_reply(record, response), usage)
     return transcript.run(record, tools_of(request) or response.get("tools"), api)
+
+
+def _api_of(response: dict[str, Any]) -> str:
+    if "stopReason" in response:
+        return BEDROCK
+    if isinstance(response.get("output"), list):
+        return RESPONSES
+    return ANTHROPIC if response.get("type") == "message" else ""
 
 
 def _assemble_recording(records: Iterator[Any]) -> list[Run]:

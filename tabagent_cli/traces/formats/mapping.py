@@ -8,7 +8,7 @@ from pydantic import model_validator
 
 from tabagent_cli.base.reading import Settings, read_yaml, validate
 from tabagent_cli.traces.messages import Transcript, text_of
-from tabagent_cli.traces.reader import Found, Malformed, Piece, Source, compiled
+from tabagent_cli.traces.reader import Expression, Found, Malformed, Piece, Source
 from tabagent_cli.traces.run import ModelStep, Run, ToolCall, ToolResult
 from tabagent_cli.traces.values import as_text, is_off_scale, listed, parsed, truth, usage_of
 
@@ -46,7 +46,7 @@ class Mapping(Settings):
 class MappedReader:
     def __init__(self, path: Path) -> None:
         mapping = validate(Mapping, read_yaml(path), path)
-        self._expressions = {key: compiled(text, f"{path}: {key}") for key, text in mapping if text}
+        self._expressions = {key: Expression(text, f"{path}: {key}") for key, text in mapping if text}
 
     def read(self, record: dict[str, Any], source: Source) -> Iterator[Found]:
         for inner in self._list("records", record):

@@ -8,11 +8,13 @@ from typing import Any
 
 from tabagent_cli.traces.messages import (
     ANTHROPIC,
+    ASSISTANT,
     CHAT,
     GEMINI,
     RESPONSES,
     ROLES,
     SYSTEM,
+    USER,
     Transcript,
     between,
     is_message,
@@ -24,6 +26,7 @@ from tabagent_cli.traces.values import as_text, conversation_in, dig, first, lis
 
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 _CALLS = ("function_call", "tool_call", "tool_calls")
+_LINE_MARKS = ("id", "message_id", "uuid", "timestamp", "created_at")
 
 
 def is_message_list(record: dict[str, Any]) -> bool:
@@ -41,8 +44,12 @@ def is_message_list(record: dict[str, Any]) -> bool:
 def read_message_list(record: dict[str, Any], source: Source) -> Iterator[Found]:
     if "messages" not in record and is_message(record):
         yield Piece(_assemble_messages, conversation_in(record) or str(source.path), record)
-    else:
-        yield transcript_of(record).run(source.wrapper or record, tools_of(record))
+        return
+    transcript, tools = transcript_of(record), tools_of(record)
+    run = transcript.run(record, tools)
+    if source.wrapper:  # The outcome and the task can stand in the record or around it.
+        run = transcript.run(source.wrapper | record if run.outcome or run.task else source.wrapper, tools)
+    yield run
 
 
 def transcript_of(body: dict[str, Any], earlier_system: str = "") -> Transcript:
@@ -67,8 +74,13 @@ def _holds_messages(value: Any) -> bool:
 
 
 def _assemble_messages(messages: Iterator[Any]) -> Iterator[Run]:
-    conversation = list(messages)
-    yield Transcript(conversation).run({"messages": conversation})
+    """Join lines of one message each. Their further fields, such as an outcome, are those of the run."""
+    # A line with an id or a time that comes twice is one line, in exports that overlap.
+    lines = {as_text(line) if first(line, *_LINE_MARKS) else at: line for at, line in enumerate(messages)}
+    conversation = list(lines.values())
+    spoken = (line for line in conversation if ROLES.get(as_text(line.get("role")).lower()) in (USER, ASSISTANT))
+    fields = {key: value for line in spoken for key, value in line.items() if value is not None}
+    yield Transcript(conversation).run(fields | {"messages": conversation})
 
 
 def is_sharegpt(record: dict[str, Any]) -> bool:

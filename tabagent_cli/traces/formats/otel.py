@@ -61,7 +61,7 @@ def read_mlflow_trace(record: dict[str, Any], source: Source) -> Iterator[Found]
     scores = {first(each, "assessment_name", "name"): dig(each, "feedback", "value") for each in assessments}
     for run in _assemble(iter(objects(dig(record["data"], "spans"), "spans"))):
         run.record["info"] = info
-        yield judged(run, scores)
+        yield judged(run, scores, "info.assessments[?(assessment_name || name) == '{name}'] | [0].feedback.value")
 
 
 def _id(span: dict[str, Any], of: str) -> Any:

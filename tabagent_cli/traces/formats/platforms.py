@@ -60,7 +60,7 @@ def _assemble_langsmith(lines: Iterator[Any]) -> Iterator[Run]:
         for name, stats in (root.get("feedback_stats") or {}).items()
     }
     request = "" if root.get("run_type") == "tool" else first_request([messages_in(root.get("inputs"))])
-    yield judged(trace.run(request, root, "langsmith"), scores)
+    yield judged(trace.run(request, root, "langsmith"), scores, "feedback_stats.{key}.avg")
 
 
 def _add_langsmith_span(record: dict[str, Any], trace: Trace) -> None:
@@ -112,7 +112,8 @@ def _langfuse_run(record: dict[str, Any], observations: list[dict[str, Any]]) ->
     for observation in observations:
         _add_observation(observation, trace)
     scores = {dig(score, "name"): dig(score, "value") for score in listed(record.get("scores"), "scores")}
-    return judged(trace.run(first_request([messages_in(record.get("input"))]), record, "langfuse"), scores)
+    run = trace.run(first_request([messages_in(record.get("input"))]), record, "langfuse")
+    return judged(run, scores, "scores[?name == '{name}'] | [0].value")
 
 
 def _add_observation(observation: dict[str, Any], trace: Trace) -> None:

@@ -159,7 +159,7 @@ class _TaskFile(_Simulation):
 
 
 def read_runs(path: Path) -> Iterator[Tau2Run]:
-    """The runs of a results file, a per-task file, or a folder of either form. A run with no message is a run too."""
+    """Read a results file, a per-task file, or a folder of either form. A run with no message is a run too."""
     if path.is_dir():
         for file in [path / RESULTS] if (path / RESULTS).exists() else sorted(path.glob("task_*.json")):
             yield from read_runs(file)
@@ -184,7 +184,7 @@ def read(record: dict[str, Any], source: Source) -> Iterator[Tau2Run]:
 
 
 def _runs_in(record: dict[str, Any], path: Path) -> Iterator[Tau2Run]:
-    """The runs that one file holds itself."""
+    """Give the runs that one file holds itself."""
     if "task_id" not in record:
         results = validate(_Results, record, path)
         yield from _runs(results.simulations, results, record.get(SIMULATIONS, ()))
@@ -210,7 +210,7 @@ def _runs(simulations: Sequence[_Simulation], results: _Results, records: Sequen
 
 
 def _true_ids(simulations: Sequence[_Simulation], tasks: Sequence[_Task]) -> list[str]:
-    """Some files number their runs by position, which would put one task in two groups, and so in two folds.
+    """Find the task of each run. Some files number their runs by position, which would put one task in two folds.
 
     A run's checks repeat its task's criteria. Once one run has another task's, no id in the file is trusted.
     """
@@ -223,7 +223,7 @@ def _true_ids(simulations: Sequence[_Simulation], tasks: Sequence[_Task]) -> lis
 
 
 def _fitting(checked: set[str], criteria: dict[str, set[str]]) -> tuple[list[str], list[str]]:
-    """The tasks that have all these criteria, as a run may skip some, and those that have no others."""
+    """List the tasks that have all these criteria, as a run may skip some, and those that have no others."""
     fits = [task_id for task_id, wanted in criteria.items() if checked <= wanted]
     return fits, [task_id for task_id in fits if checked == criteria[task_id]]
 
@@ -256,7 +256,7 @@ def _run(simulation: _Simulation, task_id: str, results: _Results, record: Any) 
 
 
 def _events(messages: list[_Message]) -> Iterator[Event]:
-    """What the agent saw and did, and the user's own calls, whose results are left out."""
+    """Give what the agent saw and did, and the user's own calls, whose results are left out."""
     tool_of: dict[str | None, str] = {}
     for message in messages:
         if message.role == "tool":
@@ -284,7 +284,7 @@ def _usage(message: _Message) -> Usage:
 
 
 def _spoken(ticks: list[_Tick]) -> list[_Message]:
-    """A voice run as messages. Speech comes a few letters a tick, and the two sides can overlap."""
+    """Turn a voice run into messages. Speech comes a few letters a tick, and the two sides can overlap."""
     messages: list[_Message] = []
     speaking: dict[str, _Message] = {}
     for tick in ticks:
