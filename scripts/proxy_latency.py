@@ -28,6 +28,8 @@ import tabagent_cli
 from tabagent_cli.benchmarks.example import log_lines
 from tabagent_cli.extraction import extract
 
+SHORT_LISTS = "--max-tools", 4, "--set", "weigh_cost=false"
+"""So that every request is rewritten, whether or not that would pay."""
 SIZES = {"Small": (0, 3, 1, 0), "Large": (80, 15, 15, 1500)}
 """Tools that the head does not know, each other tool's fields, repeats of a run's calls, and padding of each result."""
 
@@ -81,14 +83,7 @@ class Bench(Server):
     def __init__(self, folder: Path, upstream: int, options: argparse.Namespace, *arguments: str | Path) -> None:
         self._options, self.faults = options, 0
         tabagent_cli.load(folder / "first").save(folder / "live")
-        settings = (
-            "--upstream",
-            f"http://127.0.0.1:{upstream}",
-            "--workers",
-            options.workers,
-            "--set",
-            "weigh_cost=false",
-        )
+        settings = "--upstream", f"http://127.0.0.1:{upstream}", "--workers", options.workers, *SHORT_LISTS
         super().__init__(folder, "proxy", folder / "live", *settings, *arguments)
         self._direct, self._proxied = (HTTPConnection("127.0.0.1", port) for port in (upstream, self.port))
 

@@ -82,7 +82,7 @@ class Provider(NamedTuple):
             return cls(caching, "append" if api == RESPONSES and _version(_GPT, model) >= (4, 1) else "resend", True)
         version = _version(_CLAUDE, model)
         if api == ANTHROPIC and version >= (4, 5):
-            return cls(caching, "append", "opus" in model and version >= (4, 8))
+            return cls(caching, "append", bool(re.search("opus|fable|mythos", model)) and version >= (4, 8))
         # A thinking block binds the tools before it, and newer models think without being asked.
         can_resend = not thinks and ("claude-3" in model or (4, 0) <= version < (4, 5))
         return cls(caching, "resend" if can_resend else None, can_resend)

@@ -204,7 +204,7 @@ def test_a_stream_is_edited_the_same_wherever_it_is_split(upstream, api):
             size = rng.randint(1, 90)
             passed, rest = passed + reply.feed(rest[:size], size >= len(rest)), rest[size:]
         outputs.add((passed + reply.rest()).replace(b"\r", b""))
-        assert [(event.name, event.arguments) for event in reply.events() if hasattr(event, "arguments")] == made[1:]
+        assert [(event.name, event.arguments) for event in reply.events if hasattr(event, "arguments")] == made[1:]
     assert (len(outputs), SEARCH.encode() in outputs.pop()) == (1, False)
 
 

@@ -120,7 +120,7 @@ class Answerer:
 
     def compare(self, choice: Choice, reply: Reply) -> None:
         """Learn from the LLM's reply to a call of the step."""
-        events, decision, (head, version) = reply.events(), self.decision, self._current
+        events, decision, (head, version) = reply.events, self.decision, self._current
         if choice.prompt or choice.label:  # A reply has no system prompt to name its step.
             step = decision.removeprefix(STEP).partition(".")[0]
             events = [ModelStep(step, event.output) if isinstance(event, ModelStep) else event for event in events]

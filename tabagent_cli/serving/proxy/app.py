@@ -26,7 +26,7 @@ from tabagent_cli.serving.live_head import LiveHead, Loaded
 from tabagent_cli.serving.monitoring import SECONDS, describe, log, metrics_response, shared_folder
 from tabagent_cli.serving.proxy import TOKEN_HEADER, ProxySettings
 from tabagent_cli.serving.proxy.answering import Answerer, Choice
-from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, offer_of, unpacked
+from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, unpacked
 from tabagent_cli.serving.proxy.hiding import Rewriter, ThreadLost, ToolHider
 from tabagent_cli.serving.proxy.recording import Background, Recorder
 from tabagent_cli.serving.proxy.relay import Client, Upstream, chunks_of
@@ -311,7 +311,7 @@ class Proxy:
         _SEARCHES.inc(exchange.searches)
         missed: list[str] = []
         try:
-            offered = len(selection.kept) + len(selection.hidden) or len(offer_of(call.tools).tools)
+            offered = len(selection.kept) + len(selection.hidden) or len(call.offer.tools)
             for state, count in (
                 ("offered", offered),
                 ("hidden", len(selection.hidden)),
@@ -322,7 +322,7 @@ class Proxy:
                 _SAVED_TOKENS.inc(selection.saved_tokens)
                 _USD.labels("saved" if last.saving > 0 else "lost").inc(abs(last.saving))
             if reply:
-                called = [event.name for event in reply.events() if isinstance(event, ToolCall)]
+                called = [event.name for event in reply.events if isinstance(event, ToolCall)]
                 missed = sorted(set(called).intersection(selection.hidden))
                 _REPLIES.labels("hidden" if missed else "kept" if called else "none").inc()
                 for name in missed:  # A client chooses the names of unknown tools, so those make no label.

@@ -100,6 +100,11 @@ class Call:
         self.client = [headers.get(name) for name in _CREDENTIALS]
         """The caller's credentials, which keep the conversations of different callers apart."""
 
+    @cached_property
+    def offer(self) -> "Offer":
+        """The request's `tools`, without those that its messages add."""
+        return offer_of(self.tools)
+
     @property
     def transcript(self) -> Transcript:
         return self._read[0]
@@ -194,15 +199,13 @@ class Offer:
     def _chosen(
         self, names: Collection[str], entries: list[Any], kept: list[Any], defer: bool, others: bool
     ) -> list[Any]:
-        def stays(*place: int) -> bool:
-            return self._places[place] in names if place in self._places else others
-
+        stays = {place: name in names for place, name in self._places.items()}.get
         bearer = 0 if kept else None
         for index, entry in enumerate(entries):
             if isinstance(entry, dict) and entry.get("type") == "namespace" and objects_in(entry.get("tools")):
-                if members := [member for inner, member in enumerate(entry["tools"]) if stays(index, inner)]:
+                if members := [member for inner, member in enumerate(entry["tools"]) if stays((index, inner), others)]:
                     kept.append(entry | {"tools": members})
-            elif stays(index):
+            elif stays((index,), others):
                 bearer = len(kept) if isinstance(entry, dict) and not entry.get("defer_loading") else bearer
                 kept.append(entry)
             elif others:

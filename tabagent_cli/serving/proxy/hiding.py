@@ -115,7 +115,8 @@ class ToolHider:
             # Whether the full list would have been cached, where it was not sent, shows only in the traffic.
             is_warm = is_recent if cached_share is None else cached_share > 0.5
             note["warmth"] += WARMTH_STEP * (is_warm - note["warmth"])
-        self._notes.put(start, note | {"time": now})
+        if is_opening or now - note["time"] > CACHE_SECONDS / 10:  # A write for each call would only cost time.
+            self._notes.put(start, note | {"time": now})
 
 
 class Rewriter:
@@ -167,7 +168,7 @@ class Rewriter:
         if state.plain is not None and not (call.api == ANTHROPIC and call.follows):
             search_tool = [_SEARCH_TOOLS[call.api]] * state.offers_search
             given = call.exact.get("tools") or []
-            tools = offer_of(call.tools).keeping(set(state.plain), given, search_tool, self._defers)
+            tools = call.offer.keeping(set(state.plain), given, search_tool, self._defers)
             changes |= {"tools": tools} if tools else {}
         return call.written(changes) if changes else None
 
@@ -239,7 +240,7 @@ class Rewriter:
         self._held = held = self._hider.catalogs.get(state.held_tools) if call.follows and state.held_tools else []
         if held is None and call.api == ANTHROPIC and not self._shadow:
             raise ThreadLost
-        basis = digest([provider.search, offer_of(call.tools).digest])
+        basis = digest([provider.search, call.offer.digest])
         if restarts := basis != state.basis and not held:
             state.basis, state.search, state.filter = basis, provider.search, None
         state.grow = state.grow if held else provider.grow
@@ -250,7 +251,7 @@ class Rewriter:
         opening = opening if state.search == "append" and not call.follows else []
         self._items = {at: item for at, item in enumerate(opening) if item.get("type") == "additional_tools"}
         in_items = [tool for item in self._items.values() for tool in objects_in(item.get("tools"))]
-        self._offer = offer_of(call.tools + in_items + (held or []))
+        self._offer = offer_of(call.tools + in_items + (held or [])) if in_items or held else call.offer
         self._to_hold = call.tools if call.api == ANTHROPIC else in_items
         self._start = digest([call.model, self._offer.digest, call.transcript.system])
         self._caching, self._plain_before = provider.caching, None if restarts else state.plain
@@ -346,7 +347,7 @@ class Rewriter:
 
     def _remember(self, reply: Reply) -> None:
         """Store the conversation before the client has the end of the reply: its next call may reach another worker."""
-        call, hider, events = self._call, self._hider, reply.events()
+        call, hider, events = self._call, self._hider, reply.events
         state = Conversation(**vars(self._state))
         if self._added or self._rounds:
             state.inserts = [*state.inserts, {"after": self._digests[-1], "added": self._added, "rounds": self._rounds}]
@@ -389,7 +390,7 @@ def _provider(call: Call, state: Conversation, plain_tools: bool) -> Provider:
         search: Search | None = "resend" if not is_anthropic else "append" if still_defers else None
         provider = provider._replace(search=search, grow=not is_anthropic)
     changes_tools = any(item.get("type") == "configuration_update" and item.get("tools") for item in call.messages)
-    has_own_search = any(tool.name == SEARCH for tool in offer_of(call.tools).tools)
+    has_own_search = any(tool.name == SEARCH for tool in call.offer.tools)
     keeps_first_tools = provider.search == "resend" and is_anthropic and call.is_stored
     if changes_tools or has_own_search or keeps_first_tools or not call.has_one_reply:
         return provider._replace(search=None, grow=provider.grow and not is_anthropic)

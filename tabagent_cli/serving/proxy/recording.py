@@ -100,7 +100,7 @@ class Recorder:
         choice = (whole.get("choices") or [whole])[0]
         response = {
             "id": _alias(whole.get("id")),
-            "messages": _masked_messages(reply.events()),
+            "messages": _masked_messages(reply.events),
             "stop_reason": first(choice, "finish_reason", "stop_reason", "status"),
             "usage": reply.whole.get("usage"),  # Without that of our searches.
         }

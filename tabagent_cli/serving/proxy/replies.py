@@ -8,6 +8,7 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from contextlib import suppress
+from functools import cached_property
 from typing import Any, Self
 
 import orjson
@@ -117,7 +118,9 @@ class Reply(ABC):
         # A stream has told its id with its first event.
         return joined | {"id": earlier.get("id")} if earlier and self.is_stream else joined
 
+    @cached_property
     def events(self) -> list[Event]:
+        """The client's reply as events. Read it only once the reply is whole."""
         transcript = Transcript()
         transcript.add_reply(reply_in(self.joined()), None)
         return transcript.events
