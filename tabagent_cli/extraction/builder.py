@@ -212,12 +212,11 @@ class SetBuilder:
             return 0
         if offered is not self._last_catalog:
             self._last_catalog, self._last_names = offered, tuple(sorted(set(map(attrgetter("id"), offered))))
-            if self._last_names not in self._offers:
-                for tool in offered:
-                    if not (earlier := self._logged.get(tool.id)) or tool.description:
-                        self._logged[tool.id] = tool
-                    if earlier and earlier.description and tool.description not in ("", earlier.description):
-                        self._clashes.add(tool.id)
+            for tool in offered:
+                if not (earlier := self._logged.get(tool.id)) or tool.description:
+                    self._logged[tool.id] = tool
+                if earlier and earlier.description and tool.description not in ("", earlier.description):
+                    self._clashes.add(tool.id)
         names = self._last_names
         if not all(map(names.__contains__, chosen)):
             names = tuple(sorted({*names, *chosen}))

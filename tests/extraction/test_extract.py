@@ -423,3 +423,13 @@ def test_a_rule_that_holds_only_because_its_field_is_missing_is_refused(rule):
 def test_a_catalog_in_memory_loses_no_tool(catalog, message):
     with pytest.raises(TabAgentError, match=message):
         requests_kept(RUNS, catalog=catalog)
+
+
+def test_two_runs_that_define_one_name_differently_are_reported():
+    runs = [
+        chat_run(f"Find it on the {place}", "search", tools=[{"name": "search", "description": f"Search the {place}."}])
+        for place in ("web", "disk")
+    ]
+    decision_set, summary = extract_set(runs)
+    assert decision_set.candidates[0].description == "Search the disk."
+    assert any("in several ways" in note and "search" in note for note in summary.notes)
