@@ -204,7 +204,8 @@ class ToolFilter:
         except Exception as error:
             logger.warning(f"Hiding no further tool, because scoring failed with {type(error).__name__}")
             reason = "timeout" if isinstance(error, TimeoutError) else "error"
-            shortlist = Shortlist(reason, called=shortlister.called(seen))
+            whole = Shortlist(reason, called=shortlister.called(seen))
+            shortlist = replace(shortlister.within_limit(whole, terms), reason=reason)
             if before and search == "append":  # The provider holds the first list, and a search reaches the rest.
                 shortlist = replace(before, reason=reason)
         source = _Source(shortlister, shortlist, terms, shortlister.places_of(forced), len(seen), key)

@@ -43,6 +43,8 @@ SEARCH_PENALTY = 3000
 """A search also takes time, and the model may fail to make it. In choosing a list that counts as this many tokens."""
 STRAYS = 0.1
 """Assumed for `Habits.strays` where a head has too few runs to measure its ranking."""
+RESENDS = 0.4
+"""Without a search, the assumed chance that a miss or a later message makes a conversation resend with every tool."""
 SURPRISES = 0.1
 """The searches to expect in a request beyond those that the head foresees."""
 
@@ -258,9 +260,9 @@ class Shortlister:
         """Choose the list for the call after `events`, where no earlier list binds it."""
         settings, whole = self._settings, Shortlist("all_needed", called=self.called(events))
         if settings.policy == "all":
-            return whole
+            return self.within_limit(whole, terms)
         if len(self.places) <= (settings.max_tools or 1):
-            return replace(whole, reason="few_tools")
+            return self.within_limit(replace(whole, reason="few_tools"), terms)
         if not (terms.search or any(isinstance(event, UserText) for event in events)):
             return replace(whole, reason="no_user_text")
         scores, forecast = self._ask(events), self._forecast(terms, call.history)
@@ -270,7 +272,7 @@ class Shortlister:
             listed = self._worth_listing(needs, self._pinned, terms, forecast) or self._best_first(needs)[:1]
             searches = _searches(needs, [*self._pinned, *listed]) + scores.unfamiliar
         elif not (doubt := self._doubt(scores, terms)):
-            listed, searches = self._safe_list(scores), 1 - self._head.parts.settings.coverage
+            listed, searches = self._safe_list(scores), RESENDS
         else:
             return replace(whole, reason=doubt)
         shortlist = replace(whole, reason="trimmed", listed=tuple(listed), searches=searches)
@@ -287,6 +289,15 @@ class Shortlister:
             return replace(whole, reason="no_saving")
         return replace(
             shortlist, listed=tuple(filter(set(kept).__contains__, shortlist.listed or ())), first=tuple(kept)
+        )
+
+    def within_limit(self, whole: Shortlist, terms: Terms) -> Shortlist:
+        """Make a shortlist of what the limit leaves of all tools, so that a search can reach those that it cuts."""
+        if not (terms.search and self._is_over_limit(terms)):
+            return whole
+        kept = self.kept(whole, terms)[0]
+        return replace(
+            whole, reason="limit", listed=tuple(at for at in kept if at not in self._fixed), first=tuple(kept)
         )
 
     def next(self, before: Shortlist, turn: Sequence[Event], call: Call, terms: Terms) -> Shortlist:

@@ -161,7 +161,7 @@ def test_messages_a_state_and_a_restart_give_the_same_list(stepwise, opening, tu
 def test_plain_definitions_and_messages_are_all_that_it_needs(whole_task):
     spaced = {"type": "namespace", "name": "crm", "tools": [{"type": "function", "name": name} for name in "ab"]}
     tools = [{"type": "web_search"}, spaced, *DEFINITIONS]
-    selection = ToolFilter(whole_task, shared_cache=0).select(
+    selection = ToolFilter(whole_task, weigh_cost=False).select(
         tools, [{"role": "system", "content": "Help."}, FLIGHT[0]]
     )
     assert selection.kept[:2] == [0, 1]
@@ -290,6 +290,16 @@ def test_a_limit_keeps_the_tool_that_was_asked_for_and_those_of_the_provider(hea
     selection = select(head, [ROUTER], tools, search=search, tool_limit=5, forced=["spare_399"])
     assert names(selection, tools) >= {"reboot_router", "spare_399", "rare", None}
     assert len(selection.kept) - 200 + selection.search <= 5
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+@pytest.mark.parametrize("settings", [{"policy": "all"}, {"max_tools": 500}, {"time_budget": 1e-12, "max_tools": 1}])
+def test_a_search_reaches_what_a_limit_cuts_whatever_the_settings(stepwise, search, settings):
+    selection = select(stepwise, FLIGHT[:7], settings=settings, search=search, tool_limit=20)
+    assert (selection.search, "spare_399" in selection.hidden) == (True, True)
+    after = ToolFilter(stepwise).find_tools("spare_399", selection).selection
+    assert "spare_399" in names(after)
+    assert search == "append" or len(after.kept) < 20
 
 
 def test_a_huge_message_and_a_broken_character_are_scored(head):
