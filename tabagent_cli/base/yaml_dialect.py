@@ -28,7 +28,7 @@ for _name, _pattern in _SCALARS.items():
     _Resolver.add_implicit_resolver(_TAG + _name, re.compile(f"(?:{_pattern})$"), None)
 
 
-class Loader(Composer, _Resolver, yaml.CSafeLoader):  # type: ignore[misc]
+class Loader(Composer, _Resolver, yaml.CSafeLoader):
     """libyaml parses, and Python nests the nodes: deep nesting is then a RecursionError, where C would crash."""
 
     def __init__(self, text: str | bytes) -> None:
