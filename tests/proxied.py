@@ -3,6 +3,7 @@
 import json
 import time
 from contextlib import contextmanager
+from functools import cached_property
 from http.client import HTTPConnection
 from types import SimpleNamespace
 
@@ -41,8 +42,14 @@ def body_for(api, text=RAIN, **more):
 class RunningProxy:
     def __init__(self, process, url, log):
         self.process, self.url, self._log = process, url, log
-        self.openai = OpenAI(base_url=url + "/v1", api_key=KEY, max_retries=0)
-        self.anthropic = Anthropic(base_url=url, api_key=KEY, max_retries=0)
+
+    @cached_property
+    def openai(self):
+        return OpenAI(base_url=self.url + "/v1", api_key=KEY, max_retries=0)
+
+    @cached_property
+    def anthropic(self):
+        return Anthropic(base_url=self.url, api_key=KEY, max_retries=0)
 
     def connect(self):
         return HTTPConnection(self.url.removeprefix("http://"), timeout=60)

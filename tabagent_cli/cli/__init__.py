@@ -72,5 +72,7 @@ def main() -> None:
         app(prog_name="tabagent")
     except TabAgentError as error:
         fail(str(error))
+    except ModuleNotFoundError as error:  # As in the small install, which has only what serving needs.
+        fail(f"this command needs the module {error.name}, which is not installed; in the checkout, run pip install .")
     except OSError as error:
         fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))

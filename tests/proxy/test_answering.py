@@ -181,6 +181,40 @@ def test_a_later_request_can_follow_the_heads_reply_by_its_id(routers, upstream)
     assert ("weather" in str(request.messages[2]), b"tabagent" in request.raw) == (True, False)
 
 
+def test_a_later_request_can_refer_to_the_heads_item(routers, upstream):
+    agent = router(routers(FIELD), RESPONSES, FIELD)
+    routed(agent)
+    agent.messages[-1] = {"type": "item_reference", "id": agent.messages[-1]["id"]}
+    agent.more["top_logprobs"] = 1
+    agent.say("Why?")
+    item = upstream.requests[0].messages[2]
+    assert (item["content"][0]["text"], "id" in item) == ('{"desk":"weather"}', False)
+
+
+def test_the_agents_own_log_of_the_heads_answer_gives_no_label(routers, upstream, tabagent, tmp_path):
+    proxy, lines = routers(FIELD), []
+    upstream.play([reply_of(FIELD, "money")])
+    for text, more in ((RAIN, {}), (HUNGRY, {"logprobs": True})):
+        routed(agent := router(proxy, CHAT, FIELD, **more), text)
+        lines.append({"request": {"messages": agent.messages[:-1]}, "response": agent.replies[-1]})
+    write_lines(tmp_path / "log.jsonl", lines)
+    tabagent("extract", "log.jsonl", "--decision", proxy.decision, "--out", "set")
+    assert [each.chosen for each in read_set(tmp_path / "set").decisions] == [("money",)]
+
+
+def test_a_proxy_in_front_takes_no_label_from_the_head_behind_it(routers, upstream, tabagent, tmp_path):
+    behind = routers(FIELD)
+    with running_proxy(tmp_path, behind.url, "--record", tmp_path / "runs") as proxy:
+        agent = router(proxy, CHAT, FIELD)
+        assert routed(agent, HUNGRY)[0] == behind.model
+        upstream.play([reply_of(FIELD, "money")])
+        agent.more["logprobs"] = True
+        routed(agent, "And what does it cost?")
+        until(lambda: proxy.get("/report")["calls"] == 2)
+    tabagent("extract", "runs", "--decision", behind.decision, "--out", "set")
+    assert [each.chosen for each in read_set(tmp_path / "set").decisions] == [("money",)]
+
+
 @pytest.mark.parametrize("form", [FIELD, ARGUMENT])
 def test_the_heads_own_answers_never_become_labels(routers, upstream, tabagent, tmp_path, form):
     proxy, opening = routers(form), "best dinner in Porto"

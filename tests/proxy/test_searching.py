@@ -3,6 +3,7 @@
 import asyncio
 import json
 import random
+import re
 import threading
 from itertools import pairwise
 
@@ -161,9 +162,81 @@ def test_text_is_relayed_before_the_search_that_follows_it_ends(proxy, upstream,
 @pytest.mark.parametrize("api", APIS)
 @streamed_or_not
 def test_an_error_after_a_search_reaches_the_client(proxy, upstream, api, stream):
-    upstream.play([calls(SEARCH, query="x"), Reply("Slow down.", status=429)])
-    with pytest.raises((openai.APIError, anthropic.APIError), match="429"):
+    upstream.play([calls(SEARCH, query="x"), Reply("Out of credit.", status=402)])
+    with pytest.raises((openai.APIError, anthropic.APIError), match=r"402.*Out of credit"):
         Agent(proxy, api, stream).say(RAIN)
+
+
+def test_a_stream_survives_a_busy_upstream_after_a_search(proxy, upstream):
+    upstream.play([calls(SEARCH, query="find food"), Reply("Overloaded.", status=529), calls("find_food")])
+    assert Agent(proxy, MESSAGES, stream=True).say(RAIN) == ["find_food"]
+
+
+def test_a_refusal_after_a_search_in_a_stream_keeps_its_cause(proxy, upstream):
+    upstream.play([calls(SEARCH, query="x"), *[Reply("Too long.", status=400)] * 2])
+    with pytest.raises(openai.APIError, match=r"400.*Too long"):
+        Agent(proxy, CHAT, stream=True).say(RAIN)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("differing", ["system prompt", "reply"])
+def test_users_who_share_a_key_and_say_the_same_never_get_each_others_searches(proxy, upstream, api, differing):
+    users = {name: Agent(proxy, api) for name in ("Ann", "Bob")}
+    for name, agent in users.items():
+        prompt = f"You help {name}." if differing == "system prompt" else "You help."
+        if api == CHAT:
+            agent.messages.append({"role": "system", "content": prompt})
+        else:
+            agent.more["system" if api == MESSAGES else "instructions"] = prompt
+        upstream.play([calls(SEARCH, query=f"debts of {name}"), f"No, {name}." if differing == "reply" else "No."])
+        agent.say(RAIN)
+    for name, agent in users.items():
+        upstream.play()
+        agent.say("Go on.")
+        assert re.findall(r"debts of (\w+)", upstream.requests[0].raw.decode()) == [name]
+
+
+def test_a_search_that_the_model_repeats_after_the_tool_has_gone_stays_hidden(proxy, upstream):
+    agent = Agent(proxy, CHAT)
+    upstream.play([calls(SEARCH, query="find food"), calls("find_food")])
+    agent.say(RAIN)
+    agent.more["tools"] = tools_for(CHAT, ["find_food"])
+    upstream.play([calls(SEARCH, query="more"), calls("find_food")])
+    assert agent.say("Go on.") == ["find_food"]
+    assert upstream.requests[0].tools == ["find_food"]
+
+
+def test_a_search_tool_that_the_client_adds_in_mid_conversation_is_its_own(proxy, upstream):
+    agent = Agent(proxy, RESPONSES, model=GPT)
+    agent.say(RAIN)
+    agent.messages.append({"type": "additional_tools", "role": "developer", "tools": tools_for(RESPONSES, [SEARCH])})
+    upstream.play([calls(SEARCH, city="Oslo")])
+    assert agent.say("Go on.") == [SEARCH]
+
+
+@pytest.mark.parametrize("api", [RESPONSES, MESSAGES])
+def test_a_stored_history_goes_on_with_a_renewed_key(proxy, upstream, api):
+    client = RunningProxy(None, proxy.url, None)
+    agent = Agent(client, api, True, True, model=GPT if api == RESPONSES else OPUS, tools=tools_for(api, MANY))
+    beside = Reply(calls=[(SEARCH, {"query": "list sensor"}), ("get_weather", {})], thinking=True)
+    upstream.play([Reply(calls=[(SEARCH, {"query": "x"})], thinking=True), beside])
+    agent.messages.append({"role": "user", "content": RAIN})
+    assert agent.step() == ["get_weather"]
+    client.openai.api_key = client.anthropic.api_key = "renewed"
+    upstream.play(needs("delete_ticket"))
+    assert (agent.step(), agent.step()) == (["delete_ticket"], [])
+    assert "get_weather" in model_calls(upstream)[0].called
+
+
+def test_a_stream_without_a_content_type_is_edited_too(proxy, upstream, monkeypatch):
+    send_header = upstream.RequestHandlerClass.send_header
+    monkeypatch.setattr(
+        upstream.RequestHandlerClass,
+        "send_header",
+        lambda handler, name, value: name == "Content-Type" or send_header(handler, name, value),
+    )
+    upstream.play(needs("find_food"))
+    assert Agent(proxy, RESPONSES, stream=True).say(RAIN) == ["find_food"]
 
 
 def test_a_thread_that_the_provider_has_lost_is_replayed_with_its_searches(proxy, upstream):

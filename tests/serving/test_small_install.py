@@ -63,6 +63,21 @@ def test_the_list_has_the_tested_versions_and_is_small(files):
     assert sum(path.stat().st_size for path in [*files.values(), *ours] if path.is_file()) < MAX_MEGABYTES * 10**6
 
 
+def test_a_command_that_needs_more_says_so(python, tmp_path):
+    command = [
+        python,
+        "-m",
+        "tabagent_cli",
+        "train",
+        write_folder(tmp_path / "set", travel_decisions(30)),
+        "--out",
+        "h",
+    ]
+    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": ""}, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert done.stderr.endswith("which is not installed; in the checkout, run pip install .\n")
+
+
 @pytest.mark.parametrize("encoder", ["static", "minilm"])
 def test_a_head_loads_serves_and_filters_on_the_list_alone(request, python, tmp_path, encoder):
     encoder = encoder if encoder == "static" else request.getfixturevalue("minilm")

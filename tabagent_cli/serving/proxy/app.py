@@ -25,7 +25,7 @@ from tabagent_cli.serving.listening import Guard, refusal
 from tabagent_cli.serving.live_head import LiveHead, Loaded
 from tabagent_cli.serving.monitoring import SECONDS, describe, log, metrics_response, shared_folder
 from tabagent_cli.serving.proxy import TOKEN_HEADER, ProxySettings
-from tabagent_cli.serving.proxy.answering import Answerer, Choice
+from tabagent_cli.serving.proxy.answering import OWN_ID, Answerer, Choice
 from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, unpacked
 from tabagent_cli.serving.proxy.hiding import Rewriter, ThreadLost, ToolHider
 from tabagent_cli.serving.proxy.recording import Background, Recorder
@@ -33,6 +33,7 @@ from tabagent_cli.serving.proxy.relay import Client, Upstream, chunks_of
 from tabagent_cli.serving.proxy.replies import READABLE_ENCODINGS, REPLIES, Reply, frame
 from tabagent_cli.serving.proxy.store import Store
 from tabagent_cli.traces.run import ToolCall
+from tabagent_cli.traces.values import dig, parsed
 
 INLINE_BYTES = 512 * 2**10
 """A larger call is read in a thread, so that other replies keep streaming."""
@@ -41,6 +42,9 @@ MAX_LOGGED_NAMES, MAX_NAME_LENGTH, MAX_HEADER_LENGTH = 256, 128, 600
 HEALTH_PATHS = ("/healthz", "/readyz")
 REFUSALS = (400, 404, 422)
 """The statuses that a change of ours can cause."""
+RETRY_SECONDS = (0.5, 1)
+"""Clients retry after a 429 or a 5xx, but cannot once their stream has begun. The proxy then does it for them."""
+ANSWERS_HEADER = "x-tabagent-answers"
 
 _PREFIX = "tabagent_proxy_"
 _CALLS = Counter(_PREFIX + "calls", "LLM calls, by what was done with them and why.", ["api", "reason"])
@@ -75,6 +79,8 @@ class Exchange:
     """The head's own reply."""
     status: int | None = None
     reply: Reply | None = None
+    upstream_answers: str = ""
+    """The decision that the upstream answers with a head, if it is another proxy."""
 
     @property
     def searches(self) -> int:
@@ -186,11 +192,13 @@ class Proxy:
                 rewriter = Rewriter(self._job, call)
                 exchange.body, exchange.rewriter = rewriter.body(), rewriter
                 exchange.selection, exchange.head = rewriter.selection, rewriter.head
-            elif self._job and not call.only_counts:
-                exchange.body, exchange.choice = self._job.body(call), self._job.choose(call)
-                exchange.selection.reason, exchange.head = exchange.choice.reason, exchange.choice.head
-                if exchange.choice.reason == "answered" and not self._settings.shadow:
-                    exchange.answer = self._job.respond(call, exchange.choice)
+            elif self._job:
+                exchange.body = self._job.body(call)
+                if not call.only_counts:
+                    exchange.choice = choice = self._job.choose(call)
+                    exchange.selection.reason, exchange.head = choice.reason, choice.head
+                    if choice.reason == "answered" and not self._settings.shadow:
+                        exchange.answer = self._job.respond(call, choice)
         except ThreadLost:
             raise
         except Exception as error:
@@ -211,13 +219,20 @@ class Proxy:
         """Send one request, and relay its reply. Tell whether the client's reply takes another request."""
         call, rewriter, earlier = exchange.call, exchange.rewriter, exchange.reply
         response, error = await self._ask(client, raw, exchange)
+        for pause in RETRY_SECONDS if client.has_headers else ():
+            if response.status == 429 or response.status >= 500:
+                response.release()
+                await asyncio.sleep(pause)
+                response, error = await self._ask(client, raw, exchange)
         async with response:
             exchange.status, exchange.reply = response.status, None
+            exchange.upstream_answers = response.headers.get(ANSWERS_HEADER, "")
             encoding = response.headers.get("Content-Encoding", "")
             if response.status != 200 or call.only_counts or encoding not in READABLE_ENCODINGS:
                 await self._relay_unread(client, response, error, exchange)
                 return False
-            is_stream = response.content_type == "text/event-stream"
+            is_untyped_stream = "Content-Type" not in response.headers and bool(call.body.get("stream"))
+            is_stream = response.content_type == "text/event-stream" or is_untyped_stream
             is_edited = bool(earlier or (rewriter and rewriter.hides_searches))
             reply = REPLIES[call.api](call, is_stream, encoding, is_edited, earlier)
             if not client.has_headers and (is_stream or not is_edited):
@@ -233,9 +248,8 @@ class Proxy:
             if is_edited and not goes_on:
                 rest = reply.rest()
                 if not client.has_headers:
-                    await client.start(
-                        response, [*self._headers(exchange), (b"content-length", b"%d" % len(rest))], True
-                    )
+                    length = b"content-length", b"%d" % len(rest)
+                    await client.start(response, [*self._headers(exchange), length], True)
                 await client.write(rest, True)
         return goes_on
 
@@ -256,10 +270,7 @@ class Proxy:
             if not rewriter or response.status not in REFUSALS:
                 return response, None
             first = first or (response, await response.read())
-            error = unpacked(await response.read(), response.headers.get("Content-Encoding", "")).decode(
-                errors="replace"
-            )
-            if not rewriter.recover(error, was_changed=exchange.body is not None):
+            if not rewriter.recover(await _error_text(response), was_changed=exchange.body is not None):
                 return first
             exchange.body, exchange.selection = rewriter.body(), rewriter.selection
 
@@ -267,8 +278,10 @@ class Proxy:
         self, client: Client, response: aiohttp.ClientResponse, body: bytes | None, exchange: Exchange
     ) -> None:
         if client.has_headers:
-            message = f"the upstream answered a later request of this reply with the status {response.status}"
-            return await _fail(client, response.status, {"type": "api_error", "message": message})
+            given = dig(parsed(await _error_text(response)), "error")
+            error = {"type": "api_error"} | (given if isinstance(given, dict) else {})
+            about = f"the upstream answered a later request of this reply with the status {response.status}"
+            return await _fail(client, response.status, error | {"message": f"{about}: {error.get('message', '')}"})
         await client.start(response, self._headers(exchange))
         if body is not None:
             return await client.write(body, True)
@@ -291,6 +304,7 @@ class Proxy:
     def _headers(self, exchange: Exchange) -> list[tuple[bytes, bytes]]:
         selection = exchange.selection
         values: dict[str, Any] = {"mode": self._mode, "reason": selection.reason, "head": exchange.head}
+        values["answers"] = quote(self._answers, safe=":")
         if not exchange.choice:
             values |= {"hidden": len(selection.hidden), "hidden-tools": _listed(selection.hidden)}
             values |= {"unknown": len(selection.unknown), "unknown-tools": _listed(selection.unknown)}
@@ -300,6 +314,11 @@ class Proxy:
     @property
     def _mode(self) -> str:
         return "shadow" if self._settings.shadow else "live"
+
+    @property
+    def _answers(self) -> str:
+        """The decision that this proxy answers in the LLM's place, if any."""
+        return self._job.decision if isinstance(self._job, Answerer) and not self._settings.shadow else ""
 
     def _finish(self, exchange: Exchange) -> None:
         """Count, log and record a call."""
@@ -312,12 +331,9 @@ class Proxy:
         missed: list[str] = []
         try:
             offered = len(selection.kept) + len(selection.hidden) or len(call.offer.tools)
-            for state, count in (
-                ("offered", offered),
-                ("hidden", len(selection.hidden)),
-                ("unknown", len(selection.unknown)),
-            ):
-                _TOOLS.labels(state).inc(count)
+            _TOOLS.labels("offered").inc(offered)
+            _TOOLS.labels("hidden").inc(len(selection.hidden))
+            _TOOLS.labels("unknown").inc(len(selection.unknown))
             if exchange.status == 200 and (selection.hidden or last.saving):
                 _SAVED_TOKENS.inc(selection.saved_tokens)
                 _USD.labels("saved" if last.saving > 0 else "lost").inc(abs(last.saving))
@@ -331,10 +347,11 @@ class Proxy:
             self._logging.add(partial(_log_failure, "reply_unread", error))
         outcome: dict[str, Any] = {"shadow": self._settings.shadow, "head": exchange.head, "reason": selection.reason}
         outcome |= {"saved_tokens": last.saved_tokens, "searches": exchange.searches}
-        if isinstance(self._job, Answerer) and not self._settings.shadow:
-            outcome["answers"] = self._job.decision
+        if answers := self._answers or exchange.upstream_answers:
+            outcome["answers"] = answers
         self._logging.add(partial(_log_call, call.api, exchange.status, seconds, outcome, selection, missed))
-        if self._recorder and reply:  # The head's own answers have no reply, and so never become labels.
+        # A head's answer must never become a label. Ours has no `reply`, and that of a proxy upstream shows in its id.
+        if self._recorder and reply and OWN_ID not in str(reply.whole.get("id")):
             record = partial(_record, self._recorder, call, reply, now - seconds, seconds, outcome)
             self._recording.add(record, len(call.plain) + reply.size)
 
@@ -363,6 +380,10 @@ class Proxy:
             "miss_rate": missing / calling if self._settings.shadow and calling else None,
             "missed_tools": sums["missed_tools"],
         }
+
+
+async def _error_text(response: aiohttp.ClientResponse) -> str:
+    return unpacked(await response.read(), response.headers.get("Content-Encoding", "")).decode(errors="replace")
 
 
 async def _fail(client: Client, status: int, error: dict[str, Any]) -> None:

@@ -19,7 +19,7 @@ from tabagent_cli.serving.proxy import STEP_HEADER, TASK_HEADER
 from tabagent_cli.serving.proxy.store import digest
 from tabagent_cli.traces.formats.exchanges import follows
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, Transcript
-from tabagent_cli.traces.tools import definitions_in, qualified
+from tabagent_cli.traces.tools import SEARCH_TOOL_NAME, definitions_in, qualified
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -143,6 +143,12 @@ class Call:
         """Whether the upstream's answer is the model's one reply, and not several or a promise of one."""
         return self.body.get("n") in (None, 1) and not self.body.get("background")
 
+    @cached_property
+    def allows_search(self) -> bool:
+        """Whether the proxy can answer a search in the reply, and the client has no tool of that name itself."""
+        offers = [self.offer, offer_of(added)] if (added := self.transcript.added_tools) else [self.offer]
+        return self.has_one_reply and not any(offer.has_own_search for offer in offers)
+
     @property
     def cache_marker(self) -> Json | None:
         found = _MARKER_IN_JSON.search(self.plain)
@@ -167,11 +173,11 @@ class Offer:
         self.entries: list[Any] = orjson.loads(written)
         self._places: dict[tuple[int, ...], str] = {}
         """For each tool that may be hidden: its index, then that in its namespace if it has one, and its name."""
-        tools = []
-        for found in definitions_in(self.entries):
-            is_known_shape = isinstance(self.entries[found.place[0]], dict) and len(found.place) == 1 + bool(
-                found.namespace
-            )
+        tools, definitions = [], list(definitions_in(self.entries))
+        self.has_own_search = any(found.name == SEARCH_TOOL_NAME for found in definitions)
+        for found in definitions:
+            depth = 2 if found.namespace else 1
+            is_known_shape = isinstance(self.entries[found.place[0]], dict) and len(found.place) == depth
             tools.append(tool := Tool.of(found) if is_known_shape else Tool(None, found.chars))
             if tool.name and not tool.deferred:
                 self._places[found.place] = tool.name

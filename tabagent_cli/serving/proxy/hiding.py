@@ -28,7 +28,7 @@ from tabagent_cli.serving.proxy.replies import SEARCH, Reply, is_search
 from tabagent_cli.serving.proxy.restoring import Insert, Restorer, Round, Searched, shape_of, without_thinking
 from tabagent_cli.serving.proxy.store import Store, digest
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES
-from tabagent_cli.traces.run import Event, ToolCall, UserText
+from tabagent_cli.traces.run import Event, ModelStep, ToolCall, UserText
 from tabagent_cli.traces.values import as_text, dig, parsed, usage_of
 
 CONVERSATION_BYTES, CATALOG_BYTES = 256 * 2**20, 64 * 2**20
@@ -37,6 +37,8 @@ REPLIES_TO_LOOK_BACK = 8
 CACHE_SECONDS = 300
 MISSES_OF_NO_CACHE = 5
 WARMTH_STEP = 0.2
+ANY_CLIENT = "any client"
+"""Stored under this is only what the provider needs before it takes a request that follows a reply."""
 ADDITIONS_BETA = "mid-conversation-tool-changes-2026-07-01"
 
 _SEARCH_TOOLS = {
@@ -106,7 +108,7 @@ class ToolHider:
         return caching._replace(enabled=caching.enabled and caches, warmth=(self._notes.get(start) or {}).get("warmth"))
 
     def learn_cache(self, model: str, start: str, is_opening: bool, cached_share: float | None) -> None:
-        """Take one call. `cached_share` is of its tools and system prompt, and None if the usage can show nothing."""
+        """Count one call. `cached_share` is of its tools and system prompt, and None if the usage can show nothing."""
         now, note = time.time(), self._notes.get(start) or {"time": 0, "warmth": 1.0}
         is_recent = now - note["time"] < CACHE_SECONDS
         if cached_share or (is_recent and cached_share is not None):
@@ -134,7 +136,7 @@ class Rewriter:
         known = hider.conversations.get([call.client, call.follows]) if call.follows else None
         self._digests = list(accumulate(call.transcript.events, _extended, initial=known["digest"] if known else ""))
         known = known if call.follows else self._look_up()
-        self._state = state = Conversation(**known or {"refusals": hider.refusals[call.model]})
+        self._state = state = Conversation(**known or self._new_conversation())
         self._is_known, self._is_opening = bool(known), not (known or call.turns)
         state.signature = signature_in(call.messages) or (state.signature if call.follows else "")
         self._unanswered, state.unanswered = state.unanswered if call.follows else [], []
@@ -145,7 +147,9 @@ class Rewriter:
 
     @property
     def hides_searches(self) -> bool:
-        return not self._shadow and (self._state.offers_search or bool(self._rounds))
+        """Whether the reply may call our search tool. A model may repeat an earlier search after the tool has gone."""
+        has_searched = self._rounds or any(insert["rounds"] for insert in self._state.inserts)
+        return not self._shadow and bool(self._state.offers_search or (has_searched and self._call.allows_search))
 
     @property
     def beta(self) -> str | None:
@@ -154,6 +158,7 @@ class Rewriter:
 
     @property
     def _defers(self) -> bool:
+        """Whether hidden tools are sent with Anthropic's `defer_loading`."""
         return self._call.api == ANTHROPIC and self._state.search == "append" and self._state.plain is not None
 
     def body(self) -> bytes | None:
@@ -163,7 +168,7 @@ class Rewriter:
             return None
         if (messages := self._messages()) != call.exact_messages:
             changes[call.key] = messages
-        if call.follows and state.last_id not in ("", call.follows) and (self._rounds or self._is_known):
+        if call.follows and state.last_id not in ("", call.follows):
             changes |= call.with_history(state.last_id)
         if state.plain is not None and not (call.api == ANTHROPIC and call.follows):
             search_tool = [_SEARCH_TOOLS[call.api]] * state.offers_search
@@ -224,14 +229,39 @@ class Rewriter:
             self._remember(reply)
         return goes_on
 
+    def _new_conversation(self) -> Json:
+        """Give the fields of a conversation that is unknown under this key, which may have been renewed."""
+        call = self._call
+        awaited = self._hider.conversations.get([ANY_CLIENT, call.follows]) if call.follows else None
+        if awaited and call.api == ANTHROPIC:  # The thread holds our search tool, and hides the others.
+            raise ThreadLost
+        return {"refusals": self._hider.refusals[call.model]} | (awaited or {})
+
     def _look_up(self) -> Json | None:
+        """Find what was stored after the latest known reply in the request's history."""
         call = self._call
         for turn in reversed(call.turns[-REPLIES_TO_LOOK_BACK:]):
-            # Tokens are renewed in mid-conversation, and a signature is one conversation's own.
-            owner = signature_in(call.messages[: turn.stop]) if call.api == ANTHROPIC else ""
-            if known := self._hider.conversations.get([owner or call.client, self._digests[turn.events_after]]):
+            messages = call.messages[: turn.stop]
+            signature = signature_in(messages) if call.api == ANTHROPIC else ""
+            owner = self._owners(signature, messages[turn.start :], call.transcript.events[: turn.events_after])[0]
+            if known := self._hider.conversations.get([owner, self._digests[turn.events_after]]):
                 return known
         return None
+
+    def _owners(self, signature: str, reply: list[Json], events: list[Event]) -> list[Any]:
+        """List what tells this conversation from others in which the user said the same, the surest first.
+
+        Many users can share one key. Until a tool call has brought a unique id, only the system prompt and the model's
+        words keep them apart. A signature needs no key, which may be renewed in mid-conversation.
+        """
+        call = self._call
+        owners: list[Any] = [signature] if signature else []
+        if reasoning_ids := [item["id"] for item in reply if item.get("type") == "reasoning" and item.get("id")]:
+            owners.append([call.client, reasoning_ids])
+        if any(isinstance(event, ToolCall) and event.id for event in events):
+            return [*owners, call.client]
+        said = "".join(as_text(event.output) for event in events if isinstance(event, ModelStep))
+        return [*owners, [call.client, call.transcript.system, "".join(said.split())]]
 
     def _read_offer(self) -> bool:
         """Gather the tools on offer. Tell whether they or the way to search are new, so that the list starts afresh."""
@@ -352,7 +382,8 @@ class Rewriter:
         if self._added or self._rounds:
             state.inserts = [*state.inserts, {"after": self._digests[-1], "added": self._added, "rounds": self._rounds}]
         state.filter, state.digest = self.selection.state, reduce(_extended, events, self._digests[-1])
-        keys: list[Any] = [[owner, state.digest] for owner in (call.client, state.signature) if owner]
+        owners = self._owners(state.signature, reply.parts_of(reply.joined()), call.transcript.events + events)
+        keys: list[Any] = [[owner, state.digest] for owner in owners]
         if call.is_stored:
             state.called = [event.name for event in events if isinstance(event, ToolCall)]
             earlier = state.history_size if call.follows else 0
@@ -361,11 +392,15 @@ class Rewriter:
                 state.held_tools = digest(self._to_hold) if self._to_hold else ""
                 if state.held_tools and hider.catalogs.get(state.held_tools) is None:
                     hider.catalogs.put(state.held_tools, masked_tools(self._to_hold))
-            keys.append([call.client, call.follows if call.body.get("conversation") else reply.joined().get("id")])
+            name = call.follows if call.body.get("conversation") else reply.joined().get("id")
+            keys.append([call.client, name])
+            if not self._shadow and (state.plain is not None or state.inserts):
+                hider.conversations.put([ANY_CLIENT, name], {"last_id": state.last_id, "unanswered": state.unanswered})
         for key in keys:
             hider.conversations.put(key, state)
 
     def _learn_cache(self, reply: Reply) -> None:
+        """Tell the hider what share of the tools and the system prompt this call read from the cache."""
         usage, state, share = usage_of(reply.whole.get("usage")), self._state, None
         # The usage tells of the cache only where the prompt is long enough, and begins as earlier ones did.
         is_same = self._shadow or state.plain == (None if self._is_opening else self._plain_before)
@@ -390,9 +425,8 @@ def _provider(call: Call, state: Conversation, plain_tools: bool) -> Provider:
         search: Search | None = "resend" if not is_anthropic else "append" if still_defers else None
         provider = provider._replace(search=search, grow=not is_anthropic)
     changes_tools = any(item.get("type") == "configuration_update" and item.get("tools") for item in call.messages)
-    has_own_search = any(tool.name == SEARCH for tool in call.offer.tools)
     keeps_first_tools = provider.search == "resend" and is_anthropic and call.is_stored
-    if changes_tools or has_own_search or keeps_first_tools or not call.has_one_reply:
+    if changes_tools or keeps_first_tools or not call.allows_search:
         return provider._replace(search=None, grow=provider.grow and not is_anthropic)
     return provider
 
