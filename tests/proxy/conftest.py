@@ -50,3 +50,10 @@ def proxy(tmp_path_factory, head, _upstream):
     with running_proxy(folder, _upstream.url + "/v1", head, "--record", folder / "runs", *SHORT_LISTS) as proxy:
         proxy.runs = folder / "runs"
         yield proxy
+
+
+@pytest.fixture(scope="session")
+def default_proxy(tmp_path_factory, head, _upstream):
+    """It has the default settings, and shares no memory with `proxy`."""
+    with running_proxy(tmp_path_factory.mktemp("default"), _upstream.url, head) as proxy:
+        yield proxy

@@ -114,14 +114,13 @@ def test_no_limit_cuts_a_request_that_worked(proxy, upstream):
     assert "reboot_router" in upstream.requests[0].tools
 
 
-def test_once_the_upstream_refuses_too_many_tools_a_search_pages_through_them(tmp_path, upstream, head):
+def test_once_the_upstream_refuses_too_many_tools_a_search_pages_through_them(default_proxy, upstream):
     many = tools_for(CHAT, [f"other_{number}" for number in range(200)])
     upstream.play(needs("other_199"))
-    with running_proxy(tmp_path, upstream.url, head) as proxy:
-        for text in (RAIN, HUNGRY):
-            agent = Agent(proxy, CHAT, tools=many)
-            agent.messages = [{"role": "system", "content": "So long that hiding does not pay. " * 20_000}]
-            assert agent.say(text) == ["other_199"]
+    for text in (RAIN, HUNGRY):
+        agent = Agent(default_proxy, CHAT, tools=many)
+        agent.messages = [{"role": "system", "content": "So long that hiding does not pay. " * 20_000}]
+        assert agent.say(text) == ["other_199"]
     assert refusals(upstream) == ["tools: array_above_max_length"]
 
 
@@ -130,6 +129,9 @@ def test_once_the_upstream_refuses_too_many_tools_a_search_pages_through_them(tm
     [
         (CHAT, {"n": 2}),
         (CHAT, {"tools": tools_for(CHAT, [*NAMES, SEARCH])}),
+        (CHAT, {"response_format": {"type": "json_object"}}),
+        (RESPONSES, {"text": {"format": {"type": "json_schema", "name": "answer", "schema": {}}}}),
+        (MESSAGES, {"model": OPUS, "output_config": {"format": {"type": "json_schema", "schema": {}}}}),
         (RESPONSES, {"background": True}),
         (
             RESPONSES,
@@ -140,7 +142,7 @@ def test_once_the_upstream_refuses_too_many_tools_a_search_pages_through_them(tm
 )
 def test_where_no_search_can_be_answered_none_is_offered_or_taken_away(proxy, upstream, api, more):
     upstream.play([calls(SEARCH, query="the client's own")])
-    body = body_for(api, **more)
+    body = body_for(api) | more
     assert b"the client's own" in proxy.send(api, body).body
     (request,) = upstream.requests
     assert all(tool in body["tools"] for tool in request.body["tools"])
@@ -196,7 +198,7 @@ def test_a_feature_that_the_upstream_refuses_costs_no_request_and_is_given_up(pr
         assert len(refusals(upstream)) == (number < tries)
 
 
-def test_a_swap_a_dead_worker_and_a_restart_change_no_running_conversation(tmp_path, upstream, head, other_head):
+def test_a_swap_a_refused_head_a_dead_worker_and_a_restart_change_no_conversation(tmp_path, upstream, head, other_head):
     def version(proxy):
         return proxy.send(CHAT, body_for(CHAT)).headers["X-Tabagent-Head"]
 
@@ -215,32 +217,25 @@ def test_a_swap_a_dead_worker_and_a_restart_change_no_running_conversation(tmp_p
         shutil.copytree(other_head, live, dirs_exist_ok=True)
         until(lambda: version(proxy) != first)
         assert goes_on(agent, proxy)
-        psutil.Process(json.loads(proxy.log().splitlines()[0])["pid"]).kill()
-        until(lambda: proxy.log().count("worker_started") == 2)
-        assert goes_on(agent, proxy)
-    with running_proxy(tmp_path, upstream.url, live, *SHORT_LISTS) as proxy:
-        assert goes_on(agent, proxy)
-        assert not refusals(upstream)
-
-
-def test_a_conversation_whose_memory_is_lost_goes_on_without_its_old_thinking(tmp_path, upstream, proxy, head):
-    upstream.play(needs("delete_ticket", thinking=True))
-    agent = Agent(proxy, MESSAGES, model=OPUS, tools=tools_for(MESSAGES, MANY))
-    agent.say(RAIN)
-    with running_proxy(tmp_path, upstream.url, head) as agent.proxy:
-        assert agent.say(HUNGRY) == agent.say(RAIN) == ["delete_ticket"]
-        assert (len(refusals(upstream)), agent.proxy.get("/report")["reasons"]["thinking_dropped"]) == (1, 1)
-
-
-def test_a_head_that_cannot_filter_is_refused_also_by_a_restarted_worker(tmp_path, upstream, head):
-    live = shutil.copytree(head, tmp_path / "live")
-    with running_proxy(tmp_path, upstream.url, live) as proxy:
-        version = proxy.get("/readyz")["head"]
+        second = version(proxy)
         Head(replace(tabagent_cli.load(head).parts, kind=Kind.POLICY)).save(live)
         until(lambda: "a policy head" in proxy.log())
         psutil.Process(json.loads(proxy.log().splitlines()[0])["pid"]).kill()
         until(lambda: proxy.log().count("worker_started") == 2)
-        assert proxy.get("/readyz")["head"] == proxy.send(CHAT, body_for(CHAT)).headers["X-Tabagent-Head"] == version
+        assert goes_on(agent, proxy)
+        assert proxy.get("/readyz")["head"] == version(proxy) == second
+    with running_proxy(tmp_path, upstream.url, other_head, *SHORT_LISTS) as proxy:
+        assert goes_on(agent, proxy)
+        assert not refusals(upstream)
+
+
+def test_a_conversation_whose_memory_is_lost_goes_on_without_its_old_thinking(upstream, proxy, default_proxy):
+    upstream.play(needs("delete_ticket", thinking=True))
+    agent = Agent(proxy, MESSAGES, model=OPUS, tools=tools_for(MESSAGES, MANY))
+    agent.say(RAIN)
+    agent.proxy = default_proxy
+    assert agent.say(HUNGRY) == agent.say(RAIN) == ["delete_ticket"]
+    assert (len(refusals(upstream)), agent.proxy.get("/report")["reasons"]["thinking_dropped"]) == (1, 1)
 
 
 @pytest.mark.parametrize("separators", [(",", ":"), (", ", ": ")])

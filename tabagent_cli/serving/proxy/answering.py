@@ -76,6 +76,8 @@ class Audit:
 
 
 class Answerer:
+    """Decides which calls the head answers, writes those replies, and compares the head with the LLM on the others."""
+
     def __init__(self, settings: ProxySettings, notes: Store) -> None:
         self._settings, self._notes = settings, notes
 
@@ -196,26 +198,22 @@ def _recognised(call: Call, decision: str) -> tuple[str, list[str], Any] | None:
     step = step_decision(call.step or call.transcript.step)
     if not f"{decision}.".startswith(f"{step}."):
         return None
-    formats = body.get("response_format"), dig(body, "text", "format"), dig(body, "output_config", "format")
-    wanted = next(filter(None, (*formats, body.get("output_format"))), None)
+    wanted = call.output_format
     schema, fields = dig(wanted, "json_schema", "schema") or dig(wanted, "schema"), decision[len(step) :].split(".")[1:]
-    if not schema and (
-        not (call.step or call.transcript.step) or (dig(wanted, "type") == "json_object" and not fields)
-    ):
-        return None  # With neither a system prompt nor a schema, any call would look like the step.
-    return "", fields, schema
+    is_named = call.step or call.transcript.step  # With neither a name nor a schema, any call would look like the step.
+    label_is_no_json = dig(wanted, "type") == "json_object" and not fields
+    return ("", fields, schema) if schema or (is_named and not label_is_no_json) else None
 
 
 def _takes_only_a_label(call: Call, tool: str) -> bool:
     """Tell whether the head sees all that the LLM would, and the client wants nothing from the reply but the label."""
     body, choice = call.body, call.body.get("tool_choice")
-    may_call = (
-        call.tools or call.transcript.added_tools or body.get("functions") or body.get("mcp_servers")
-    ) and not tool
+    has_tools = call.tools or call.transcript.added_tools or body.get("functions") or body.get("mcp_servers")
+    may_call = has_tools and not tool and "none" not in (choice, dig(choice, "type"))
     wants_more = body.get("logprobs") or body.get("top_logprobs") or body.get("audio") or not call.has_one_reply
     is_partial = call.follows or body.get("thread") or body.get("prompt") or _NOT_TEXT.search(call.plain)
     is_prefilled = not call.messages or (call.turns and call.turns[-1].stop == len(call.messages))
-    if (may_call and "none" not in (choice, dig(choice, "type"))) or wants_more or is_partial or is_prefilled:
+    if may_call or wants_more or is_partial or is_prefilled:
         return False
     # A later request may name our reply in place of this input, which we keep only if it holds no secret.
     return not call.is_stored or mask_value(call.messages) == call.messages

@@ -20,6 +20,7 @@ from tabagent_cli.serving.proxy.store import digest
 from tabagent_cli.traces.formats.exchanges import follows
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, Transcript
 from tabagent_cli.traces.tools import SEARCH_TOOL_NAME, definitions_in, qualified
+from tabagent_cli.traces.values import dig
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -84,7 +85,7 @@ class Call:
         self.api, self.only_counts = _APIS.get(endpoint) or _COUNTERS[endpoint], endpoint in _COUNTERS
         try:
             self.body: Json = orjson.loads(plain)
-            is_exact = b"0" * 19 not in plain.translate(_DIGITS_TO_ZEROS)  # orjson rounds a longer integer.
+            is_exact = b"0" * 19 not in plain.translate(_DIGITS_TO_ZEROS)  # orjson may round 19 digits or more.
         except orjson.JSONDecodeError:
             self.body, is_exact = parse_json(plain, lenient=True), False
         self.exact: Json = self.body if is_exact else json.loads(plain)
@@ -142,6 +143,13 @@ class Call:
     def has_one_reply(self) -> bool:
         """Whether the upstream's answer is the model's one reply, and not several or a promise of one."""
         return self.body.get("n") in (None, 1) and not self.body.get("background")
+
+    @property
+    def output_format(self) -> Any:
+        """The format that the request sets for the reply's text, if any."""
+        body = self.body
+        formats = body.get("response_format"), dig(body, "text", "format"), dig(body, "output_config", "format")
+        return next(filter(None, (*formats, body.get("output_format"))), None)
 
     @cached_property
     def allows_search(self) -> bool:
@@ -205,8 +213,9 @@ class Offer:
     def _chosen(
         self, names: Collection[str], entries: list[Any], kept: list[Any], defer: bool, others: bool
     ) -> list[Any]:
+        """Filter `entries` onto the end of `kept`. `others` says whether the tools that are never hidden go on."""
         stays = {place: name in names for place, name in self._places.items()}.get
-        bearer = 0 if kept else None
+        bearer = 0 if kept else None  # The latest plain tool, which can take over a cache marker.
         for index, entry in enumerate(entries):
             if isinstance(entry, dict) and entry.get("type") == "namespace" and objects_in(entry.get("tools")):
                 if members := [member for inner, member in enumerate(entry["tools"]) if stays((index, inner), others)]:
@@ -246,6 +255,7 @@ def _messages(given: Any) -> list[Json]:
 
 
 def _is_the_models(message: Json) -> bool:
+    """Tell whether the model wrote a message. A Responses item has no role, so its type has to show it."""
     if "role" in message:
         return message["role"] == "assistant"
     return message.get("execution") == "server" or not str(message.get("type")).endswith(_CLIENTS_ITEMS)

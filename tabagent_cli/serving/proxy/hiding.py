@@ -426,7 +426,9 @@ def _provider(call: Call, state: Conversation, plain_tools: bool) -> Provider:
         provider = provider._replace(search=search, grow=not is_anthropic)
     changes_tools = any(item.get("type") == "configuration_update" and item.get("tools") for item in call.messages)
     keeps_first_tools = provider.search == "resend" and is_anthropic and call.is_stored
-    if changes_tools or keeps_first_tools or not call.allows_search:
+    # The client would get a text that came with a search before the answer, and could not parse the two as one.
+    opens_with_json = not state.search and dig(call.output_format, "type") in ("json_schema", "json_object")
+    if changes_tools or keeps_first_tools or opens_with_json or not call.allows_search:
         return provider._replace(search=None, grow=provider.grow and not is_anthropic)
     return provider
 
