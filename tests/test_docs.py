@@ -67,8 +67,8 @@ EXAMPLES = (
     ),
 )
 """Pages, or the start of a section's heading after a `#`."""
-NEEDS_MORE = re.compile(r"reproduce (oak|all)|llm")
-"""Real data or an LLM. Other tests run these."""
+NEEDS_MORE = re.compile(r"reproduce (oak|all)|llm|report mine|-m MyMethod")
+"""Real data, an LLM, or the results of a method of your own. Other tests run these."""
 
 
 @pytest.fixture
