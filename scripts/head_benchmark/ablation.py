@@ -1,31 +1,35 @@
 """What each ingredient adds to P@R, and what each other learner gives, on folds that are not the pinned ones."""
 
-from functools import partial
 from statistics import fmean
 from typing import get_args
 
-from tabagent_cli.decisions import Kind, read_set
-from tabagent_cli.evaluation.cross_validation import CrossValidation, FoldSettings, fold_of_groups
-from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.head.settings import HeadSettings, Ingredient
-from tabagent_cli.head.training import HeadMethod
+import tabagent_cli
+from tabagent_cli.decisions import read_set
+from tabagent_cli.evaluation.cross_validation import FoldSettings, fold_of_groups
+from tabagent_cli.head.settings import Ingredient
 
 FOLDS = FoldSettings(pinned=False, seed=7)
+SETS = ("appworld-tools", "azuremcp", "bpo", "livemcpbench-next", "oak", "skillsbench", "tau2-retail")
+ONLY_IN_OTHER_HEADS = ("seen", "profile")
 
 
 def ingredients(options):
-    validations = {}
-    for folder in sorted(options.sets.iterdir()):
-        if (decisions := read_set(folder)).kind is Kind.RANKING:
-            metrics = {"p_at_r": metric_named("p_at_r", Kind.RANKING)}
-            validations[folder.name] = CrossValidation(decisions, fold_of_groups(decisions, FOLDS), metrics)
-    variants = {"default": HeadSettings()}
-    variants |= {f"without {name}": HeadSettings(without=[name]) for name in get_args(Ingredient)}
-    variants |= {name: HeadSettings(learner=name) for name in ("lightgbm", "xgboost", "catboost")}
+    sets = {name: refolded(read_set(options.sets / name)) for name in SETS}
+    variants = {"default": {}, "static encoder": {"encoder": "static"}, "lightgbm": {"learner": "lightgbm"}}
+    variants |= {
+        f"without {name}": {"without": [name]} for name in get_args(Ingredient) if name not in ONLY_IN_OTHER_HEADS
+    }
     for variant, settings in variants.items():
         values = {
-            name: 100 * fmean(each["p_at_r"] for each in validation.run([partial(HeadMethod, settings)]).values())
-            for name, validation in validations.items()
+            name: tabagent_cli.evaluate(decisions, "tabagent", "p_at_r", **settings).estimate("tabagent").value
+            for name, decisions in sets.items()
         }
         rounded = {name: round(value, 1) for name, value in values.items()}
         yield {"variant": variant, "mean": round(fmean(values.values()), 2), **rounded}
+
+
+def refolded(decisions):
+    fold_of = fold_of_groups(decisions, FOLDS)
+    return decisions.with_decisions(
+        each.model_copy(update={"fold": fold_of[each.group]}) for each in decisions.decisions
+    )

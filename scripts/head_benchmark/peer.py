@@ -1,22 +1,16 @@
-"""Quality and time beside the authors' package, and quality on the sets that it was not run on."""
+"""Quality and time beside the rival and the authors' package, and quality on the sets that neither was run on."""
 
 import csv
 import json
 import subprocess
 import sys
 import tempfile
-from pathlib import Path
-from statistics import fmean, geometric_mean
+from functools import partial
+from importlib import import_module
+from statistics import geometric_mean
 
-from tabagent_cli.base.progress import no_report
-from tabagent_cli.benchmarks import Source
-from tabagent_cli.decisions import read_set, write_set
-from tabagent_cli.evaluation.config import read_experiment, shipped_configs
-from tabagent_cli.evaluation.cross_validation import FoldSettings, fold_of_groups
-
-REGROUPED = ("tau2-airline", "tau2-retail", "tau2-all")
+TIMED = 50
 OTHER_SETS = {
-    "metatool": ("--metric", "p_at_r", "--method", "bm25"),
     "routing": ("--metric", "route_at_1", "--method", "best-fixed"),
     "appworld-routing": ("--metric", "route_at_1", "--method", "best-fixed"),
     "mind2web-operation": ("--kind", "single-class", "--metric", "macro_f1", "--method", "tag-lookup"),
@@ -27,46 +21,64 @@ def printed_json(*command):
     return json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
 
 
-def beside_the_peer(options):
-    with (options.harness / "reference.csv").open() as file:
-        names = [row["set"] for row in csv.DictReader(file)]
-    return compared([options.sets / name for name in names], options)
+def from_harness(options, module):
+    sys.path.append(str(options.harness))
+    return import_module(module)
 
 
-def beside_the_peer_regrouped(options):
-    """The reference sets of τ² trust some wrong task ids, so their folds leak. Our loader's groups do not."""
-    with tempfile.TemporaryDirectory() as folder:
-        yield from compared([write_regrouped(options.sets / name, Path(folder)) for name in REGROUPED], options)
+def cases(options, table):
+    """Read the rows of one of the harness's tables, each with its catalog, decisions, folds and shots."""
+    with (options.harness / table).open() as file:
+        for row in csv.DictReader(file):
+            shots = None if row.get("shots", "all") == "all" else int(row["shots"])
+            catalog, decisions = from_harness(options, "harness").read_set(options.sets / row["set"])
+            yield row, catalog, decisions, int(row.get("folds", 5)), shots
 
 
-def write_regrouped(reference, parent):
-    config = shipped_configs()["tau2"]
-    benchmark = Source("tau2", read_experiment(config).data, config).load("compact", no_report)
-    tasks = (task for task in benchmark.tasks if (task.name, task.protocol) == ("tool-shortlisting", "strict"))
-    group_of = {decision.id: decision.group for decision in next(tasks).decisions.decisions}
-    given = read_set(reference)
-    regrouped = [each.model_copy(update={"group": group_of[each.id.split("/")[0]]}) for each in given.decisions]
-    fold_of = fold_of_groups(given.with_decisions(regrouped), FoldSettings(pinned=False))
-    pinned = (each.model_copy(update={"fold": fold_of[each.group]}) for each in regrouped)
-    write_set(given.with_decisions(pinned), parent / reference.name)
-    return parent / reference.name
+def quality(options, table, other):
+    """Run our head on the pinned folds, beside the figures that the harness has recorded for the other."""
+    harness, ours = from_harness(options, "harness"), from_harness(options, "ours")
+    for row, catalog, decisions, folds, shots in cases(options, table):
+        figures = harness.cross_validate(partial(ours.fit, catalog, {}), decisions, folds, shots)
+        theirs = float(row[f"{other}_p_at_r"])
+        yield {
+            "set": row["set"],
+            "shots": row.get("shots", "all"),
+            "p_at_r": figures["p_at_r"],
+            f"{other}_p_at_r": theirs,
+            "error_reduction_pct": round(100 * (1 - (100 - figures["p_at_r"]) / (100 - theirs)), 1),
+            "recall_at_9": figures["recall_at_9"],
+            f"{other}_recall_at_9": row[f"{other}_recall_at_9"],
+        }
 
 
-def compared(folders, options):
+def times_beside_the_rival(options):
+    """Fit both on the first fold, and time the same new requests."""
+    harness, ours, rival = (from_harness(options, name) for name in ("harness", "ours", "rival"))
+    ratios = []
+    for row, catalog, decisions, _, shots in cases(options, "rival.csv"):
+        few = [each for each in decisions if each["fold"]] + [each for each in decisions if not each["fold"]][:TIMED]
+        fits = partial(ours.fit, catalog, {}), partial(rival.fit, catalog)
+        our_ms, their_ms = (harness.cross_validate(fit, few, 1, shots)["decide_mean_ms"] for fit in fits)
+        ratios.append(their_ms / our_ms)
+        times = {"decide_mean_ms": our_ms, "rival_decide_mean_ms": their_ms, "times_faster": round(ratios[-1], 1)}
+        yield {"set": row["set"], "shots": row["shots"], **times}
+    yield {"set": "geometric mean", "times_faster": round(geometric_mean(ratios), 1)}
+
+
+def times_beside_the_peer(options):
     rows = []
-    for folder in folders:
-        ours = printed_json(sys.executable, "-B", options.harness / "ours.py", folder)
-        theirs = printed_json(options.peer_python, "-B", options.harness / "peer.py", folder)
-        row = {"set": folder.name}
-        for key in ("p_at_r", "recall_at_9", "decide_ms", "cv_seconds"):
-            row |= {key: ours[key], f"peer_{key}": theirs[key]}
-        row["error_reduction_pct"] = round(100 * (1 - (100 - ours["p_at_r"]) / (100 - theirs["p_at_r"])), 1)
-        row["decide_times_faster"] = round(theirs["decide_ms"] / ours["decide_ms"], 1)
-        row["cv_times_faster"] = round(theirs["cv_seconds"] / ours["cv_seconds"], 1)
-        rows.append(row)
-        yield row
-    means = {"error_reduction_pct": fmean, "decide_times_faster": geometric_mean, "cv_times_faster": geometric_mean}
-    yield {"set": "mean", **{key: round(mean(row[key] for row in rows), 1) for key, mean in means.items()}}
+    for case, *_ in cases(options, "reference.csv"):
+        ours = printed_json(sys.executable, "-B", options.harness / "ours.py", options.sets / case["set"])
+        theirs = printed_json(options.peer_python, "-B", options.harness / "peer.py", options.sets / case["set"])
+        rows.append({key: theirs[key] / ours[key] for key in ("decide_mean_ms", "cv_seconds")})
+        yield {
+            "set": case["set"],
+            **{key: ours[key] for key in rows[-1]},
+            **{f"{key}_times_faster": round(ratio, 1) for key, ratio in rows[-1].items()},
+        }
+    means = {f"{key}_times_faster": round(geometric_mean(row[key] for row in rows), 1) for key in rows[0]}
+    yield {"set": "geometric mean", **means}
 
 
 def other_sets(options):

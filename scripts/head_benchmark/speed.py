@@ -16,6 +16,7 @@ from tabagent_cli.decisions import read_set
 
 SIZES = ((1000, 50), (10_000, 500), (100_000, 5000))
 TESTED = 1000
+MESSAGE_LENGTHS = {"request": 1500, "last_user": 1500, "last_reply": 300, "last_result": 300}
 
 MEASURED = """
 import json, re, statistics, sys, time
@@ -35,6 +36,10 @@ for decision in map(json.loads, open(sys.argv[1] + "/test.jsonl")):
     right.append(answer.ids[0] in decision["chosen"])
 figures |= {"decide_ms": round(1e3 * statistics.median(waits), 3), "p_at_r": round(100 * statistics.fmean(right), 1)}
 """
+TRAIN_AND_SAVE = """
+tabagent_cli.train(sys.argv[1]).save(sys.argv[1] + "/head")
+figures = {"cpu_seconds": round(time.process_time())}
+"""
 LOAD_AND_DECIDE = """
 tabagent_cli.load(sys.argv[1]).decide("I would like to change the date of my flight, please.")
 figures = {"first_decision_seconds": round(time.perf_counter() - start, 2)}
@@ -51,6 +56,30 @@ def scale(options):
             write_made_up_set(Path(folder), decisions, candidates)
             figures = in_fresh_process(TRAIN_AND_DECIDE, folder)
         yield {"data": "made-up", "decisions": decisions, "candidates": candidates, **figures}
+
+
+def long_texts(options):
+    """Train on 40,000 decisions with random labels, whose messages are real requests run together."""
+    rng = random.Random(0)
+    pool = [
+        each.context["request"] for name in ("metatool", "routing") for each in read_set(options.sets / name).decisions
+    ]
+
+    def decision(number):
+        context = {key: " ".join(rng.choices(pool, k=20))[:length] for key, length in MESSAGE_LENGTHS.items()}
+        return {"id": number, "group": number // 4, "context": context, "chosen": [f"t{rng.randrange(40)}"]}
+
+    with tempfile.TemporaryDirectory() as folder:
+        write_lines(
+            Path(folder), candidates=[{"id": f"t{n}"} for n in range(40)], decisions=map(decision, range(40_000))
+        )
+        figures = in_fresh_process(TRAIN_AND_SAVE, folder)
+        yield {**figures, "head_mb": sum(path.stat().st_size for path in Path(folder, "head").iterdir()) >> 20}
+
+
+def write_lines(folder, **files):
+    for name, records in files.items():
+        (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
 
 
 def start_and_batch(options):
@@ -84,5 +113,4 @@ def write_made_up_set(folder, decisions, candidates):
 
     rows = [decision(*drawn) for drawn in enumerate(rng.choices(list(cues), k=decisions + TESTED))]
     catalog = [{"id": tool, "description": " ".join(own[:4])} for tool, own in cues.items()]
-    for name, records in (("candidates", catalog), ("decisions", rows[TESTED:]), ("test", rows[:TESTED])):
-        (folder / f"{name}.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    write_lines(folder, candidates=catalog, decisions=rows[TESTED:], test=rows[:TESTED])

@@ -9,10 +9,11 @@ from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 
 BINS = 10
+SETS = ("appworld-apps", "appworld-tools", "azuremcp", "bpo", "metatool", "oak", "skillsbench", "tau2-all", "tau2-next")
 
 
 def promises(options):
-    for folder in sorted(options.sets.iterdir()):
+    for folder in map(options.sets.joinpath, SETS):
         decisions = read_set(folder)
         table = np.array(list(held_out_answers(decisions)), float)
         label, right, probability, confidence, gap, deferred, covered, size = table.T

@@ -16,7 +16,7 @@ MIN_GROUPS = 3
 """With fewer groups, single decisions are held out in place of whole groups."""
 RISK_CONFIDENCE = 0.9
 """How sure a head must be, from its held-out groups, that a threshold keeps the risk."""
-CATALOG_CALIBRATION, CATALOG_BIAS = (0.2, 0.2, 0.8), -1.0
+CATALOG_CALIBRATION, CATALOG_BIAS = (5.57, 0.11, 0.49), -0.79
 """For a head that has seen no decision, from `scripts/head_benchmark catalog`."""
 NEVER = 2.0
 """A confidence that no answer reaches."""
@@ -68,7 +68,7 @@ class Calibrator:
     @classmethod
     def fit(cls, held: HeldOut, label_free: Mask, kind: Kind, settings: HeadSettings) -> Self:
         """Fit to held-out scores. `label_free` marks the features that no training label went into."""
-        order, views = _ranked_views(held.scores, held.offers)
+        order, views = ranked_views(held.scores, held.offers)
         labels, offered = np.take_along_axis(held.labels, order, 1), np.take_along_axis(held.offers.offered, order, 1)
         rows, ranks = offered[:, :CALIBRATED_RANKS].nonzero()
         calibration = fit_logistic(
@@ -96,7 +96,7 @@ class Calibrator:
         return calibrator
 
     def rank(self, features: Floats, scores: Floats, offers: Offers, familiarity: Floats) -> Ranking:
-        order, views = _ranked_views(scores, offers)
+        order, views = ranked_views(scores, offers)
         logits = self.calibration.logits(views)
         probabilities = sigmoid(logits)
         if self.kind is Kind.SINGLE_CLASS:
@@ -125,7 +125,7 @@ def first_is_right(ranked_labels: Floats, kind: Kind) -> Mask:
     return ranked_labels[:, 0] >= (ranked_labels.max(axis=1) if kind is Kind.POLICY else 1)
 
 
-def _ranked_views(scores: Floats, offers: Offers) -> tuple[Ints, Floats]:
+def ranked_views(scores: Floats, offers: Offers) -> tuple[Ints, Floats]:
     """Sort each query's scores. Return the order, and an array of queries by 3 by ranks.
 
     The three are a score's part below 0 and its part above, so that calibration can bend, and its odds against rivals.

@@ -31,7 +31,8 @@ TRANSFORMER_WEIGHTS = {
     "description-embedding": 3.2,
     "description-meaning": 10.5,
 }
-"""The weights of a head that has seen no decision, from `scripts/head_benchmark catalog`. Training starts from them."""
+"""The weights of a head that has seen no decision. Training starts from them. `scripts/head_benchmark catalog` fits
+them; its loss is nearly flat in the weight of `name-coverage`, which is smaller here than its optimum."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
 LEAST_SHARE = 0.01
 """Of its starting weight, which a feature keeps even where no held-out decision shows its worth."""

@@ -1,0 +1,58 @@
+"""Fit the constants in `learner.py` and `calibration.py` for a head that has seen no decision.
+
+None of these sets is among those on which such a head is measured.
+"""
+
+from zlib import crc32
+
+import numpy as np
+from scipy.optimize import minimize
+
+from tabagent_cli.decisions import read_set
+from tabagent_cli.head import calibration, learner
+from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.training import train_head
+
+SETS = ("bioskills", "traject", "acebench", "clinc150", "appworld-apps", "tau2-all")
+DECISIONS = 400
+
+
+def constants(options):
+    examples = [scored_examples(read_set(options.sets / name)) for name in SETS]
+    for name in ("STATIC_WEIGHTS", "TRANSFORMER_WEIGHTS"):
+        features = list(getattr(learner, name))
+        tables = [(np.stack([by_name[each] for each in features], 1), labels) for by_name, labels, _ in examples]
+        bounds = [(0, None)] * len(features)
+        weights = minimize(softmax_loss, np.ones(len(features)), (tables,), "L-BFGS-B", jac=True, bounds=bounds).x
+        yield {"constant": name, "value": dict(zip(features, weights.round(2).tolist(), strict=True))}
+    views, labels = (np.concatenate(parts) for parts in zip(*(top for _, _, top in examples), strict=True))
+    fitted = learner.fit_logistic(views.T, labels, np.ones(len(labels)), [0, 0, 1], [0.02, 0.02, 0])
+    yield {"constant": "CATALOG_CALIBRATION", "value": [round(weight, 2) for weight in fitted.weights.tolist()]}
+    yield {"constant": "CATALOG_BIAS", "value": round(fitted.bias.item(), 2)}
+
+
+def scored_examples(whole):
+    """Offer the whole catalog. Return the features by name, the labels, and the best ranks' views with their labels."""
+    head = train_head(whole.with_decisions(()), HeadSettings(encoder="minilm"))
+    decisions = sorted(whole.decisions, key=lambda each: crc32(f"{each.id}x".encode()))[:DECISIONS]
+    labels = np.array([[name in each.chosen for name in whole.ids] for each in decisions])
+    ranked = head.rank([each.query._replace(candidates=None) for each in decisions])
+    names = head.parts.featurizer.layout.names
+    by_name = {name: ranked.features[:, names.index(name)] for name in learner.TRANSFORMER_WEIGHTS}
+    order, views = calibration.ranked_views(head.parts.cascade.linear.logits(ranked.features), ranked.offers)
+    best = slice(calibration.CALIBRATED_RANKS)
+    top = views[:, :, best].transpose(0, 2, 1).reshape(-1, 3), np.take_along_axis(labels, order[:, best], 1).ravel()
+    return by_name, labels, top
+
+
+def softmax_loss(weights, tables):
+    """Set each right candidate against all wrong ones. A decision with many right ones counts for less."""
+    loss, slope = 0, 0
+    for features, labels in tables:
+        scores = weights @ features
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True)) + 1e-30
+        wrong, shares = (odds * ~labels).sum(axis=1, keepdims=True), labels / labels.sum(axis=1, keepdims=True) ** 2
+        loss += (shares * np.log1p(wrong / odds)).sum()
+        pulls = shares / (odds + wrong)
+        slope += np.einsum("dfc,dc->f", features, odds * ~labels * pulls.sum(axis=1, keepdims=True) - pulls * wrong)
+    return loss, slope
