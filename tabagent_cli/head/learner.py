@@ -32,7 +32,7 @@ TRANSFORMER_WEIGHTS = {
     "description-meaning": 10.5,
 }
 """The weights of a head that has seen no decision. Training starts from them. `scripts/head_benchmark catalog` fits
-them; its loss is nearly flat in the weight of `name-coverage`, which is smaller here than its optimum."""
+them; `name-coverage` has less weight here than in that fit, which changes P@R by under a point on average."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
 LEAST_SHARE = 0.01
 """Of its starting weight, which a feature keeps even where no held-out decision shows its worth."""

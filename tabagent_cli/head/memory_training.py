@@ -36,8 +36,9 @@ from tabagent_cli.synth import source_id
 PRIOR_STRENGTH = 0.5
 ONE_SHARD_LIMIT = 5000
 SHARD_SIZE = 2500
-SHARD_OVERLAP, OVERLAPPING_TEXTS = 1.75, 120_000
-"""A decision is in this many shards on average, unless the set has more texts than this, and space counts for more."""
+SHARD_OVERLAP = 1.75
+BULKY_CHARACTERS = 12_000_000
+"""With more text than this in its contexts, a set is split sooner and its shards do not overlap, to save space."""
 MAX_RIDGE_CANDIDATES = 256
 """Of a shard. The one shard of a head with a transformer may have three times as many."""
 DESCRIPTION_LABEL = 1.5
@@ -202,6 +203,7 @@ class MemoryTrainer:
     outcomes: Outcomes
     prior: Floats
     meaning: MeaningColumn | None
+    is_bulky: bool
 
     def fit(
         self, sample: Ints, sample_prior: Floats, random: np.random.Generator
@@ -221,11 +223,13 @@ class MemoryTrainer:
     def _partition(self, sample: Ints, random: np.random.Generator) -> tuple[Floats, Ints, list[Ints]]:
         """Cluster the decisions. A shard holds its cluster, and then the outsiders that came closest to joining."""
         count = len(self.outcomes.groups)
-        if fits_one_shard(count):
+        if fits_one_shard(count, self.is_bulky):
             return np.empty((1, 0), np.float32), np.zeros(count, int), [np.arange(count)]
         keys = reduce(np.add, (column.values.dense[column.value_of] for column in self.texts))
-        overlap = SHARD_OVERLAP if count * len(self.texts) <= OVERLAPPING_TEXTS else 1
-        centres = unit_length(keys[random.choice(count, int(overlap * count / SHARD_SIZE) + 1, replace=False)])
+        overlap = 1 if self.is_bulky else SHARD_OVERLAP
+        centres = unit_length(
+            keys[random.choice(count, int(overlap * count / SHARD_SIZE) + 1 + self.is_bulky, replace=False)]
+        )
         for _ in range(8):
             homes = (keys @ centres.T).argmax(axis=1)
             centres = unit_length(csr_array((np.ones(count, np.float32), (homes, np.arange(count)))) @ keys)
@@ -322,8 +326,8 @@ class MemoryTrainer:
         return _Kernel(shard, requests, others, states)
 
 
-def fits_one_shard(decisions: int) -> bool:
-    return decisions <= ONE_SHARD_LIMIT
+def fits_one_shard(decisions: int, is_bulky: bool) -> bool:
+    return decisions <= (SHARD_SIZE if is_bulky else ONE_SHARD_LIMIT)
 
 
 def _indexed(

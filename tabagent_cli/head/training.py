@@ -45,6 +45,7 @@ from tabagent_cli.head.learner import (
 )
 from tabagent_cli.head.memory import PROFILES, Memory, Profiles, StateSpace, state_vectors
 from tabagent_cli.head.memory_training import (
+    BULKY_CHARACTERS,
     Column,
     MeaningColumn,
     MemoryTrainer,
@@ -311,7 +312,12 @@ class Training:
         # A decision with one candidate is always right, and would make any threshold look safe.
         real = [row for row in real if train.has_choice(train.decisions[row])] or real
         self.train, self.settings, self.random = train, settings, np.random.default_rng(settings.seed)
-        size = min(len(real), MAX_HELD_OUT, max(MIN_HELD_OUT, HELD_OUT_PAIRS // len(train.ids)))
+        characters = sum(
+            len(value) for each in train.decisions for value in each.context.values() if type(value) is str
+        )
+        self._is_bulky = characters > BULKY_CHARACTERS
+        self._is_one_shard = fits_one_shard(len(train.decisions), self._is_bulky)
+        size = min(len(real), MAX_HELD_OUT // (1 + self._is_bulky), max(MIN_HELD_OUT, HELD_OUT_PAIRS // len(train.ids)))
         self.sample = sample = np.sort(self.random.choice(real, size, replace=False))
         self._reader, self._transformer, self.outcomes = reader, transformer, Outcomes(train)
         self.labels = self.outcomes.labels[sample].toarray()
@@ -347,7 +353,7 @@ class Training:
     ) -> Design:
         """Lay out the sample's features, each decision's without its group, and draw pairs to fit weights on."""
         fitted, kind = [self._operators.fit(feature) for feature in roles.pairs], self.train.kind
-        scores = (*SCORES, *PROFILES * (not fits_one_shard(len(self._records))))
+        scores = (*SCORES, *PROFILES * (not self._is_one_shard))
         layout = FeatureLayout(len(roles.texts), scores, FLAGS, [each.operator for each in fitted], bool(joint_scores))
         signals = signals._replace(computed=[each.held_out for each in fitted])
         features = assemble(signals, layout, self._histories, self.offers.shares, kind, len(layout.names))
@@ -377,7 +383,9 @@ class Training:
             descriptions = _as_stored(texts.space.vectors(described, centred(described.embeddings)[1]), texts.space)
         meaning, meaning_column, meaning_matches = texts.meaning or (None, None, None)
         prior, held = self._usage.prior, self._held_usage
-        trainer = MemoryTrainer(texts.space, texts.columns, state, descriptions, outcomes, prior, meaning_column)
+        trainer = MemoryTrainer(
+            texts.space, texts.columns, state, descriptions, outcomes, prior, meaning_column, self._is_bulky
+        )
         memory, (static, *joint) = trainer.fit(sample, held.prior, self.random)
         featurizer = Featurizer(
             text_features=texts.features,
@@ -408,7 +416,7 @@ class Training:
     def _texts(self, features: tuple[Feature, ...]) -> _Texts:
         """Read the texts, or reuse them: most cards that are tried on one set differ in something else."""
         texts = self._last_texts.pop(features, None) or self._read_texts(features)
-        if fits_one_shard(len(self._records)):
+        if self._is_one_shard:
             self._last_texts[features] = texts
             if len(self._last_texts) > TEXTS_KEPT:
                 del self._last_texts[next(iter(self._last_texts))]
@@ -445,7 +453,7 @@ class Training:
         means = Vectors.stack([_mean(column.values, centring) for column in columns])
         catalog = Catalog.of(self._catalog, space, means)
         profiles, held_profiles = None, list[Floats]()
-        if not fits_one_shard(len(self._records)):  # A single shard's ridge has already seen all of training.
+        if not self._is_one_shard:  # A single shard's ridge has already seen all of training.
             profiles, held_profiles = fit_profiles(columns[0], centres.shape[1], space, self.outcomes, sample)
         stacks = (Vectors.stack([each.take(sample[part]) for each in columns]) for part in chunks(len(sample), 128))
         matches = np.concatenate(list(map(catalog.matches, stacks)))

@@ -183,13 +183,15 @@ def test_candidates_that_are_offered_only_once_are_told_apart_by_their_words(tra
     assert accuracy(train(decisions[:70], candidates), decisions[70:]) == 1
 
 
-def test_a_large_set_is_split_into_shards_and_still_learned(train, monkeypatch, tmp_path):
+@pytest.mark.parametrize("bulky_characters", [0, 10**9])
+def test_a_large_set_is_split_into_shards_and_still_learned(train, monkeypatch, bulky_characters):
+    monkeypatch.setattr(training, "BULKY_CHARACTERS", bulky_characters)
     monkeypatch.setattr(memory_training, "ONE_SHARD_LIMIT", 100)
     monkeypatch.setattr(memory_training, "SHARD_SIZE", 60)
     monkeypatch.setattr(memory_training, "MAX_RIDGE_CANDIDATES", 4)
     fillers = [{"id": f"unused_{number}"} for number in range(60)]
     head, test = train(travel_decisions(200), CANDIDATES + fillers), travel_decisions(seed=1)
-    assert len(head.parts.featurizer.memory.shards) > 5
+    assert len(head.parts.featurizer.memory.shards) > 3
     assert accuracy(head, test) > 0.97
     assert head.decide(test[0]["context"]).ids == head.decide_many(test)[0].ids
     assert len(head.explain("fly me to Lima").nearest) == 5
