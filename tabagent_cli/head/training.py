@@ -54,7 +54,7 @@ from tabagent_cli.head.memory_training import (
     fits_one_shard,
 )
 from tabagent_cli.head.settings import AUTO, HeadSettings
-from tabagent_cli.head.space import Catalog, Reader, Terms, TextSpace, centred, read_candidates
+from tabagent_cli.head.space import FEWEST_TERMS, Catalog, Reader, Terms, TextSpace, centred, read_candidates
 from tabagent_cli.head.sparse import Bags, Floats, Ints, Mask, Offers, Vectors, chunks, half_precision, on_grid
 from tabagent_cli.head.storage import Parts, TrainingRecord, description_hash, hashes_of
 from tabagent_cli.head.transformer import MeaningSpace, Transformer, encoder_for
@@ -442,6 +442,8 @@ class Training:
                     yield terms
 
         space = TextSpace.fit(corpus(), "characters" not in without, "embedding" not in without)
+        if self._is_bulky:
+            space.max_terms = max(FEWEST_TERMS, space.max_terms // 2)
         columns = [
             Column(
                 Vectors.stack([_as_stored(space.vectors(space.pruned(read(each)), centre), space) for each in field]),
