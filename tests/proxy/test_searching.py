@@ -5,7 +5,7 @@ import json
 import random
 import re
 import threading
-from itertools import pairwise
+from itertools import count, pairwise
 
 import agents
 import anthropic
@@ -193,6 +193,18 @@ def test_users_who_share_a_key_and_say_the_same_never_get_each_others_searches(p
         upstream.play()
         agent.say("Go on.")
         assert re.findall(r"debts of (\w+)", upstream.requests[0].raw.decode()) == [name]
+
+
+def test_users_are_kept_apart_where_the_upstream_repeats_its_ids(proxy, upstream, monkeypatch):
+    users = {name: Agent(proxy, CHAT) for name in ("Ann", "Bob")}
+    for name, agent in users.items():
+        monkeypatch.setattr(upstream, "numbers", count(1))
+        agent.messages = [{"role": "system", "content": f"You help {name}."}, {"role": "user", "content": RAIN}]
+        upstream.play([calls(SEARCH, query=f"debts of {name}"), calls("get_weather")])
+        agent.step()
+    upstream.play()
+    users["Ann"].step()
+    assert re.findall(r"debts of (\w+)", upstream.requests[0].raw.decode()) == ["Ann"]
 
 
 def test_a_search_that_the_model_repeats_after_the_tool_has_gone_stays_hidden(proxy, upstream):

@@ -5,6 +5,7 @@ it did in the conversation, and it puts that back in the same places. The cached
 """
 
 import collections
+import re
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -41,6 +42,8 @@ ANY_CLIENT = "any client"
 """Stored under this is only what the provider needs before it takes a request that follows a reply."""
 ADDITIONS_BETA = "mid-conversation-tool-changes-2026-07-01"
 
+_COUNTED_ID = re.compile(r"(^|[\W_])\d{1,3}$")
+"""Some compatible servers number the tool calls anew in each conversation: `call_0`, or `functions.search:0`."""
 _SEARCH_TOOLS = {
     CHAT: {"type": "function", "function": SEARCH_TOOL},
     RESPONSES: {"type": "function", **SEARCH_TOOL},
@@ -258,8 +261,9 @@ class Rewriter:
         owners: list[Any] = [signature] if signature else []
         if reasoning_ids := [item["id"] for item in reply if item.get("type") == "reasoning" and item.get("id")]:
             owners.append([call.client, reasoning_ids])
-        if any(isinstance(event, ToolCall) and event.id for event in events):
-            return [*owners, call.client]
+        if ids := [str(event.id) for event in events if isinstance(event, ToolCall) and event.id]:
+            are_counted = call.api == CHAT and all(map(_COUNTED_ID.search, ids))
+            return [*owners, [call.client, call.transcript.system] if are_counted else call.client]
         said = "".join(as_text(event.output) for event in events if isinstance(event, ModelStep))
         return [*owners, [call.client, call.transcript.system, "".join(said.split())]]
 
