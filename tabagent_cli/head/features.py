@@ -199,12 +199,10 @@ class Featurizer:
 
     @cached_property
     def layout(self) -> FeatureLayout:
-        scores, flags = (*SCORES, *PROFILES * bool(self.profiles)), (*FLAGS,)
+        scores, flags = [*SCORES, *PROFILES * bool(self.profiles)], [*FLAGS]
         if self.seen is not None:
-            scores, flags = (
-                ("ridge", "vote", "prior", "lookalikes", *PROFILES),
-                ("seen", "fresh", "unseen-match", *FLAGS),
-            )
+            scores = ["ridge", "vote", "prior", "lookalikes", *PROFILES]
+            flags = ["seen", "fresh", "unseen-match", *FLAGS]
         return FeatureLayout(len(self.text_features), scores, flags, self.computed.of_pairs, bool(self.meaning))
 
     def encode(self, queries: Sequence[Query], reader: Reader) -> Encoded:

@@ -106,7 +106,7 @@ class Head:
         """`weights` is a folder that may hold the encoder's files."""
         self.parts, self._weights, meaning = parts, weights, parts.featurizer.meaning
         self._reader = reader or Reader(parts.settings.encoder if self.reads_as_sent else STATIC)
-        self._transformer = meaning and Transformer(meaning.encoder, weights)
+        self._transformer = Transformer(meaning.encoder, weights) if meaning else None
         self._layout = parts.featurizer.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         # An agent offers the same few lists again and again.
@@ -326,8 +326,10 @@ class Head:
         matcher = DescriptionMatcher(self.parts.featurizer, self._reader, self._transformer)
         rewritten = [
             each
-            for each in (described if hashes is not None else ())
-            if each.id in column_of and hashes[column_of[each.id]] not in (0, description_hash(each.description))
+            for each in described
+            if hashes is not None
+            and each.id in column_of
+            and hashes[column_of[each.id]] not in (0, description_hash(each.description))
         ]
         changed = matcher.changed(rewritten, [column_of[each.id] for each in rewritten])
         # These go under an inner name that no id can clash with, and that no longer speaks of their old job.

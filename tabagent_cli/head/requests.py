@@ -168,7 +168,8 @@ class DescriptionMatcher:
             if self.transformer and meaning:
                 meant = self.transformer.passages([text for one in some for text in (one.description, passage_of(one))])
                 descriptions, middle = centred(meaning.descriptions)
-                similar = 0.6 * (similar + unit_length(meant - middle) @ descriptions.T)
+                similar += unit_length(meant - middle) @ descriptions.T
+                similar *= 0.6
             yield from similar.reshape(len(some), 2, -1).max(axis=1)
 
 

@@ -204,7 +204,7 @@ class TextSpace:
             texts += len(terms.embeddings)
             np.add.at(counts, terms.terms, np.int32(1))
         vocabulary = (counts > 0).nonzero()[0]
-        frequency = counts[vocabulary]
+        frequency: Ints = counts[vocabulary]
         ignored = (vocabulary & KIND_BITS == GRAM) & (frequency > max(8, COMMON_GRAM_SHARE * texts))
         commonest = np.argsort(-frequency, kind="stable")[:MAX_VOCABULARY]
         commonest = commonest[np.argsort(ignored[commonest], kind="stable")]
@@ -301,7 +301,7 @@ class Keywords:
         """New candidates take their statistics also from the `trained` ones, so that their scores compare."""
         described, columns = terms.described, space.columns(terms.described)
         count, frequency = len(described.embeddings), np.bincount(columns, minlength=space.width)
-        lengths = np.bincount(described.rows, described.counts, count)
+        lengths = np.bincount(described.rows, described.counts, count).astype(float)
         mean_length = trained.mean_length if trained else float(lengths.mean()) + 1e-6
         if trained:
             count, frequency = count + trained.postings.count, frequency + np.diff(trained.postings.starts)

@@ -161,7 +161,7 @@ def _narrowed(array: np.ndarray) -> np.ndarray:
     types: tuple[type, ...] = (np.int8, np.float16) if array.dtype.kind == "f" else (np.int16, np.int32)
     for narrow in types:
         with np.errstate(all="ignore"):
-            converted = (array * GRID if narrow is np.int8 else array).astype(narrow)
+            converted: np.ndarray = (array * GRID if narrow is np.int8 else array).astype(narrow)
         if np.array_equal(_widened(converted, array.dtype.name), array):
             return converted
     return array

@@ -176,7 +176,7 @@ def _from_catalog(
         lookalikes=nothing,
         usual_offer=len(train.ids),
         computed=Computed(),
-        meaning=transformer and MeaningSpace.of(transformer, train.candidates, None),
+        meaning=MeaningSpace.of(transformer, train.candidates, None) if transformer else None,
     )
     layout = featurizer.layout
     used = layout.named(FROM_DESCRIPTIONS) & ~left_out(layout, settings.without)
@@ -191,7 +191,7 @@ def _from_catalog(
         linear=static,
         newcomer=static,
         trees=None,
-        cascade=transformer and Cascade(full, full),
+        cascade=Cascade(full, full) if transformer else None,
         calibrator=Calibrator.unmeasured(train.kind, layout.static_count),
         quality={"decisions": 0, "groups": 0},
     )
@@ -459,7 +459,7 @@ class Training:
             profiles, held_profiles = fit_profiles(columns[0], centres.shape[1], space, self.outcomes, sample)
         stacks = (Vectors.stack([each.take(sample[part]) for each in columns]) for part in chunks(len(sample), 128))
         matches = np.concatenate(list(map(catalog.matches, stacks)))
-        meaning = self._transformer and self._read_meanings(self._transformer, *distinct[0], centring)
+        meaning = self._read_meanings(self._transformer, *distinct[0], centring) if self._transformer else None
         return _Texts(
             list(features), space, centres, columns, means, catalog, profiles, held_profiles, matches, meaning
         )
