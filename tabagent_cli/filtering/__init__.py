@@ -21,18 +21,9 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Kind
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, Caching, Provider, Search, caching_of, text_in
-from tabagent_cli.filtering.shortlists import (
-    MAX_SEARCHES,
-    SEARCH_TOKENS,
-    Addition,
-    Call,
-    FilterSettings,
-    Habits,
-    Shortlist,
-    Shortlister,
-    Terms,
-    Tool,
-)
+from tabagent_cli.filtering.ledger import Ledger
+from tabagent_cli.filtering.offer import Addition, Call, FilterSettings, Shortlist, Terms, Tool
+from tabagent_cli.filtering.shortlists import MAX_SEARCHES, PAUSED, Habits, Shortlister
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.traces.messages import Transcript
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, UserText
@@ -79,6 +70,7 @@ class _Source(NamedTuple):
     forced: list[int]
     end: int
     key: int | None
+    call: Call
 
 
 @dataclass(slots=True)
@@ -89,7 +81,7 @@ class Selection:
     """What the model sees, in the order of the offer."""
     reason: str
     """`trimmed`, `grown` or `limit` if tools are hidden. Otherwise why not: `few_tools`, `no_user_text`, `unfamiliar`,
-    `no_search`, `all_needed`, `no_saving`, `timeout` or `error`."""
+    `no_search`, `all_needed`, `no_saving`, `paused`, `timeout` or `error`."""
     hidden: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     """The names that are offered, but not in the head's catalog."""
@@ -97,7 +89,7 @@ class Selection:
     """By name, the highest probability that a tool had for any of the user's messages."""
     saved_tokens: int = 0
     """The estimated size of the hidden definitions."""
-    saving: float = 0.0
+    saving: float = field(default=0.0, compare=False)
     """The estimated USD saved on this call, searches aside. It is below zero where a new list misses the cache."""
     search: bool = False
     """Whether to offer `SEARCH_TOOL` as well."""
@@ -133,6 +125,7 @@ class ToolFilter:
         self.settings = settings = validate(FilterSettings, dict(settings or {}) | more, "settings")
         if self.head.parts.kind is Kind.POLICY:
             raise TabAgentError("a policy head weighs rewards, and cannot say which tools a conversation needs")
+        self.ledger = Ledger(settings)
         self._habits = Habits.of(self.head)
         self._shortlister = lru_cache(maxsize=64)(self._new_shortlister)
         for name in sorted(set(settings.aliases.values()).difference(self.head.ids)):
@@ -155,6 +148,7 @@ class ToolFilter:
         prompt_size: int = 0,
         tool_limit: int | EllipsisType | None = ...,
         previous: Mapping[str, Any] | None = None,
+        keeps_state: bool = False,
         history_size: int = 0,
     ) -> Selection:
         """Choose the tools for the call that follows `events`. If scoring fails, it keeps every tool.
@@ -171,6 +165,8 @@ class ToolFilter:
         previous: the `state` of the conversation's latest selection. Only the last turn of `events` is then read, and
             `history_size` may give the characters of the turns that they lack. Without it the list is rebuilt from
             all the events, which must then hold the searches.
+        keeps_state: True if later calls will pass `previous`. With "append" a first list must never change, so only
+            then may it depend on what this process has learned: that hiding does not pay.
         """
         if search not in (None, *get_args(Search)):
             raise TabAgentError(f"search: expected 'resend', 'append' or None, not {search!r}")
@@ -194,11 +190,15 @@ class ToolFilter:
                 turn = seen[calls[-2][1].end if len(calls) > 1 else 0 :]
                 shortlist = before if is_fixed else shortlister.next(before, turn, call, terms)
             else:
+                may_pause = search == "resend" or (search == "append" and keeps_state)
+                is_paused = may_pause and self.ledger.is_overdrawn and shortlister.weighs_cost(terms)
+                if len(calls) == 1 and may_pause:
+                    self._forget_if_stale(calls[0][0], is_paused)
                 if is_fixed:
                     calls = calls[:1]
                 elif reranks:
                     calls = calls[-1:]
-                before, shortlist = self._follow(shortlister, seen, calls, terms)
+                before, shortlist = self._follow(shortlister, seen, calls, terms, is_paused)
                 key, call = calls[-1]
                 before = before or (shortlist if call.end < len(seen) else None)
         except Exception as error:
@@ -208,9 +208,9 @@ class ToolFilter:
             shortlist = replace(shortlister.within_limit(whole, terms), reason=reason)
             if before and search == "append":  # The provider holds the first list, and a search reaches the rest.
                 shortlist = replace(before, reason=reason)
-        source = _Source(shortlister, shortlist, terms, shortlister.places_of(forced), len(seen), key)
+        source = _Source(shortlister, shortlist, terms, shortlister.places_of(forced), len(seen), key, call)
         selection = _selection(source)
-        selection.saving = self._saving(source, before, call)
+        selection.saving = self._book(source, selection.kept, before)
         return selection
 
     def find_tools(self, query: Any, selection: Selection) -> Found:
@@ -220,13 +220,14 @@ class ToolFilter:
         """
         if selection._source is None:
             raise TabAgentError("selection: expected what `select` returned")
-        shortlister, shortlist, terms, _, end, _ = selection._source
+        shortlister, shortlist, terms, _, end, _, call = selection._source
         try:
             found = shortlister.search(as_text(query), shortlist, terms)
         except Exception as error:
             logger.warning(f"Finding every tool, because scoring failed with {type(error).__name__}")
             found = shortlister.hidden(shortlist, terms)
         after = _selection(selection._source._replace(shortlist=shortlister.with_found(shortlist, found, end, terms)))
+        self.ledger.add_search(terms, call, *(shortlister.tokens_sent(each.kept, terms) for each in (selection, after)))
         more = f"If none fits, search again: {len(after.hidden)} are still hidden." if after.hidden else "That is all."
         result = {"tools": shortlister.names_of(found), "note": f"You can call these tools now. {more}"}
         return Found(found, json.dumps(result, ensure_ascii=False), after)
@@ -245,14 +246,19 @@ class ToolFilter:
         return Shortlister(self.head, self._habits, self.settings, tools)
 
     def _follow(
-        self, shortlister: Shortlister, events: Sequence[Event], keyed: Sequence[tuple[int, Call]], terms: Terms
+        self,
+        shortlister: Shortlister,
+        events: Sequence[Event],
+        keyed: Sequence[tuple[int, Call]],
+        terms: Terms,
+        is_paused: bool,
     ) -> tuple[Shortlist | None, Shortlist]:
         """Give the lists of the last two calls, going on from the latest earlier call that is remembered."""
         keys, calls = zip(*keyed, strict=True)
         with self._lock:
             done = next((at for at in reversed(range(len(calls) - 1)) if keys[at] in self._lists), 0)
             shortlist = self._lists.get(keys[done])
-        before, shortlist = None, shortlist or shortlister.first(events[: calls[0].end], calls[0], terms)
+        before, shortlist = None, shortlist or shortlister.first(events[: calls[0].end], calls[0], terms, is_paused)
         # With "append" the provider refuses a request whose first list has changed, so that is never given up.
         deadline = time.monotonic() + ((terms.search != "append" and self.settings.time_budget) or math.inf)
         while done + 1 < len(calls) and (before is None or time.monotonic() < deadline):
@@ -271,27 +277,24 @@ class ToolFilter:
             if len(self._lists) > REMEMBERED_CALLS:
                 self._lists.popitem(last=False)
 
-    def _saving(self, source: _Source, before: Shortlist | None, call: Call) -> float:
-        """Price this call against the same call with every tool."""
-        shortlister, shortlist, terms, forced, *_ = source
-        kept, caching = shortlister.kept(shortlist, terms, forced)[0], terms.caching
-        earlier = kept if before is None else shortlister.kept(before, terms)[0]
-        if len(kept) == len(earlier) == len(shortlister.tokens):
-            return 0.0
+    def _forget_if_stale(self, key: int, is_paused: bool) -> None:
+        """Drop the first list of an earlier conversation that opened alike, if hiding has paused or resumed since."""
+        with self._lock:
+            if key in self._lists and (self._lists[key].reason == PAUSED) != is_paused:
+                del self._lists[key]
 
-        def bill(tools: float, known: float) -> float:
-            return caching.bill(self.settings, tools + terms.prompt_tokens + call.history, known)
-
-        every, sent = shortlister.tokens.sum(), shortlister.tokens[kept].sum() + SEARCH_TOKENS * bool(terms.search)
+    def _book(self, source: _Source, kept: list[int], before: Shortlist | None) -> float:
+        """Enter a call in the ledger, and give the USD that it saves against the same call with every tool."""
+        shortlister, terms, call = source.shortlister, source.terms, source.call
+        every, sent = shortlister.tokens.sum(), shortlister.tokens_sent(kept, terms)
         if before is None:
-            warmth = caching.warmth or 0
-            return warmth * bill(every, every + terms.prompt_tokens) + (1 - warmth) * bill(every, 0) - bill(sent, 0)
-        rest, new = (
-            terms.prompt_tokens + call.earlier,
-            shortlister.tokens[kept].sum() - shortlister.tokens[earlier].sum(),
-        )
+            return self.ledger.add_first_call(terms, call, every, sent, hash((shortlister, *kept)))
+        if source.shortlist.in_a_row:
+            return 0.0  # This call follows a search, and `find_tools` has booked it.
+        earlier = shortlister.kept(before, terms)[0]
         keeps_cache = kept == earlier or terms.search == "append"
-        return bill(every, every + rest) - bill(sent, sent - new + rest if keeps_cache else 0)
+        cached = min(sent, shortlister.tokens_sent(earlier, terms)) if keeps_cache else None
+        return self.ledger.add_later_call(terms, call, every, sent, cached)
 
 
 def tools_of(tools: Sequence[Any]) -> tuple[Tool, ...]:
@@ -335,7 +338,7 @@ def _calls(events: Sequence[Event], key: int, characters: int, has_begun: bool) 
 
 
 def _selection(source: _Source) -> Selection:
-    shortlister, shortlist, terms, forced, end, _ = source
+    shortlister, shortlist, terms, forced, end, *_ = source
     kept, is_cut = shortlister.kept(shortlist, terms, forced)
     gone = sorted(set(range(len(shortlister.tokens))).difference(kept))
     hides, added = shortlist.listed is not None, list(shortlist.added)

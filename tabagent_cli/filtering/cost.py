@@ -17,6 +17,8 @@ from tabagent_cli.traces.values import as_text, dig
 CHARACTERS_PER_TOKEN = 4
 TOOL_TOKENS, PROMPT_TOKENS, REPLY_TOKENS, TURN_TOKENS = 150, 2000, 50, 500
 """Assumed for a tool's definition, a system prompt, a reply, and a reply with its answer, where nothing says more."""
+SHARED_WINDOW = 20
+"""A shared cache is taken to hold the starts of prompts for this many conversations."""
 
 _CLAUDE_MIN_TOKENS = {r"opus-4[-.][56]\b|haiku-4[-.]5": 4096, r"haiku-3|3[-.](5-)?haiku": 2048, "": 1024}
 _GPT = re.compile(r"gpt-(\d)(?:\.(\d+))?(?!\d)")

@@ -14,14 +14,13 @@ from tabagent_cli.evaluation.metrics import Metric
 from tabagent_cli.evaluation.statistics import ALPHA, BootstrapSettings, Estimate, Interval, bootstrap
 from tabagent_cli.filtering import MAX_SEARCHES, FilterSettings, Selection, ToolFilter
 from tabagent_cli.filtering.conversations import Conversation, Logged, LoggedCall
-from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, REPLY_TOKENS, Prices, text_in
-from tabagent_cli.filtering.shortlists import SEARCH_TOKENS
+from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, REPLY_TOKENS, SHARED_WINDOW, Prices, text_in
+from tabagent_cli.filtering.ledger import Ledger
+from tabagent_cli.filtering.offer import SEARCH_TOKENS
 from tabagent_cli.head.head import Head
 from tabagent_cli.traces.logs import Progress
 from tabagent_cli.traces.run import ToolCall, UserText
 
-SHARED_WINDOW = 20
-"""A shared cache holds the starts of prompts for this many conversations."""
 NAMES_SHOWN = 5
 
 _FIGURES = {
@@ -129,6 +128,7 @@ def replay_held_out(
     # The agent has been sending every tool, so that is what a shared cache holds at the start.
     start = _Bill(conversations[0], settings).keys(None)
     ours, theirs = (deque([start], maxlen=SHARED_WINDOW) for _ in range(2))
+    cold_ledger, shared_ledger = Ledger(settings), Ledger(settings)  # Each cache is one agent, whatever the head.
     rows, totals = [], {name: Counter[str]() for name in ("reasons", "reasons_shared", "missed", "searched")}
     for number, conversation in enumerate(conversations):
         tool_filter = filters[head_of_group.get(conversation.group, usual)]
@@ -136,8 +136,10 @@ def replay_held_out(
         for bill in whole:
             for call in conversation.calls:
                 bill.add(call, None)
+        tool_filter.ledger = cold_ledger
         cold = _play(tool_filter, _Bill(conversation, settings), warmth=0)
         warmth = float(whole[1].keys(None) <= whole[1].cached)
+        tool_filter.ledger = shared_ledger
         shared = _play(tool_filter, _Bill(conversation, settings, set().union(*ours)), warmth)
         ours.append(shared.bill.starts)
         theirs.append(whole[1].starts)
@@ -253,6 +255,7 @@ def _play(tool_filter: ToolFilter, bill: _Bill, warmth: float) -> _Played:
             grow=grow,
             prompt_size=round(conversation.prompt_tokens * CHARACTERS_PER_TOKEN),
             previous=state,
+            keeps_state=True,
             history_size=history,
         )
         played.reasons[selection.reason] += 1

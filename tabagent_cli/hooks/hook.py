@@ -8,7 +8,7 @@ from typing import Any
 
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.filtering import Provider, Selection, Tool, ToolFilter
-from tabagent_cli.filtering.shortlists import MAX_RESENT
+from tabagent_cli.filtering.offer import MAX_RESENT
 from tabagent_cli.head.head import Head
 from tabagent_cli.traces.messages import CHAT
 

@@ -37,6 +37,8 @@ GROUPS_TO_DEPLOY = 20
 GROUPS_TO_GIVE_UP = 200
 LEAST_CALLS_SAVED, LEAST_MONEY_SAVED = 10, 5
 """In percent. A smaller gain does not pay for one more part to run."""
+LEAST_REWARD_GAINED = 1
+"""In points. A router that gains less must save money instead."""
 ERROR_MARGIN = 10
 """The points by which the interval of the errors may reach past their aim."""
 
@@ -109,6 +111,11 @@ def judge(measured: Measurement | None, saving: Saving | None, groups: int) -> t
         return undecided, f"Keyword search does better: the head's lead over BM25 is {keywords:+z.1f} points."
     has_learned = f"The head has learned the choice: its {lead}."
     if saving is None or saving.errors_allowed is None:  # A router's gain is its lead itself.
+        saves_money = saving and saving.money_saved.value >= LEAST_MONEY_SAVED and saving.money_saved.is_above()
+        if measured.methods[POPULARITY].head_lead.value < LEAST_REWARD_GAINED and not saves_money:
+            return Verdict.DO_NOT_DEPLOY, (
+                f"{has_learned} But it gains less than {LEAST_REWARD_GAINED} point, and is not shown to save money."
+            )
         return Verdict.DEPLOY, has_learned
 
     gain = saving.calls_saved or saving.money_saved
@@ -130,7 +137,7 @@ def judge(measured: Measurement | None, saving: Saving | None, groups: int) -> t
 def gain_in_words(measured: Measurement, saving: Saving | None, assumed: Assumptions) -> Iterator[str]:
     """Say what is saved and what that costs in errors, or for a router what it earns."""
     if saving is None or saving.errors_allowed is None:
-        cost = f"{_percent(saving.money_saved)} of the cost is saved" if saving else "the table gives no costs (--cost)"
+        cost = _cost_in_words(saving.money_saved) if saving else "the table gives no costs (--cost)"
         lead = measured.methods[POPULARITY].head_lead
         yield f"Against the best fixed arm, the reward changes by {lead:+z.1f} points, and {cost}."
     elif saving.errors is None:
@@ -217,6 +224,12 @@ def routing_saving(answers: Sequence[Answered]) -> Saving | None:
 
 def _percent(share: Interval) -> str:
     return f"{share:z.1f}".replace(" ", "% ", 1)
+
+
+def _cost_in_words(saved: Interval) -> str:
+    if saved.value < 0:
+        return f"the cost rises to {_percent(_remainder(saved))} of that arm's"
+    return f"{_percent(saved)} of the cost is saved"
 
 
 def has_several_labels(decision_set: DecisionSet) -> bool:

@@ -85,6 +85,23 @@ def test_a_head_that_knows_nothing_costs_no_more_than_no_filter(search):
     assert max(outcome["figures"][name]["value"] for name in ("cost_cold", "cost_shared")) <= 102
 
 
+@pytest.mark.parametrize("search", ["resend", "append"])
+def test_requests_that_fit_the_wrong_descriptions_pause_the_hiding(search):
+    random = Random(0)
+    cues = {f"tool_{number}": " ".join(random.sample(WORDS, 4)) for number in range(100)}
+    tools = [{"name": name, "description": cue, "parameters": {"title": "x" * 1500}} for name, cue in cues.items()]
+    Path("tools.json").write_text(json.dumps(tools))
+    tabagent_cli.train([], candidates=[{"id": name, "description": cue} for name, cue in cues.items()]).save("catalog")
+    records = (
+        {"messages": [user(cue), *(each for name in random.sample(list(cues), 4) for each in call(name))]}
+        for cue in random.choices(list(cues.values()), k=300)
+    )
+    write_log(Path("new.jsonl"), [{"task_id": str(number)} | each for number, each in enumerate(records)])
+    outcome = found("replay", "catalog", "new.jsonl", "--catalog", "tools.json", "--search", search)["policies"]["grow"]
+    assert max(outcome["figures"][name]["value"] for name in ("cost_cold", "cost_shared")) <= 102
+    assert "paused" in outcome["reasons"] | outcome["reasons_shared"], outcome
+
+
 def test_a_changing_list_is_dearer_than_a_stable_one():
     policies = found("replay", "good", "recent.jsonl", "--compare", "--set", "filter.shared_cache=1")["policies"]
     assert policies["rerank"]["usd"]["shared"] > policies["grow"]["usd"]["shared"]

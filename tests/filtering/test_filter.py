@@ -238,6 +238,32 @@ def test_a_head_from_a_catalog_alone_hides_tools_only_where_they_can_be_searched
     assert select(head, [ROUTER], search=None).reason == "no_search"
 
 
+def overdrawn(head, **settings):
+    """Give a filter whose searches have cost more than it saved, and the selection of its first conversation."""
+    tool_filter = ToolFilter(head, **settings)
+    selection = tool_filter.select(MANY, FLIGHT[:1], search="resend")
+    for _ in range(12):
+        tool_filter.find_tools("spare", selection)
+    assert tool_filter.ledger.is_overdrawn
+    return tool_filter, selection
+
+
+def test_hiding_pauses_while_it_loses_and_is_tried_again_later(stepwise):
+    tool_filter, _ = overdrawn(stepwise)
+    reasons = (tool_filter.select(MANY, FLIGHT[:1], search="resend").reason for _ in range(3000))
+    assert next(reasons) == "paused"
+    assert "trimmed" in reasons
+
+
+def test_a_pause_changes_no_list_that_must_stay_or_that_the_user_insists_on(stepwise):
+    tool_filter, under_way = overdrawn(stepwise)
+    assert tool_filter.select(MANY, FLIGHT[:3], search="resend").kept == under_way.kept
+    assert tool_filter.select(MANY, PARCEL[:1], search="append") == select(stepwise, PARCEL[:1], search="append")
+    assert tool_filter.select(MANY, PARCEL[:1], search="append", keeps_state=True).reason == "paused"
+    assert tool_filter.select(MANY, PARCEL[:1], search="resend", tool_limit=128).search
+    assert overdrawn(stepwise, weigh_cost=False)[0].select(MANY, PARCEL[:1], search="resend").hidden
+
+
 def test_hiding_ends_when_a_search_would_resend_a_long_history(stepwise):
     asking, result = call("find_flight")
     messages = [FLIGHT[0], asking, result | {"content": "row " * 10**6}]

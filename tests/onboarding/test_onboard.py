@@ -234,6 +234,18 @@ def test_tables_of_rewards_and_of_labels(tmp_path, capsys):
     assert capsys.readouterr().out == "t1\n"
 
 
+def test_a_router_that_gains_a_trifle_for_much_money_is_not_deployed(tmp_path):
+    rows = [
+        f"{request(ask, number)},{number},0.9,{0.89 if number % 4 else 0.91},1,101"
+        for number, ask in enumerate([*ASKS.values()] * 15)
+    ]
+    (tmp_path / "arms").write_text("\n".join(["request,group,reward_a,reward_b,cost_a,cost_b", *rows]))
+    found = onboard("arms")
+    assert found["held_out"]["methods"]["popularity"]["head_lead"]["low"] > 0
+    assert found["verdict"] == "do not deploy"
+    assert "the cost rises to 2600.0%" in found["grounds"][0]
+
+
 def test_no_output_holds_a_secret_and_text_stays_text(tmp_path):
     secrets = ["jo.doe@example.com", "sk-proj-" + "Ab3dEf6hIj" * 3, "4111 1111 1111 1111"]
     before = f'<script>"\x1b[2J {{{{ 7 }}}} [bold] {" and ".join(secrets)} '

@@ -20,7 +20,7 @@ from tabagent_cli.base.masking import mask_value
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.filtering import MAX_SEARCHES, SEARCH_TOOL, Caching, Provider, Search, Selection, ToolFilter
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill
-from tabagent_cli.filtering.shortlists import MAX_RESENT
+from tabagent_cli.filtering.offer import MAX_RESENT
 from tabagent_cli.serving.live_head import Loaded
 from tabagent_cli.serving.proxy import ProxySettings
 from tabagent_cli.serving.proxy.calls import Call, Json, names_in, objects_in, offer_of, signature_in
@@ -313,6 +313,7 @@ class Rewriter:
             prompt_size=state.prompt_size,
             tool_limit=limit if call.api == CHAT or state.search == "resend" else None,
             previous=state.filter,
+            keeps_state=True,
             history_size=state.history_size if call.follows else 0,
         )
         kept = offer.names_of(selection.kept)
