@@ -11,7 +11,7 @@ from tabagent_cli.base.folders import current_file
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DECISIONS, Candidate, Decision, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.statistics import Interval
-from tabagent_cli.extraction import Options, extract_set
+from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, extract_set
 from tabagent_cli.filtering.replay import interval_of, ratios, trained_groups
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, version_of
@@ -22,6 +22,7 @@ _TITLES = {
     "first_choice": "First choice right, or its reward",
     "shortlist_whole": "Answers that hold every needed id",
     "wrong_undeferred": "First choice wrong, of those not deferred",
+    "answered": "Decisions not deferred",
 }
 
 
@@ -121,6 +122,11 @@ class Promotion:
             yield f"its answers hold every needed id less often: {whole['new']}%"
         if wrong and wrong["new"].is_above(max(wrong["live"].value, 100 * aims.risk) + margin):
             yield f"it is wrong more often where it does not defer: {wrong['new']}%"
+        # A head that is wrong too often has to defer more. Otherwise each deferral is a saving lost.
+        answered = measures.get("answered")
+        is_live_sound = wrong and not wrong["live"].is_above(100 * aims.risk)
+        if answered and is_live_sound and answered["new"].is_below(answered["live"].value / 2 - margin):
+            yield f"it answers less than half as often, and defers the rest: {answered['new']}%"
 
     def _score(
         self, head: Head, recent: DecisionSet, decisions: Sequence[Decision]
@@ -135,6 +141,9 @@ class Promotion:
             {"context": each.context, "history": each.history, "candidates": list(map(entry.get, recent.offered(each)))}
             for each in decisions
         )
+        # Deferring costs nothing where a head only ranks tools, or always picks an arm.
+        is_for_tools = self.new.parts.record.decision in (NEXT_TOOL, TASK_TOOLS)
+        replaces_calls = not is_for_tools and head.parts.kind is not Kind.POLICY
         low, high = self.live.parts.reward_range
         parts: dict[str, list[tuple[float, float]]] = defaultdict(list)
         for decision, answer in zip(decisions, answers, strict=True):
@@ -145,6 +154,8 @@ class Promotion:
             )
             if head.parts.kind is Kind.RANKING:
                 parts["shortlist_whole"].append((decision.labels.keys() <= set(answer.ids), 1))
+            if replaces_calls:
+                parts["answered"].append((not answer.defer, 1))
         return parts
 
 

@@ -282,6 +282,15 @@ def test_tables_are_read_as_extract_reads_them_and_the_margin_decides():
     assert "may be over 0.5 points worse" in run(*given, 0.5, status=1)
 
 
+def test_a_head_that_is_as_right_but_always_defers_is_refused():
+    columns = "--request", "text", "--choice", "team"
+    run("extract", write_table("old.csv", 4), *columns, "--out", "set")
+    run("train", "set", "--out", "sure")
+    run("train", "set", "--out", "shy", "--set", "unfamiliar=0.95")
+    (objection,) = found("promote", "shy", "sure", write_table("now.csv", 5), *columns, status=1)["objections"]
+    assert "answers less than half as often" in objection
+
+
 def test_a_heads_own_copy_of_its_encoder_goes_along():
     manifest, contents = HEAD_FORMAT.read(Path("good"))
     HEAD_FORMAT.write(Path("good"), contents | {"encoder/weights": b"numbers"}, manifest)
