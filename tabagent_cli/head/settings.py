@@ -8,7 +8,6 @@ from pydantic import Field
 from tabagent_cli.base.reading import Settings
 
 AUTO = "auto"
-UNFAMILIAR_SHARE = 0.02
 ENCODER_VARIABLE = "TABAGENT_ENCODER"
 
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
@@ -40,7 +39,7 @@ class HeadSettings(Settings):
     """The probability that a shortlist holds every needed candidate."""
     risk: float = Field(default=0.1, gt=0, lt=1)
     """The share of wrong top choices to allow among the decisions that are not deferred."""
-    unfamiliar: float = Field(default=UNFAMILIAR_SHARE, ge=0, lt=1)
+    unfamiliar: float = Field(default=0.02, ge=0, lt=1)
     """The share of requests like those in training that may count as unfamiliar. More catches more that are not."""
     seed: Seed = 0
     without: tuple[Ingredient, ...] = ()

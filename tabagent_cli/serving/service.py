@@ -3,7 +3,7 @@
 import asyncio
 import collections
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
 from importlib.metadata import version
@@ -22,7 +22,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
-from tabagent_cli.head.settings import UNFAMILIAR_SHARE
+from tabagent_cli.head.head import Head
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.guard import READ_NO_SOURCE
 from tabagent_cli.serving import bodies
@@ -45,8 +45,8 @@ PAIRS_BETWEEN_CLOCK_CHECKS = 20_000
 REQUESTS_BETWEEN_CLOCK_CHECKS = 32
 
 DRIFT_WINDOW = 200
-DRIFTING_SHARE = 0.2
-"""Of unfamiliar requests. It is ten times training's, because one odd conversation brings many in a row."""
+DRIFT_MARGIN = 0.18
+"""How far the share of unfamiliar requests may pass training's. One odd conversation brings many in a row."""
 
 _DECISIONS = Counter("tabagent_decisions", "Decisions, answered or deferred for a reason.", ["outcome"])
 _OUTCOMES = {reason: _DECISIONS.labels(reason or "answered") for reason in (None, "unsure", "unfamiliar", "timeout")}
@@ -123,7 +123,7 @@ class Decider:
         parts = self.head.parts
         self.priors = dict(sorted(self.head.priors.items(), key=lambda entry: -entry[1]))
         self._fields = fields_read(parts.card)
-        self._drift = Drift(self.priors, parts.quality.get("deferred", 0))
+        self._drift = Drift(self.head)
         self._is_quick = loaded.is_quick
 
     def check_fields(self, requests: Sequence[Request]) -> None:
@@ -189,10 +189,12 @@ class Decider:
 class Drift:
     """Reports how each window of requests differs from the head's training set."""
 
-    def __init__(self, trained: Mapping[str, Any], deferred_in_training: float) -> None:
-        self._trained, self._drifting = trained.keys(), False
+    def __init__(self, head: Head) -> None:
+        parts, self._trained, self._drifting = head.parts, set(head.ids), False
         self._counts: collections.Counter[str] = collections.Counter()
-        self._training = {"unfamiliar": UNFAMILIAR_SHARE, "deferred": deferred_in_training}
+        # A head from a catalog alone calls no request unfamiliar.
+        unfamiliar = parts.settings.unfamiliar if parts.examples else 0
+        self._training = {"unfamiliar": unfamiliar, "deferred": parts.quality.get("deferred", 0)}
         self._training |= {"new_candidates": 0, "new_history": 0}
         for signal, share in self._training.items():
             _TRAINING.labels(signal).set(share)
@@ -211,7 +213,7 @@ class Drift:
     def _publish(self, shares: dict[str, float]) -> None:
         for signal, share in shares.items():
             _RECENT.labels(signal).set(share)
-        drifting = shares["unfamiliar"] > DRIFTING_SHARE
+        drifting = shares["unfamiliar"] >= self._training["unfamiliar"] + DRIFT_MARGIN
         _DRIFTING.set(drifting)
         if drifting != self._drifting:
             log("drift_started" if drifting else "drift_ended", **shares)

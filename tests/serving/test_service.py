@@ -14,12 +14,14 @@ import pytest
 import uvicorn
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from prometheus_client import REGISTRY
 
 import tabagent_cli
 from tabagent_cli.schema.card import Card, Feature
 from tabagent_cli.serving import listening
+from tabagent_cli.serving.bodies import Request
 from tabagent_cli.serving.live_head import LiveHead
-from tabagent_cli.serving.service import DRIFT_WINDOW, Service, fields_read
+from tabagent_cli.serving.service import DRIFT_WINDOW, Drift, Service, fields_read
 from tests.running_service import PATIENCE, running
 from tests.set_files import TOOLS, travel_decisions, write_folder
 
@@ -244,6 +246,16 @@ def test_drift_starts_with_strange_requests_and_ends_with_familiar_ones(service)
     assert send({"context": "prove that every field is a ring", "candidates": ["prove"], "history": ["?"]}) == [1] * 4
     assert send({"context": "will it rain in Oslo", "history": ["sign_in"]}) == [0] * 4
     assert len(service.events("drift_started")) == len(service.events("drift_ended")) > 0
+
+
+def test_drift_is_measured_from_the_share_that_the_head_was_set_to_call_unfamiliar(tmp_path):
+    drift = Drift(tabagent_cli.train(write_folder(tmp_path, travel_decisions(20)), unfamiliar=0.3))
+    assert REGISTRY.get_sample_value("tabagent_training_share", {"signal": "unfamiliar"}) == 0.3
+    for share, drifting in ((0.35, 0), (0.6, 1)):
+        for number in range(DRIFT_WINDOW):
+            reason = "unfamiliar" if number < share * DRIFT_WINDOW else None
+            drift.observe(Request(context="x"), 0, {"reason": reason, "defer": bool(reason)})
+        assert REGISTRY.get_sample_value("tabagent_drifting") == drifting
 
 
 @pytest.mark.parametrize(
