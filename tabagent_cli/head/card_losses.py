@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 from tabagent_cli.base.encoders import Role
 from tabagent_cli.decisions import Decision, DecisionSet, inner_folds
 from tabagent_cli.head.computed import roles_of
+from tabagent_cli.head.feature_training import FeatureTrainer
 from tabagent_cli.head.features import Signals
 from tabagent_cli.head.learner import Pairs, fit_linear, policy_guess, sigmoid
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.space import Reader, Terms
-from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, Training, one_thread
+from tabagent_cli.head.training import TRY_WITHOUT_HISTORY, one_thread
 from tabagent_cli.schema.card import Card, DiscoverySettings, Feature
 from tabagent_cli.schema.discovery import Discovery, Losses, discover
 from tabagent_cli.schema.table import real_decisions
@@ -31,7 +32,7 @@ def discover_card(train: DecisionSet, settings: DiscoverySettings, head: HeadSet
     @cache
     def scorer_for(request: Feature) -> CardScorer:
         """Judge features beside the history only where training would keep it."""
-        training = Training(sample, head, RememberingReader())
+        training = FeatureTrainer(sample, head, RememberingReader())
         if len(train.decisions) > TRY_WITHOUT_HISTORY or not any(decision.history for decision in sample.decisions):
             return CardScorer(training)
         return min(
@@ -49,7 +50,7 @@ def discover_card(train: DecisionSet, settings: DiscoverySettings, head: HeadSet
 
 
 class CardScorer:
-    def __init__(self, training: Training) -> None:
+    def __init__(self, training: FeatureTrainer) -> None:
         self._training = training
         self.groups = self._training.outcomes.groups[self._training.sample]
         self._signals: dict[tuple[str, ...], Signals] = {}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tabagent_cli import TabAgentError
-from tabagent_cli.head import memory_training, space, training
+from tabagent_cli.head import feature_training, memory_training, space
 from tests.set_files import CANDIDATES, CITIES, TOOLS, travel_decisions
 
 AB = [{"id": "a"}, {"id": "b"}]
@@ -87,7 +87,7 @@ def test_a_listed_tool_that_training_never_chose_is_still_found(train):
 
 def test_long_texts_keep_their_most_telling_terms_and_are_still_learned(train, monkeypatch):
     monkeypatch.setattr(space, "STORED_TERMS", 1)
-    monkeypatch.setattr(training, "CHARACTERS_KEPT", 0)
+    monkeypatch.setattr(feature_training, "CHARACTERS_KEPT", 0)
     filler = "and that is all there is to be said about it for the time being, with kind regards from all of us here"
     decisions, test = (
         [each | {"context": f"{filler} {each['context']['request']}"} for each in travel_decisions(seed=seed)]
@@ -185,7 +185,7 @@ def test_candidates_that_are_offered_only_once_are_told_apart_by_their_words(tra
 
 @pytest.mark.parametrize("bulky_characters", [0, 10**9])
 def test_a_large_set_is_split_into_shards_and_still_learned(train, monkeypatch, bulky_characters):
-    monkeypatch.setattr(training, "BULKY_CHARACTERS", bulky_characters)
+    monkeypatch.setattr(feature_training, "BULKY_CHARACTERS", bulky_characters)
     monkeypatch.setattr(memory_training, "ONE_SHARD_LIMIT", 100)
     monkeypatch.setattr(memory_training, "SHARD_SIZE", 60)
     monkeypatch.setattr(memory_training, "MAX_RIDGE_CANDIDATES", 4)
@@ -228,7 +228,7 @@ def test_a_narrower_offer_than_in_training_lowers_no_probability(train):
 def test_one_boilerplate_request_larger_than_a_shard_is_still_learned_from_its_state(train, monkeypatch):
     monkeypatch.setattr(memory_training, "ONE_SHARD_LIMIT", 100)
     monkeypatch.setattr(memory_training, "SHARD_SIZE", 60)
-    monkeypatch.setattr(training, "MAX_HELD_OUT", 100)
+    monkeypatch.setattr(feature_training, "MAX_HELD_OUT", 100)
     stages = enumerate(random.Random(0).choices("ab", k=300))
     decisions = [{"id": n, "group": n, "context": {"request": "go", "at": ord(at)}, "chosen": at} for n, at in stages]
     assert train(decisions, AB).parts.quality["first_choice_right"] == 1
