@@ -103,7 +103,7 @@ class OnnxEncoder:
     def encode(self, texts: Sequence[str], role: Role) -> Vectors:
         if not texts:
             return np.zeros((0, self._model[1].width), np.float32)
-        prefix = prefix_for(self.name, role)
+        prefix = prefix_for(self.weights.repository, role)
         return self.cache.get([prefix + text for text in texts], self._encode_new)
 
     def token_ids(self, text: str) -> TokenIds:

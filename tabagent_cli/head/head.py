@@ -106,7 +106,7 @@ class Head:
         """`weights` is a folder that may hold the encoder's files."""
         self.parts, self._weights, meaning = parts, weights, parts.featurizer.meaning
         self._reader = reader or Reader(parts.settings.encoder if self.reads_as_sent else STATIC)
-        self._transformer = Transformer(meaning.encoder, weights) if meaning else None
+        self._transformer = Transformer(meaning.model, weights) if meaning else None
         self._layout = parts.featurizer.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         # An agent offers the same few lists again and again.
@@ -245,9 +245,9 @@ class Head:
         """Write the head. `with_weights` adds its transformer's files, for a machine that cannot download them."""
         meaning, files = self.parts.featurizer.meaning, {}
         if meaning and with_weights:
-            if (weights := weights_named(meaning.encoder)) is None:
+            if (weights := weights_named(meaning.model)) is None:
                 raise TabAgentError(f"the encoder {meaning.encoder!r} cannot be saved with a head; copy its folder")
-            files = weights.paths(self._weights)
+            files = weights.paths(self._weights or Path(meaning.model))  # The model may be named by its folder.
         save_head(self.parts, Path(folder), files)
 
     def with_catalog(self, candidates: Sequence[Described]) -> "Head":

@@ -20,7 +20,7 @@ from tabagent_cli.base.encoders import (
     unit_length,
     usable_threads,
 )
-from tabagent_cli.base.weights import weights_named
+from tabagent_cli.base.weights import WEIGHTS, weights_named
 from tabagent_cli.head.space import Described, centred
 from tabagent_cli.head.sparse import Floats, Ints, half_precision, products
 from tabagent_cli.schema.fields import id_words, tokens
@@ -34,42 +34,10 @@ CACHED_REQUESTS = 30_000
 FOREIGN_SHARE = 0.15
 """With this share of requests in other languages than English, a multilingual encoder is the better one."""
 _ENGLISH = frozenset(
-    [
-        "about",
-        "and",
-        "are",
-        "by",
-        "can",
-        "could",
-        "does",
-        "for",
-        "from",
-        "get",
-        "have",
-        "how",
-        "it",
-        "my",
-        "need",
-        "not",
-        "of",
-        "off",
-        "on",
-        "please",
-        "should",
-        "that",
-        "the",
-        "this",
-        "to",
-        "want",
-        "what",
-        "when",
-        "where",
-        "which",
-        "with",
-        "would",
-        "you",
-        "your",
-    ]
+    tokens(
+        "about and are by can could does for from get have how it my need not of off on"
+        " please should that the this to want what when where which with would you your"
+    )
 )
 
 
@@ -127,7 +95,7 @@ class _ClauseReader:
             return list(workers.map(self._pooled, texts))
 
     def _pooled(self, text: str) -> Floats:
-        ids = self._encoder.token_ids(prefix_for(self._encoder.name, "query") + text)
+        ids = self._encoder.token_ids(prefix_for(self._encoder.weights.repository, "query") + text)
         vectors, starts = self._encoder.token_vectors(ids), [0]
         shortest = max(MIN_CLAUSE_TOKENS, len(ids) // MAX_CLAUSES)
         for place, token in enumerate(ids[:-3], 1):
@@ -157,6 +125,12 @@ class MeaningSpace:
         descriptions, weights = half_precision(transformer.candidates(candidates)), weights_named(transformer.name)
         centre = np.zeros_like(descriptions[0]) if centre is None else centre
         return cls(transformer.name, weights.checksum if weights else "", descriptions, centre)
+
+    @cached_property
+    def model(self) -> str:
+        """What to load: `encoder`, or the weights' name on the hub if it was a folder that no longer holds them."""
+        pinned = next((weights for weights in WEIGHTS.values() if weights.checksum == self.checksum), None)
+        return pinned.repository if pinned and weights_named(self.encoder) is not pinned else self.encoder
 
     @cached_property
     def centred_descriptions(self) -> Floats:

@@ -53,13 +53,17 @@ def test_a_damaged_or_newer_head_says_so(head, tmp_path, name, change, message):
         tabagent_cli.load(tmp_path)
 
 
-@pytest.mark.parametrize("version", [1, 2, 3])
-def test_a_stored_head_gives_the_answer_that_it_gave_when_it_was_saved(version):
+@pytest.mark.parametrize("version", ["1", "2", "3", "3-minilm"])
+def test_a_stored_head_gives_the_answer_that_it_gave_when_it_was_saved(version, request):
+    tolerance = 1e-4
+    if version.endswith("minilm"):
+        request.getfixturevalue("minilm")
+        tolerance = 0.01  # Processors round int8 inputs differently.
     folder = Path(__file__).parent / f"stored-v{version}"
     recorded = json.loads(folder.with_suffix(".json").read_text())
     answer = tabagent_cli.load(folder).decide(**recorded["request"])
     assert answer.ids == recorded["ids"]
-    assert [answer.confidence, *answer.probabilities] == pytest.approx(recorded["figures"], abs=1e-4)
+    assert [answer.confidence, *answer.probabilities] == pytest.approx(recorded["figures"], abs=tolerance)
 
 
 def test_a_head_whose_card_needs_a_field_loads(train, tmp_path):

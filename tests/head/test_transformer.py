@@ -9,6 +9,8 @@ import sys
 import pytest
 
 import tabagent_cli
+from tabagent_cli.base.encoders import forget_vectors
+from tabagent_cli.base.weights import WEIGHTS
 from tabagent_cli.head.transformer import Transformer, encoder_for
 from tests.set_files import TOOLS, travel_decisions, write_folder
 
@@ -139,3 +141,18 @@ print([name for name in ("torch", "sklearn", "pandas", "lightgbm") if name in sy
     env = {**os.environ, **offline, "TABAGENT_MIRROR": ""}
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, env=env, text=True)
     assert printed.split() == ["True", "get_weather", "[]"]
+
+
+def test_a_head_whose_encoder_was_a_folder_needs_that_folder_no_more_once_saved_with_its_weights(
+    train, minilm, tmp_path, offline, monkeypatch
+):
+    (folder := tmp_path / "my-model").mkdir()
+    for name, path in WEIGHTS[minilm].paths().items():
+        (folder / name).symlink_to(path)
+    for name, value in (offline | {"TABAGENT_MIRROR": ""}).items():
+        monkeypatch.setenv(name, value)
+    head, request = train(travel_decisions(20), encoder=str(folder)), "is a thunderstorm on its way?"
+    head.save(tmp_path / "head", with_weights=True)
+    folder.rename(tmp_path / "moved")
+    forget_vectors()
+    assert tabagent_cli.load(tmp_path / "head").decide(request, k=9) == head.decide(request, k=9)
