@@ -130,10 +130,10 @@ def ranked_views(scores: Floats, offers: Offers) -> tuple[Ints, Floats]:
 
     The three are a score's part below 0 and its part above, so that calibration can bend, and its odds against rivals.
     """
-    ranked = np.minimum(np.maximum(scores, _FLOOR), offers.ceilings)
-    order = (-ranked).argsort(axis=1, kind="stable")
-    ranked.sort(axis=1)
-    ranked = ranked[:, ::-1]
+    negated = -np.minimum(np.maximum(scores, _FLOOR), offers.ceilings)
+    order = negated.argsort(axis=1, kind="stable")
+    negated.sort(axis=1)
+    ranked = -negated
     behind = ranked - ranked[:, :1]
     shares = np.exp(behind)
     odds = behind - np.log(np.add.reduce(shares, axis=1, keepdims=True) - shares + _LEAST_RIVALS)

@@ -225,7 +225,7 @@ class Featurizer:
             scores["seen"] = self.seen
         known = self.signals_from(texts[0], self.catalog.matches(encoded.texts), neighbours, scores)
         if new is None:
-            return known._replace(computed=self.computed.pairs(queries))
+            return known._replace(computed=self.computed.pairs(queries)) if self.computed.of_pairs else known
 
         def widened(values: Floats) -> Floats:
             return np.concatenate((values, np.zeros((*values.shape[:-1], len(new.embeddings)), np.float32)), axis=-1)

@@ -47,7 +47,7 @@ CASCADE_UNFAMILIAR = 2.5
 
 Predict = Callable[[Floats], np.ndarray]
 
-_STANDING_OUT, _FALL = constant(2.5), constant(3)
+_STANDING_OUT, _FALL, _ZERO = constant(2.5), constant(3), constant(0)
 _MOST_LOGIT, _ONE = constant(500), constant(1, np.float64)
 
 
@@ -58,7 +58,9 @@ class Linear:
 
     def logits(self, features: Floats) -> Floats:
         """Weigh the features, which run along the last axis but one."""
-        return self.weights @ features + self.bias
+        logits = self.weights @ features
+        logits += self.bias[0]
+        return logits
 
 
 def fit_logistic(
@@ -257,10 +259,9 @@ def floored(scores: Floats, described: Floats, margins: Floats) -> Floats:
     The floor falls away under a description that does not stand out, or it would bury what the memory knows.
     """
     trained, described = scores[:, : len(margins)], described[:, : len(margins)]
-    mean = np.add.reduce(described, axis=1, keepdims=True) / np.float32(len(margins))
-    np.maximum(
-        trained, np.minimum(described, described + _FALL * (described - (mean + _STANDING_OUT))) - margins, out=trained
-    )
+    mean = np.add.reduce(described, axis=1, keepdims=True) / len(margins)
+    shortfall = np.minimum(described - (mean + _STANDING_OUT), _ZERO)
+    np.maximum(trained, described + _FALL * shortfall - margins[None], out=trained)
     return scores
 
 

@@ -26,7 +26,7 @@ ROUNDING = 2e-4
 NEAREST = 5
 PROFILES = ("profile-embedding", "profile-words")
 
-_LEAST_SIMILARITY, _HALF, _TWO = constant(1e-3), constant(0.5), constant(2)
+_LEAST_SIMILARITY, _HALF, _ONE, _TWO = constant(1e-3), constant(0.5), constant(1), constant(2)
 _NOTHING = np.zeros((1, 1), np.float32)
 _SHARE, _SHARP_ONE = constant(SHARES[-1]), constant(np.expm1(2))
 
@@ -124,7 +124,7 @@ class Index:
 
 def sharpened(cosines: Floats) -> Floats:
     """Bend cosines so that near neighbours count for more. With this kernel a ridge does as well as a softmax."""
-    return (np.exp(cosines * _TWO) - 1) / _SHARP_ONE
+    return (np.exp(cosines * _TWO) - _ONE) / _SHARP_ONE
 
 
 class NeighbourScores(NamedTuple):
@@ -180,7 +180,8 @@ class Shard:
         if requests is None or self.joint is None:
             ridge = _spread(products(similar, self.ridge_weights), columns, candidates)
             return NeighbourScores(ridge, self.vote(similar, candidates), _NOTHING, nearest)
-        ridge, described = np.hsplit(products(similar, self.joint.weights), [len(columns)])
+        both = products(similar, self.joint.weights)
+        ridge, described = both[:, : len(columns)], both[:, len(columns) :]
         described = _spread(described, columns[: described.shape[1]], candidates)
         return NeighbourScores(_spread(ridge, columns, candidates), _NOTHING, described, nearest)
 
@@ -188,7 +189,7 @@ class Shard:
         self, texts: Sequence[Vectors], state: Vectors | None, requests: Floats | None = None
     ) -> tuple[Floats, Floats]:
         """Compare whole decisions, and their requests alone, with the examples."""
-        first, *others = (index.similarity(field) for index, field in zip(self.texts, texts, strict=True))
+        first, *others = map(Index.similarity, self.texts, texts)
         if requests is not None and self.joint:
             first = self.joint.mixed(first, requests, self.texts[0].value_of)
         text = sum(others, first) / np.float32(len(texts)) if others else first
@@ -198,7 +199,7 @@ class Shard:
         weights = np.maximum(similar[:, : len(self.decisions)], _LEAST_SIMILARITY)
         for _ in range(self.vote_squarings):
             weights *= weights
-        totals = np.add.reduceat(weights.take(self.voters, axis=1) * self.votes, self.vote_starts, axis=1)
+        totals = np.add.reduceat(weights.take(self.voters, axis=1) * self.votes[None], self.vote_starts, axis=1)
         totals /= np.add.reduce(weights, axis=1, keepdims=True)
         return _spread(totals, self.vote_candidates, candidates)
 
@@ -208,7 +209,7 @@ def nearness(similar: Floats, is_joint: bool) -> Floats:
     if not is_joint:
         return np.maximum.reduce(similar, axis=1)
     count = min(NEAREST, similar.shape[1])
-    return np.partition(similar, -count, axis=1)[:, -count:].mean(axis=1)
+    return np.add.reduce(np.partition(similar, -count, axis=1)[:, -count:], axis=1) / count
 
 
 def _spread(values: Floats, columns: Ints, count: int) -> Floats:

@@ -113,7 +113,7 @@ class Lexicon:
         keys = np.concatenate((_OUTSIDE, stems, pairs, grams))
         keys.sort()
         ends = (keys[1:] != keys[:-1]).nonzero()[0]
-        distinct = keys.take(ends[1:])
+        distinct = keys[ends[1:]]
         return Terms(distinct >> _ROW_SHIFT, distinct & _TERM_MASK, ends[1:] - ends[:-1], embeddings)
 
     def _cut_chunk(self, chunk: str) -> _Cut:
@@ -227,7 +227,7 @@ class TextSpace:
         return len(self.idf)
 
     def columns(self, terms: Terms) -> Ints:
-        return self._column_of.take(terms.terms).astype(np.intp)
+        return self._column_of[terms.terms].astype(np.intp)
 
     def pruned(self, terms: Terms) -> Terms:
         """Keep the `max_terms` most telling terms of each text."""
@@ -246,7 +246,7 @@ class TextSpace:
         count, size = terms.embeddings.shape
         columns = self.columns(terms)
         weights = _DAMPED_COUNTS.take(terms.counts, mode="clip")
-        weights *= self.idf.take(columns)
+        weights *= self.idf[columns]
         # Each kind of term of each text is scaled to its own share of the length.
         part = terms.terms & _KIND_BITS
         if count > 1:
@@ -355,6 +355,8 @@ class Catalog:
     def matches(self, fields: Vectors) -> Floats:
         """Match texts that are stacked field after field, as queries by `MATCHES` of each field by candidates."""
         count = len(self.embeddings)
+        if len(fields.dense) == len(self.usual):  # One query, whose fields are already in order.
+            return (self._match(fields) - self.usual).reshape(1, -1, count)
         by_query = self._match(fields).reshape(len(self.usual), -1, self.usual.shape[1]).transpose(1, 0, 2)
         return (by_query - self.usual).reshape(len(by_query), -1, count)
 

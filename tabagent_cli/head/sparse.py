@@ -13,6 +13,8 @@ Mask = NDArray[np.bool_]
 
 GRID = 256
 """A stored embedding is made of multiples of one over this, so that each number fits a byte."""
+ONE_THREAD_SIZE = 460_800
+"""OpenBLAS multiplies a vector by a matrix of fewer numbers than this on one thread."""
 
 
 @dataclass(slots=True)
@@ -67,14 +69,14 @@ class Postings:
 
     def dot(self, bags: Bags) -> Floats:
         """Multiply each bag with each document, into an array of bags by documents."""
-        starts = self.starts.take(bags.columns)
-        stops = self.starts[1:].take(bags.columns)
-        lengths = stops - starts
+        stops = self.starts[1:][bags.columns]
+        lengths = stops - self.starts[bags.columns]
         entries = spans(stops, lengths)
         cells = self.documents.take(entries)
         if bags.count > 1:
             cells = cells + (bags.rows * self.count).repeat(lengths)
-        products = self.weights.take(entries) * bags.weights.repeat(lengths)
+        products = self.weights.take(entries)
+        products *= bags.weights.repeat(lengths)
         return np.bincount(cells, products, bags.count * self.count).astype(np.float32).reshape(bags.count, self.count)
 
 
@@ -122,7 +124,9 @@ def spans(stops: Ints, lengths: Ints) -> Ints:
 
 def products(queries: Floats, table: Floats) -> Floats:
     """Multiply queries by the table's rows. One query stays on one thread: on busy cores, BLAS's threads stall."""
-    return np.vecdot(table, queries)[None] if len(queries) == 1 else queries @ table.T
+    if len(queries) != 1:
+        return queries @ table.T
+    return queries.dot(table.T) if table.size < ONE_THREAD_SIZE else np.vecdot(table, queries)[None]
 
 
 def on_grid(values: Floats) -> Floats:
