@@ -31,6 +31,7 @@ from tests.proxied import (
     Agent,
     RunningProxy,
     body_for,
+    running_proxy,
     tools_for,
 )
 from tests.scripted_upstream import SEARCH, USAGE, Reply, calls, needs
@@ -336,13 +337,15 @@ def test_anthropics_tool_runner_reaches_a_hidden_tool(proxy, upstream):
     assert [request.called for request in model_calls(upstream)] == [[], [SEARCH], [SEARCH, "delete_ticket"]]
 
 
-def test_it_hides_only_once_the_usage_shows_that_no_cache_makes_the_tools_cheap(default_proxy, upstream):
-    def hidden(model, cached):
+def test_it_hides_only_once_the_usage_shows_that_no_cache_makes_the_tools_cheap(tmp_path, head, upstream):
+    def hidden(proxy, model, cached):
         upstream.play(lambda request: Reply("Sunny.", input=6000, cached=cached))
         bodies = [
             body_for(CHAT, f"{RAIN} on day {day}", model=model, tools=tools_for(CHAT, MANY[:24])) for day in range(9)
         ]
-        return [default_proxy.send(CHAT, body).headers["X-Tabagent-Hidden"] != "0" for body in bodies]
+        return [proxy.send(CHAT, body).headers["X-Tabagent-Hidden"] != "0" for body in bodies]
 
-    warm, cold = hidden("caches", 5900), hidden("never-caches", 0)
+    # A shared proxy would have paused hiding, after another test's costly searches.
+    with running_proxy(tmp_path, upstream.url, head) as proxy:
+        warm, cold = hidden(proxy, "caches", 5900), hidden(proxy, "never-caches", 0)
     assert (any(warm), cold[0], cold[-1]) == (False, False, True)

@@ -51,7 +51,8 @@ def test_no_published_value_stands_beside_our_own_head(folder):
 
 @pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
 def test_every_table_fits_a_text_block_of_five_and_a_half_inches(tmp_path):
-    tables = sorted(RESULTS.glob("all/tables/*.tex"))
+    # The comparison is made for a page of two columns, and has its own test there.
+    tables = sorted(path for path in RESULTS.glob("all/tables/*.tex") if path.stem != "comparison")
     assert len(tables) > 20
     assert "Overfull" not in compiled(tmp_path, "".join(rf"\par\noindent\input{{{path}}}" for path in tables))
 
