@@ -203,8 +203,9 @@ class DecisionSet:
 
     def as_kind(self, kind: Kind) -> Self:
         """Check that the decisions fit another kind, and give them as a set of that kind."""
-        if kind is not self.kind:
-            self.build(self.candidates, self.decisions, kind)
+        if kind is self.kind:
+            return self
+        self.build(self.candidates, self.decisions, kind)
         return replace(self, kind=kind)
 
     def save(self, folder: str | os.PathLike[str]) -> None:

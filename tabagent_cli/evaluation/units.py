@@ -7,7 +7,7 @@ import hashlib
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from importlib.metadata import distributions
 from itertools import product
@@ -205,9 +205,7 @@ class TaskPlan:
         return files
 
     def _part(self, slice_name: str | None, decision_set: DecisionSet) -> Part:
-        if decision_set.kind is not self.kind:
-            checked = DecisionSet.build(decision_set.candidates, decision_set.decisions, self.kind)
-            decision_set = replace(decision_set, kind=checked.kind)
+        decision_set = decision_set.as_kind(self.kind)
         folds, checksum = fold_of_groups(decision_set, self.experiment.folds), set_checksum(decision_set)
         validation = CrossValidation(decision_set, folds, self.metrics, self.choices.cost_weight)
         inputs = code_version(), checksum, self.kind, decision_set.masked, folds
