@@ -58,7 +58,7 @@ def python(tmp_path_factory, files):
 
 
 def test_the_list_has_the_tested_versions_and_is_small(files):
-    assert set(PINS) <= set((ROOT / "constraints.txt").read_text().splitlines())
+    assert set(PINS) <= {line.partition(";")[0] for line in (ROOT / "constraints.txt").read_text().splitlines()}
     ours = Path(tabagent_cli.__file__).parent.rglob("*")
     assert sum(path.stat().st_size for path in [*files.values(), *ours] if path.is_file()) < MAX_MEGABYTES * 10**6
 
