@@ -27,9 +27,9 @@ class Bert:
     def __init__(self, config_file: Path, weights_file: Path, int8: bool) -> None:
         weights = _mapped_tensors(weights_file)
         # The table of words stays on disk, and only the rows in use are read. It is most of a multilingual model.
-        self._words, positions, types = (
-            weights[f"embeddings.{table}_embeddings.weight"] for table in ("word", "position", "token_type")
-        )
+        # It has a mapping of its own, so that the rest of the file leaves memory once the graph is built.
+        self._words = _mapped_tensors(weights_file)["embeddings.word_embeddings.weight"]
+        positions, types = (weights[f"embeddings.{table}_embeddings.weight"] for table in ("position", "token_type"))
         self._positions = positions + types[0]
         self.width: int = self._words.shape[1]
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from tokenizers import Tokenizer
 
     from tabagent_cli.base.bert import Bert
+    from tabagent_cli.base.tokenizing import TextTokenizer
 
 STATIC = "static"
 MINILM = "minilm"
@@ -113,27 +114,22 @@ class OnnxEncoder:
         if len(ids) > self._room and self._end_tokens:
             end = self._enough_ids(text, self._end_tokens, from_end=True)[-self._end_tokens :]
             ids = ids[: self._room - self._end_tokens] + end
-        opening, closing = self._markers
-        return opening, *ids[: self._room], closing
+        return self._model[0].opening, *ids[: self._room], self._model[0].closing
 
     def token_vectors(self, ids: Sequence[int]) -> Vectors:
         """Return the last layer's vectors of one text, of shape (tokens, width), before they are pooled."""
         return self._model[1].run(np.array([ids]))[0]
 
     @cached_property
-    def _model(self) -> tuple["Tokenizer", "Bert"]:
+    def _model(self) -> tuple["TextTokenizer", "Bert"]:
         return _load_bert(self.weights, self._folder, self._int8)
-
-    @cached_property
-    def _markers(self) -> list[int]:
-        return self._model[0].encode("").ids
 
     def _enough_ids(self, text: str, count: int, from_end: bool) -> list[int]:
         """Tokenize one end of a text, far enough beyond `count` tokens that the cut changes none of those."""
         characters = 8 * count
         while True:
             part = text[-characters:] if from_end else text[:characters]
-            ids = self._model[0].encode(part, add_special_tokens=False).ids
+            ids = self._model[0].ids(part)
             if characters >= len(text) or len(ids) > count + 32:
                 return ids
             characters *= 4
@@ -266,14 +262,10 @@ def _shared_encoder(name: str, folder: Path | None, max_tokens: int, end_tokens:
 
 
 @lru_cache(maxsize=4)
-def _load_bert(weights: Weights, folder: Path | None, int8: bool) -> tuple["Tokenizer", "Bert"]:
+def _load_bert(weights: Weights, folder: Path | None, int8: bool) -> tuple["TextTokenizer", "Bert"]:
     paths = weights.paths(folder)
 
-    from tokenizers import Tokenizer
-
     from tabagent_cli.base.bert import Bert
+    from tabagent_cli.base.tokenizing import TextTokenizer
 
-    tokenizer = Tokenizer.from_file(str(paths[TOKENIZER]))
-    tokenizer.no_padding()
-    tokenizer.no_truncation()
-    return tokenizer, Bert(paths[CONFIG], paths[TENSORS], int8)
+    return TextTokenizer(paths[TOKENIZER]), Bert(paths[CONFIG], paths[TENSORS], int8)
