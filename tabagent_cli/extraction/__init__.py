@@ -14,6 +14,7 @@ from tabagent_cli.extraction.builder import Built, SetBuilder
 from tabagent_cli.extraction.choices import ARGUMENT, NEXT_TOOL, STEP, TASK_TOOLS, TOOL_DECISIONS, chooser, logged_usage
 from tabagent_cli.extraction.in_memory import plain_records
 from tabagent_cli.extraction.selection import (
+    BY_HEAD,
     FAILED,
     NO_OUTCOME,
     NO_REQUEST,
@@ -141,6 +142,8 @@ def _cause(summary: Summary, decision: str, options: Options) -> str:
         return "no request was logged, so there is nothing to decide from; use logs that hold the user's messages" + (
             f" (these have {unread})" if unread else ""
         )
+    if BY_HEAD in summary.skipped:
+        return "a head gave every answer, through the proxy; a head learns only from those of the LLM"
     if decision.startswith(STEP):
         return f"no run that was kept has a short answer for {decision!r}; `tabagent scan` lists the steps"
     if not summary.tool_calls and options.mapping:

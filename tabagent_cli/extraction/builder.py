@@ -25,7 +25,7 @@ from tabagent_cli.extraction.choices import (
     stored,
 )
 from tabagent_cli.extraction.grouping import Grouper, as_compared
-from tabagent_cli.extraction.selection import NO_OUTCOME, DigestedRun, RunSelector
+from tabagent_cli.extraction.selection import BY_HEAD, NO_OUTCOME, DigestedRun, RunSelector
 from tabagent_cli.traces import Run, UserText
 from tabagent_cli.traces.context import GAP, TEXT_LENGTH, shortened
 
@@ -84,6 +84,11 @@ class SetBuilder:
         """Take a run's choices, and return the `run` that its decisions have, if it gave any."""
         made = run.choices if isinstance(run, DigestedRun) else self._choices_of(run)
         choices = [choice for choice in made if choice.event >= run.repeated]
+        if by_head := sum(choice.by_head for choice in choices):
+            self._skipped[BY_HEAD] += by_head
+            choices = [choice for choice in choices if not choice.by_head]
+            if not choices:
+                return None
         if not choices:
             kind, is_named, _ = self._decision.partition(":")
             self._skipped[f"runs without that {kind}" if is_named else "runs with no tool call"] += 1
@@ -97,7 +102,7 @@ class SetBuilder:
         place = run.id.rpartition("/")[2]
         place = mask(place) if self._masked else place
         name = f"{number:07}"
-        for step, (context, history, chosen, offered, usage, _) in enumerate(choices):
+        for step, (context, history, chosen, offered, usage, _, _) in enumerate(choices):
             line: dict[str, Any] = {
                 "id": f"{name}/{step:04}",
                 "run": name,

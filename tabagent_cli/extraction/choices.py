@@ -32,6 +32,8 @@ class Choice(NamedTuple):
     usage: Usage | None
     event: int
     """The index of the last event that it is made of."""
+    by_head: bool = False
+    """A head may have made it, so it is no label. A tool is never a head's choice: it answers only forced calls."""
 
 
 Chooser = Callable[[Run], Iterator[Choice]]
@@ -170,8 +172,7 @@ def _answers(decision: str, spellings: Spellings, masked: bool, run: Run) -> Ite
             if isinstance(event, ToolCall) and catalog is not (catalog := event.offered or run.catalog):
                 offered = [Candidate(id=spellings.of(value)) for value in allowed_values(decision, catalog or ())]
             chosen = list(map(spellings.of, labels))
-            if not event.by_head:
-                yield Choice(state.context(), earlier[-HISTORY_LENGTH:], chosen, offered, event.usage, at)
+            yield Choice(state.context(), earlier[-HISTORY_LENGTH:], chosen, offered, event.usage, at, event.by_head)
             earlier += chosen
         state.see(event)
 

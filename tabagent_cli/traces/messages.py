@@ -14,9 +14,31 @@ from typing import Any
 
 from tabagent_cli.traces.injected import typed
 from tabagent_cli.traces.reader import Malformed
-from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
+from tabagent_cli.traces.run import (
+    ClientText,
+    Event,
+    ModelStep,
+    Run,
+    ToolCall,
+    ToolResult,
+    Usage,
+    UserText,
+    mark_as_the_heads,
+)
 from tabagent_cli.traces.tools import qualified, tools_in
-from tabagent_cli.traces.values import as_text, conversation_in, dig, first, judged, listed, objects, parsed, usage_of
+from tabagent_cli.traces.values import (
+    HEAD_ID,
+    as_text,
+    conversation_in,
+    dig,
+    first,
+    judged,
+    listed,
+    names_a_head,
+    objects,
+    parsed,
+    usage_of,
+)
 
 CHAT, RESPONSES, ANTHROPIC, LANGCHAIN, GEMINI = "openai-chat", "openai-responses", "anthropic", "langchain", "adk"
 BEDROCK, VERCEL = "bedrock", "vercel-ai"
@@ -34,6 +56,7 @@ _TOOL_LISTS = ("additional_tools", "tool_search_output", "mcp_list_tools")
 _ITEMS = ("_call", "_call_output", "reasoning", "item_reference", "compaction", *_TOOL_LISTS)
 _APPROVALS = ("mcp_approval_request", "mcp_approval_response")
 _USAGES = ("usage", "usage_metadata", "usageMetadata")
+_ABOUT_A_REPLY = ("id", "name", "model", "response_metadata", "metadata")
 _QUESTION_KEYS = ("input", "query", "question", "request", "prompt", "task", "message", "user_input", "text")
 _DIALECTS = {BEDROCK: BEDROCK, GEMINI: GEMINI, "tool-call": VERCEL, "tool-result": VERCEL}
 _KNOWN_KEYS = {"role", "content", "tools"}
@@ -116,12 +139,14 @@ class Transcript:
         if not self.events:
             self.system = f"{self.system}\n{text}" if self.system else text
 
-    def add_reply(self, messages: Iterable[Any], usage: Usage | None) -> None:
-        """Take the messages that a model gave in one go, and what that took."""
+    def add_reply(self, messages: Iterable[Any], usage: Usage | None, by_head: bool = False) -> None:
+        """Take the messages that a model, or a head in its place, gave in one go, and what that took."""
         start = len(self.events)
         for message in messages:
             self.add(message, ASSISTANT)
         self.charge(start, usage)
+        if by_head:
+            mark_as_the_heads(self.events[start:])
 
     def add(self, message: Any, default_role: str = USER) -> None:
         if not isinstance(message, dict):
@@ -139,7 +164,10 @@ class Transcript:
         elif role == ASSISTANT and len(message) == 2 and isinstance(content, str):
             self.answer(content)
         elif role == ASSISTANT:
+            start = len(self.events)
             self._add_answer(message, content)
+            if not message.keys().isdisjoint(_ABOUT_A_REPLY) and names_a_head(*map(message.get, _ABOUT_A_REPLY)):
+                mark_as_the_heads(self.events[start:])
         elif role == SYSTEM:
             self.added_tools += _tools_added_by(message)
             self.instruct(content or " ".join(self._read_parts(first(message, "parts", "contents") or [])))
@@ -177,7 +205,8 @@ class Transcript:
         arguments = parsed(first(function, "arguments", "args", "input", "parameters"))
         call_id = first(call, "call_id", "id", "tool_call_id", "toolCallId", "toolUseId") or None
         self._calls[call_id] = self._calls[None] = name
-        self.events.append(ToolCall(name, arguments, parallel, None, call_id, namespace=namespace))
+        by_head = isinstance(call_id, str) and HEAD_ID in call_id
+        self.events.append(ToolCall(name, arguments, parallel, None, call_id, None, "", by_head, namespace))
 
     def result(self, call_id: Any, name: Any, content: Any, failed: bool = False) -> None:
         if isinstance(content, str) and content.startswith("<tool_response>"):

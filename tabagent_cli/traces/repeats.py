@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import orjson
 
-from tabagent_cli.traces.run import ModelStep, Run, ToolCall, UserText
+from tabagent_cli.traces.run import ModelStep, Run, ToolCall, UserText, mark_as_the_heads
 from tabagent_cli.traces.values import as_text
 
 LOGGED_AGAIN = "runs that were logged again"
@@ -101,6 +101,9 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
             continue
         if shared == len(old.checksums.states) and old.run:
             skipped[LOGGED_AGAIN] += 1
+            # A snapshot may say of its last reply alone that a head gave it.
+            pairs = zip(run.events, old.run.events, strict=False)
+            mark_as_the_heads(event for event, earlier in pairs if getattr(earlier, "by_head", False))
             new.has_snapshots, run.repeated, old.run = True, old.run.repeated, None
             del held[old]
             held_events -= shared

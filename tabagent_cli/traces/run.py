@@ -3,7 +3,7 @@
 These are plain slots dataclasses, neither validated nor frozen, because a reader makes millions of them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -88,6 +88,12 @@ class ToolResult:
 
 
 Event = UserText | ClientText | UserAction | ModelStep | ToolCall | ToolResult
+
+
+def mark_as_the_heads(events: Iterable[Event]) -> None:
+    for event in events:
+        if isinstance(event, ModelStep | ToolCall):
+            event.by_head = True
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.messages import Transcript, is_message, request_in
 from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
 from tabagent_cli.traces.tools import merged
-from tabagent_cli.traces.values import as_text, parsed
+from tabagent_cli.traces.values import as_text, names_a_head, parsed
 
 _EMPTY = "model calls whose 'input' and 'output' were logged empty"
 
@@ -47,6 +47,8 @@ class Trace:
     models: list[ModelSpan] = field(default_factory=list)
     tools: list[ToolSpan] = field(default_factory=list)
     unread: list[str] = field(default_factory=list)
+    by_head: set[Any] = field(default_factory=set)
+    """The ids of the spans whose reply a head gave in the model's place."""
 
     def span(self, id: Any, parent: Any, name: Any, start: float | None, end: float | None) -> Span:
         """Register every span, of whatever kind, so that layers can be told from neighbours."""
@@ -83,6 +85,9 @@ class _Timeline:
         self._taken: dict[Any, ModelSpan | ToolSpan] = {}
         self._replies: dict[Any, list[tuple[str, Any]]] = {}
         self._call_ids: dict[Any, Span] = {}
+        # Of several layers of instrumentation around one call, only the innermost may have logged who answered.
+        marked = (model.span for model in trace.models if model.span.id in trace.by_head)
+        self._by_head = trace.by_head.union(*(_ancestors(span, trace.parent_of) for span in marked))
 
     def events(self) -> list[Event]:
         spans: list[ModelSpan | ToolSpan] = [*self._trace.models, *self._trace.tools]
@@ -98,7 +103,7 @@ class _Timeline:
     def _add_model(self, model: ModelSpan) -> None:
         transcript = Transcript(model.prompt)
         asked, unread_before = len(transcript.events), len(transcript.unread)
-        transcript.add_reply(model.reply, model.usage)
+        transcript.add_reply(model.reply, model.usage, model.span.id in self._by_head)
         self.system = self.system or transcript.system
         self.unread += transcript.unread[unread_before:]
         reply = [event for event in transcript.events[asked:] if not isinstance(event, UserText | ClientText)]
@@ -152,7 +157,7 @@ class _Timeline:
             self._unmatched = [other for other in self._unmatched if other is not call]
             tool.tool = call.name
         else:
-            self._events.append(ToolCall(tool.tool, parsed(tool.arguments)))
+            self._events.append(ToolCall(tool.tool, parsed(tool.arguments), by_head=names_a_head(tool.call_id)))
         self._running.append(tool)
 
     def _finish_tools(self, now: float) -> None:

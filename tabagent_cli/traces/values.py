@@ -15,6 +15,9 @@ from tabagent_cli.traces.reader import Malformed, field_path
 from tabagent_cli.traces.run import Run, Usage
 
 MAX_REPR_LENGTH = 100_000
+HEAD_ID, HEAD_MODEL = "_tabagent", "tabagent-"
+"""A reply that `tabagent proxy` gave with a head has the first in each of its ids, and the second in its model."""
+_HEAD_MARK = re.compile(rf"{HEAD_ID}[0-9a-f]{{24}}|{HEAD_MODEL}[0-9a-f]{{12}}")
 _TRUTHS = dict.fromkeys(
     ["true", "yes", "y", "success", "succeeded", "pass", "passed", "ok", "correct"], True
 ) | dict.fromkeys(["false", "no", "n", "failure", "fail", "failed", "error", "incorrect"], False)
@@ -155,6 +158,11 @@ def _outcome_keys(keys: tuple[Any, ...]) -> list[str]:
     """`Success`, `is_success` and `isSuccess` are all `success`."""
     by_name = {re.sub(r"[\s_-]", "", str(key).lower()).removeprefix("is"): key for key in keys}
     return [by_name[name] for name in _OUTCOME_NAMES if name in by_name]
+
+
+def names_a_head(*values: Any) -> bool:
+    """Tell whether any of these parts of a logged reply holds an id or a model's name that a head's answers have."""
+    return any("tabagent" in text and _HEAD_MARK.search(text) for text in map(str, filter(None, values)))
 
 
 def conversation_in(record: dict[str, Any]) -> str:

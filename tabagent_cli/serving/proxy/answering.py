@@ -22,14 +22,11 @@ from tabagent_cli.serving.proxy import ProxySettings
 from tabagent_cli.serving.proxy.calls import Call, Json, objects_in
 from tabagent_cli.serving.proxy.replies import DONE, Reply, frame
 from tabagent_cli.serving.proxy.store import Store, digest
-from tabagent_cli.traces.formats.exchanges import HEAD_MODEL
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES
 from tabagent_cli.traces.run import ModelStep
 from tabagent_cli.traces.tools import definitions_in
-from tabagent_cli.traces.values import as_text, dig
+from tabagent_cli.traces.values import HEAD_ID, HEAD_MODEL, as_text, dig
 
-OWN_ID = "_tabagent"
-"""It stands in the id of everything that the head answers."""
 RECHECKS = 3
 """After a disagreement, so many calls in a row go to the LLM."""
 STOP_EVIDENCE = math.log(1000)
@@ -158,7 +155,7 @@ class Answerer:
         """Write the head's choice as the provider would have written the LLM's."""
         text = as_text(choice.reply) if choice.prompt else orjson.dumps(choice.reply).decode()
         write = {CHAT: _chat, RESPONSES: _responses, ANTHROPIC: _anthropic}[call.api]
-        whole, events = write(call, f"{OWN_ID}{secrets.token_hex(12)}", HEAD_MODEL + choice.head, text, choice.tool)
+        whole, events = write(call, f"{HEAD_ID}{secrets.token_hex(12)}", HEAD_MODEL + choice.head, text, choice.tool)
         if call.is_stored:
             self._notes.put([call.client, whole["id"]], call.messages + whole["output"])
             self._notes.put([call.client, whole["output"][0]["id"]], whole["output"][0])
@@ -168,15 +165,15 @@ class Answerer:
 
     def body(self, call: Call) -> bytes | None:
         """Rewrite a Responses request that names a reply of the head's, which the provider has never heard of."""
-        if call.api != RESPONSES or OWN_ID.encode() not in call.plain:
+        if call.api != RESPONSES or HEAD_ID.encode() not in call.plain:
             return None
-        earlier = self._notes.get([call.client, call.follows]) if OWN_ID in (call.follows or "") else None
+        earlier = self._notes.get([call.client, call.follows]) if HEAD_ID in (call.follows or "") else None
         items = [self._without_own_id(call, item) for item in (earlier or []) + call.exact_messages]
         return call.written({"input": items} | ({"previous_response_id": None} if earlier else {}))
 
     def _without_own_id(self, call: Call, item: Json) -> Json:
         """Write an item of the head's in full, also where the client only refers to it, and leave out its id."""
-        if OWN_ID not in str(item.get("id")):
+        if HEAD_ID not in str(item.get("id")):
             return item
         if item.keys() <= {"type", "id"}:
             item = self._notes.get([call.client, item["id"]]) or item

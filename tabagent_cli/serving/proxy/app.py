@@ -25,7 +25,7 @@ from tabagent_cli.serving.listening import Guard, refusal
 from tabagent_cli.serving.live_head import LiveHead, Loaded
 from tabagent_cli.serving.monitoring import SECONDS, describe, log, metrics_response, shared_folder
 from tabagent_cli.serving.proxy import TOKEN_HEADER, ProxySettings
-from tabagent_cli.serving.proxy.answering import OWN_ID, Answerer, Choice
+from tabagent_cli.serving.proxy.answering import Answerer, Choice
 from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, unpacked
 from tabagent_cli.serving.proxy.hiding import Rewriter, ThreadLost, ToolHider
 from tabagent_cli.serving.proxy.recording import Background, Recorder
@@ -33,7 +33,7 @@ from tabagent_cli.serving.proxy.relay import Client, Upstream, chunks_of
 from tabagent_cli.serving.proxy.replies import READABLE_ENCODINGS, REPLIES, Reply, frame
 from tabagent_cli.serving.proxy.store import Store
 from tabagent_cli.traces.run import ToolCall
-from tabagent_cli.traces.values import dig, parsed
+from tabagent_cli.traces.values import HEAD_ID, dig, parsed
 
 INLINE_BYTES = 512 * 2**10
 """A larger call is read in a thread, so that other replies keep streaming."""
@@ -351,7 +351,7 @@ class Proxy:
             outcome["answers"] = answers
         self._logging.add(partial(_log_call, call.api, exchange.status, seconds, outcome, selection, missed))
         # A head's answer must never become a label. Ours has no `reply`, and that of a proxy upstream shows in its id.
-        if self._recorder and reply and OWN_ID not in str(reply.whole.get("id")):
+        if self._recorder and reply and HEAD_ID not in str(reply.whole.get("id")):
             record = partial(_record, self._recorder, call, reply, now - seconds, seconds, outcome)
             self._recording.add(record, len(call.plain) + reply.size)
 

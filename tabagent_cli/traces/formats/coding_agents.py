@@ -14,7 +14,7 @@ from tabagent_cli.traces.files import read_values
 from tabagent_cli.traces.messages import ANTHROPIC, Transcript
 from tabagent_cli.traces.reader import Piece, Source
 from tabagent_cli.traces.run import Run, ToolCall, UserText
-from tabagent_cli.traces.values import as_text, dig, first, listed, moment, objects, usage_of
+from tabagent_cli.traces.values import as_text, dig, first, listed, moment, names_a_head, objects, usage_of
 
 _BOOKKEEPING = ("summary", "file-history-snapshot")
 _CODEX_LINES = ("session_meta", "response_item", "event_msg", "turn_context", "compacted", "world_state")
@@ -174,7 +174,7 @@ def _follow(trajectory: dict[str, Any], path: Path, transcript: Transcript, visi
 
     for step in _steps(trajectory):
         message = {"role": step.get("source"), "content": step.get("message"), "tool_calls": step.get("tool_calls")}
-        transcript.add_reply([message], usage_of(step.get("metrics")))
+        transcript.add_reply([message], usage_of(step.get("metrics")), names_a_head(step.get("model_name")))
         last_user = message if message["role"] == "user" else last_user
         for reference in _references(step):
             inner = by_id.pop(reference.get("trajectory_id"), None)

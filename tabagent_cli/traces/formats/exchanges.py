@@ -12,13 +12,11 @@ from typing import Any
 from tabagent_cli.traces.formats.message_list import transcript_of
 from tabagent_cli.traces.messages import ANTHROPIC, BEDROCK, RESPONSES, Transcript, answer_in, reply_in, request_in
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
-from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, UserText
+from tabagent_cli.traces.run import ClientText, Event, Run, ToolCall, UserText, mark_as_the_heads
 from tabagent_cli.traces.tools import merged, tools_of
-from tabagent_cli.traces.values import as_text, conversation_in, dig, first, number, parsed, usage_of
+from tabagent_cli.traces.values import as_text, conversation_in, dig, first, names_a_head, number, parsed, usage_of
 
 RECORDING, RECORDING_VERSION = "tabagent_recording", 1
-HEAD_MODEL = "tabagent-"
-"""How the model's name begins in a reply that `tabagent proxy` gave with a head."""
 ROLLOUT = "responses_create_params"
 _REQUESTS = (ROLLOUT, "request", "request_body", "kwargs", "body")
 _RESPONSES = ("response", "response_body", "completion")
@@ -177,15 +175,9 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
             usage.input_tokens = usage.input_tokens and usage.input_tokens + outcome["saved_tokens"]
             usage.cached_tokens = usage.cached_tokens and usage.cached_tokens + outcome["saved_tokens"]
     transcript.add_reply(_reply(record, response), usage)
-    if as_text(response.get("model")).startswith(HEAD_MODEL):  # The agent's own log of a call that the proxy answered.
-        _mark_as_the_heads(transcript.events)
+    if names_a_head(response.get("id"), response.get("model")):  # The answers in its history may be the head's too.
+        mark_as_the_heads(transcript.events)
     return transcript.run(record, tools_of(request) or response.get("tools"), api)
-
-
-def _mark_as_the_heads(events: list[Event]) -> None:
-    for event in events:
-        if isinstance(event, ModelStep | ToolCall):
-            event.by_head = True
 
 
 def _api_of(response: dict[str, Any]) -> str:
@@ -226,7 +218,7 @@ def _assemble(records: Iterator[Any]) -> list[Run]:
         transcript = transcript_of(request, run.system if run else "")
         asked = len(transcript.events)
         if RECORDING in record and record["tabagent"].get("answers"):
-            _mark_as_the_heads(transcript.events)
+            mark_as_the_heads(transcript.events)
         step = _with_reply(record, transcript)
         for event in step.events:
             if isinstance(event, ToolCall):

@@ -9,8 +9,8 @@ from pydantic import model_validator
 from tabagent_cli.base.reading import Settings, read_yaml, validate
 from tabagent_cli.traces.messages import Transcript, text_of
 from tabagent_cli.traces.reader import Expression, Found, Malformed, Piece, Source
-from tabagent_cli.traces.run import ModelStep, Run, ToolCall, ToolResult
-from tabagent_cli.traces.values import as_text, is_off_scale, listed, parsed, truth, usage_of
+from tabagent_cli.traces.run import ModelStep, Run, ToolCall, ToolResult, mark_as_the_heads
+from tabagent_cli.traces.values import as_text, is_off_scale, listed, names_a_head, parsed, truth, usage_of
 
 
 class Mapping(Settings):
@@ -76,7 +76,10 @@ class MappedReader:
             for message in listed(self._get("messages", record), "messages"):
                 transcript.add(message)
             for step in self._list("steps", record):
+                start = len(transcript.events)
                 self._add(step, transcript)
+                if names_a_head(step):
+                    mark_as_the_heads(transcript.events[start:])
         run = transcript.run(records[-1], found("catalog")[0], "mapping")
         run.task, success = as_text(found("task")[0]) or None, found("success")[-1]
         run.succeeded, run.outcome = truth(success), None

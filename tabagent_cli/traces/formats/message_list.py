@@ -20,9 +20,19 @@ from tabagent_cli.traces.messages import (
     is_message,
 )
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
-from tabagent_cli.traces.run import ModelStep, Run
+from tabagent_cli.traces.run import ModelStep, Run, mark_as_the_heads
 from tabagent_cli.traces.tools import tools_of
-from tabagent_cli.traces.values import as_text, conversation_in, dig, first, listed, objects, parsed, usage_of
+from tabagent_cli.traces.values import (
+    as_text,
+    conversation_in,
+    dig,
+    first,
+    listed,
+    names_a_head,
+    objects,
+    parsed,
+    usage_of,
+)
 
 _SYSTEM_KEYS = ("system", "instructions", "system_instruction", "systemInstruction")
 _CALLS = ("function_call", "tool_call", "tool_calls")
@@ -46,6 +56,8 @@ def read_message_list(record: dict[str, Any], source: Source) -> Iterator[Found]
         yield Piece(_assemble_messages, conversation_in(record) or str(source.path), record)
         return
     transcript, tools = transcript_of(record), tools_of(record)
+    if names_a_head(*map(record.get, ("id", "model", "response_id", "response_model"))):
+        mark_as_the_heads(transcript.events)
     run = transcript.run(record, tools)
     if source.wrapper:  # The outcome and the task can stand in the record or around it.
         run = transcript.run(source.wrapper | record if run.outcome or run.task else source.wrapper, tools)
@@ -166,7 +178,8 @@ def _adk_run(session: dict[str, Any]) -> Run:
             continue
         start = len(transcript.events)
         message = {"role": "user" if event.get("author") == "user" else "model", "parts": parts}
-        transcript.add_reply([message], usage_of(first(event, "usage_metadata", "usageMetadata")))
+        usage = usage_of(first(event, "usage_metadata", "usageMetadata"))
+        transcript.add_reply([message], usage, names_a_head(first(event, "model_version", "modelVersion")))
         for step in transcript.events[start:]:
             if isinstance(step, ModelStep):
                 step.name = str(event.get("author") or "")

@@ -4,6 +4,7 @@ Their attributes follow one of four conventions: OpenTelemetry's `gen_ai.*`, Ope
 MLflow's. Exporters write one value as typed pairs, as dotted keys or as nested objects.
 """
 
+import re
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any
@@ -13,7 +14,18 @@ from tabagent_cli.traces.reader import Found, Piece, Source
 from tabagent_cli.traces.run import Run, Usage
 from tabagent_cli.traces.spans import ModelSpan, Span, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in, tools_of
-from tabagent_cli.traces.values import as_text, dig, first, judged, listed, moment, objects, parsed, usage_of
+from tabagent_cli.traces.values import (
+    as_text,
+    dig,
+    first,
+    judged,
+    listed,
+    moment,
+    names_a_head,
+    objects,
+    parsed,
+    usage_of,
+)
 
 GENAI, OPENINFERENCE, MLFLOW = "otel-genai", "openinference", "mlflow"
 
@@ -35,6 +47,7 @@ _VERCEL_KEYS = frozenset(
     {"ai.operationId", "ai.prompt", "ai.prompt.messages", "ai.response.toolCalls", "ai.toolCall.name"}
 )
 _INPUTS = ("input.value", "gen_ai.input.messages", "ai.prompt", "mlflow.spanInputs")
+_ABOUT_THE_PROMPT = re.compile("(?i)input|prompt|request|invocation|previous")
 
 
 def is_span(record: dict[str, Any]) -> bool:
@@ -94,6 +107,8 @@ def _assemble(spans: Iterator[Any]) -> Iterator[Run]:
             _add_vercel(span, attributes, failed, trace)
         else:
             _add_genai(span, attributes, objects(first(logged, "events", "span_events"), "events"), failed, trace)
+        if trace.models and trace.models[-1].span is span and _is_the_heads_reply(attributes):
+            trace.by_head.add(span.id)
         if not trace.tools or trace.tools[-1].span is not span:
             outer.append((span.start, attributes))
     outer.sort(key=lambda entry: entry[0])
@@ -104,6 +119,11 @@ def _assemble(spans: Iterator[Any]) -> Iterator[Run]:
     inputs = (first(attributes, *_INPUTS) for _, attributes in outer)
     run.request = run.request or first_request(map(messages_in, inputs))
     yield run
+
+
+def _is_the_heads_reply(attributes: dict[str, Any]) -> bool:
+    """A mark in the prompt is that of an earlier reply."""
+    return names_a_head(*(value for key, value in attributes.items() if not _ABOUT_THE_PROMPT.search(key)))
 
 
 def _attributes(span: dict[str, Any]) -> dict[str, Any]:

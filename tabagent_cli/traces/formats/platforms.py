@@ -12,7 +12,18 @@ from tabagent_cli.traces.reader import Found, Piece, Source
 from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.spans import ModelSpan, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in
-from tabagent_cli.traces.values import as_text, dig, first, judged, listed, moment, objects, parsed, usage_of
+from tabagent_cli.traces.values import (
+    as_text,
+    dig,
+    first,
+    judged,
+    listed,
+    moment,
+    names_a_head,
+    objects,
+    parsed,
+    usage_of,
+)
 
 _LANGFUSE_KINDS = {
     "GENERATION",
@@ -80,6 +91,8 @@ def _add_langsmith_span(record: dict[str, Any], trace: Trace) -> None:
         counts = counts or (reply and dig(reply[0], "kwargs", "usage_metadata")) or record
         usage = usage_of(counts, seconds_of(span), record.get("total_cost"))
         trace.models.append(ModelSpan(span, messages_in(inputs), reply, tools, usage))
+        if names_a_head(outputs):
+            trace.by_head.add(span.id)
 
 
 def is_langfuse(record: dict[str, Any]) -> bool:
@@ -141,6 +154,9 @@ def _add_observation(observation: dict[str, Any], trace: Trace) -> None:
         )
         prompt = [message for message in messages if not _is_definition(message)]
         trace.models.append(ModelSpan(span, prompt, answer_in(output), tools_in(tools), usage))
+        model = first(observation, "model", "providedModelName", "provided_model_name")
+        if names_a_head(output, model, dig(attributes, "gen_ai.response.model"), dig(attributes, "gen_ai.response.id")):
+            trace.by_head.add(span.id)
 
 
 def _is_definition(message: Any) -> bool:
