@@ -179,8 +179,7 @@ def _as_set(
     records, catalog = plain_records(given), None if candidates is None else read_candidates(candidates)
     if are_decisions(records):
         return build_set(records, catalog, kind, may_be_empty and bool(catalog))
-    tools = [{"name": each.id, "description": each.description} for each in catalog or ()]
-    return _as_set(extract(records, catalog=tools), None, kind)
+    return _as_set(extract(records, catalog=catalog), None, kind)
 
 
 def _warn(messages: Iterable[str]) -> None:

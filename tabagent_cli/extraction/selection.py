@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate
@@ -33,8 +33,8 @@ _CALL_IN_TEXT = re.compile(
 
 @dataclass(frozen=True)
 class Options:
-    catalog: Path | Sequence[Path] | Sequence[Mapping[str, Any]] | None = None
-    """The tools: a file, several files, or their definitions."""
+    catalog: Path | Sequence[Path] | Sequence[Mapping[str, Any]] | Sequence[Candidate] | None = None
+    """The tools: a file, several files, their definitions, or candidates, which keep all their attributes."""
     mapping: Path | None = None
     success: str | None = None
     """A JMESPath expression over a run's record, in place of the log's own outcome."""
@@ -43,6 +43,8 @@ class Options:
     columns: Columns = field(default_factory=Columns)
 
     def read_catalog(self) -> tuple[Candidate, ...] | None:
+        if isinstance(self.catalog, Sequence) and all(isinstance(entry, Candidate) for entry in self.catalog):
+            return tuple(cast(Sequence[Candidate], self.catalog)) or None
         entries = [] if self.catalog is None else plain_records(self.catalog)
         paths = [Path(entry) for entry in entries if isinstance(entry, str)]
         definitions = [entry for entry in entries if not isinstance(entry, str)]

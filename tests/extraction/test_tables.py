@@ -4,6 +4,7 @@ import pyarrow.parquet
 import pytest
 import xlsxwriter
 
+import tabagent_cli
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Kind
 from tabagent_cli.extraction import Columns, Options, extract_set
@@ -204,3 +205,11 @@ def test_a_column_of_corrected_answers_is_never_passed_over():
     assert labels_of([{"request": "Refund me", "Correct tool": "refund"}]) == ["refund"]
     with pytest.raises(TabAgentError, match="'choice' and 'correct_choice' could each be the choice"):
         labels_of([{"request": "Refund me", "choice": "track", "correct_choice": "refund"}])
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_candidates_given_with_a_table_in_memory_keep_their_attributes():
+    rows = [{"request": "Where is it?", "label": "track"}, {"request": "Money back", "label": "refund"}]
+    candidates = [{"id": "refund", "description": "Pay back.", "app": "billing"}, {"id": "track", "app": "post"}]
+    seen = tabagent_cli.evaluate(rows, "chance", folds=2, candidates=candidates).validation.decision_set
+    assert [each.model_dump(exclude_defaults=True) for each in seen.candidates] == candidates
