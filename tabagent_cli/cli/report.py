@@ -46,22 +46,20 @@ def report(
     """
     from tabagent_cli.evaluation.collect import read_runs
     from tabagent_cli.evaluation.results import ComparisonChoice
-    from tabagent_cli.report.comparison import decisions_in_focus
-    from tabagent_cli.report.paired import merge
+    from tabagent_cli.report.merge import merge
 
     if out is None and len(folders) > 1:
         fail("several folders need --out, for the merged results")
     runs, from_shards = read_runs(folders)
-    results, focus = runs[0], []
+    results = runs[0]
     if len(runs) > 1:
         if out and out.resolve() in map(Path.resolve, folders):
-            fail(f"{out}: is one of the runs to merge, and a merge keeps only what they share; choose another --out")
+            fail(f"{out}: is one of the runs to merge, which must stay as it is; choose another --out")
         results, notes = merge(list(zip(folders, runs, strict=True)))
-        focus = decisions_in_focus(runs)
         for note in notes:
             warn(note)
-    if focus or baseline or methods or decisions or metrics:
-        kept = results.comparison or ComparisonChoice(decisions=focus)
+    if baseline or methods or decisions or metrics:
+        kept = results.comparison or ComparisonChoice()
         given = {"baseline": baseline, "methods": methods, "decisions": decisions, "metrics": metrics}
         results.comparison = kept.model_copy(update={name: value for name, value in given.items() if value})
     out = out or folders[0]

@@ -213,6 +213,8 @@ def read_runs(folders: Sequence[Path]) -> tuple[list[Results], bool]:
             _check_one_whole_run(shards)
             runs.append(collect(sorted((shard for _, shard in shards), key=lambda shard: shard.number)))
             has_joined = True
+            if len(group) == 1 and (group[0] / SCORES).exists():  # An earlier `report` wrote these.
+                runs[-1].comparison = read_results(group[0]).comparison
         else:
             runs.append(read_results(group[0]))
     return runs, has_joined

@@ -58,6 +58,10 @@ class MethodRun(BaseModel):
     """By file: the SHA-256 of its model's weights, of the user's own sources, or of its run file."""
     parameters: dict[str, Any] = Field(default={}, exclude_if=not_)
     """What `--set` gave a method of the user's own, with secrets masked."""
+    source: str = Field(default="", exclude_if=not_)
+    """In merged results: the run that gave these scores, as a key of `Results.sources`."""
+    lacks: list[str] = Field(default=[], exclude_if=not_)
+    """In merged results: the metrics of the task that only other runs measured."""
 
 
 class TaskResult(BaseModel):
@@ -108,6 +112,7 @@ class Measurement(BaseModel):
     reason: str = ""
     """Why there is no value, or else why it cannot be compared with the paper's."""
     data_sha256: str = Field(default="", exclude_if=not_)
+    source: str = Field(default="", exclude_if=not_)
 
 
 class UnitCounts(BaseModel):
@@ -127,6 +132,15 @@ class ComparisonChoice(BaseModel):
     """Empty for the first metric of each decision."""
 
 
+class Source(BaseModel):
+    """How one of the runs behind merged results was made."""
+
+    started: str
+    seconds: float
+    versions: dict[str, str]
+    configs: list[dict[str, Any]]
+
+
 class Results(BaseModel):
     tasks: list[TaskResult]
     measurements: list[Measurement] = []
@@ -140,6 +154,13 @@ class Results(BaseModel):
     units: UnitCounts | None = Field(default=None, exclude_if=not_)
     comparison: ComparisonChoice | None = Field(default=None, exclude_if=not_)
     """Kept so that `report` makes the same table again."""
+    sources: dict[str, Source] = Field(default={}, exclude_if=not_)
+    """In merged results: each run, by the name of its folder."""
+
+    @property
+    def sources_by_name(self) -> dict[str, Source]:
+        """The runs behind these results. Results that were never merged have one, with an empty name."""
+        return self.sources or {"": Source(**self.model_dump(include=set(Source.model_fields)))}
 
 
 def write_results(results: Results, reports: Mapping[str, bytes], folder: Path) -> None:
@@ -175,6 +196,6 @@ def _check_complete(task: TaskResult, folder: Path) -> None:
     for metric in task.metrics:
         with naming(place):
             metric_named(metric, task.kind)
-        for run in task.methods_run:
+        for run in (run for run in task.methods_run if metric not in run.lacks):
             if not task.decisions or any(metric not in each.scores.get(run.name, ()) for each in task.decisions):
                 raise TabAgentError(f"{place}: {SCORES} lacks the {metric} of {run.name}")

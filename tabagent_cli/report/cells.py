@@ -23,6 +23,7 @@ NOT_COMPARABLE = "not comparable"
 CONSISTENT, LOWER, HIGHER = (f"{side} on other data" for side in ("consistent", "lower", "higher"))
 NO_CLEAR_DIFFERENCE = "no clear difference"
 NO_SUCH_CELL = "the paper has no such cell"
+OTHER_METRICS = "the run that this method was merged from did not ask for this metric"
 STUDY = "study:"
 """Starts the protocol of a study's rows, whose keys would else repeat those of a benchmark's own."""
 USUAL_LEVEL = 100 * (1 - ALPHA)
@@ -215,6 +216,7 @@ def estimate(task: TaskResult, decisions: list[DecisionResult]) -> Estimates:
     columns = {
         (run.name, metric): (metric_named(metric, task.kind), [each.scores[run.name][metric] for each in decisions])
         for run, metric in product(task.methods_run, task.metrics)
+        if metric not in run.lacks
     }
     return bootstrap(columns, [each.group for each in decisions], task.bootstrap)
 
@@ -228,8 +230,8 @@ def _cells(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Cell]:
         groups = len({decision.group for decision in decisions})
         for run, metric in product(task.methods, task.metrics):
             cell = Cell(*place, name, run.name, run.model, metric, n_decisions=len(decisions), n_groups=groups)
-            if run.not_run:
-                yield cell._replace(reason=run.not_run)
+            if run.not_run or metric in run.lacks:
+                yield cell._replace(reason=run.not_run or OTHER_METRICS)
             elif math.isnan(estimates[name][run.name, metric].value):
                 yield cell._replace(verdict=UNDEFINED, reason="the oracle does no better than chance here")
             else:
@@ -281,7 +283,8 @@ class Pair(NamedTuple):
 def _pairs(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Pair]:
     methods = combinations([run.name for run in task.methods_run], 2)
     for name, (method, against), metric in product(estimates, methods, task.metrics):
-        yield Pair(name, method, against, metric, estimates[name][method, metric], estimates[name][against, metric])
+        if (first := estimates[name].get((method, metric))) and (second := estimates[name].get((against, metric))):
+            yield Pair(name, method, against, metric, first, second)
 
 
 def differences(

@@ -10,8 +10,17 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 import pandas as pd
 
 from tabagent_cli.base.tables import Table, markdown_table, one_line
-from tabagent_cli.evaluation.results import NEURAL_IS_OFF, Results, TaskResult
-from tabagent_cli.report.cells import NOT_RUN, STUDY, Cell, as_rows, is_out_of_100, protocol_of, summarise
+from tabagent_cli.evaluation.results import NEURAL_IS_OFF, Results, Source, TaskResult
+from tabagent_cli.report.cells import (
+    NOT_RUN,
+    OTHER_METRICS,
+    STUDY,
+    Cell,
+    as_rows,
+    is_out_of_100,
+    protocol_of,
+    summarise,
+)
 
 MAX_ROWS_SHOWN = 100
 NOTHING_COMPARED = "no cell could be compared"
@@ -89,7 +98,7 @@ class Check:
     def _judged(self, cell: Cell, before: Cell) -> tuple[Status, str]:
         if before.value is None:
             return "skipped", "not run" if cell.value is None else "the stored results have no such value"
-        if cell.value is None and cell.reason == NEURAL_IS_OFF:
+        if cell.value is None and cell.reason in (NEURAL_IS_OFF, OTHER_METRICS):
             return "skipped", "not run"
         if why := "a time, or what follows from one" if _TIMED.fullmatch(cell.metric) else self._other_data(cell):
             return "skipped", why
@@ -126,6 +135,10 @@ class Check:
 def _causes(results: Results, stored: Results) -> Iterator[str]:
     """Name what differs between two runs: data, folds, models and their files, settings, and packages."""
     before = {(task.benchmark, protocol_of(task), task.name): task for task in stored.tasks if task.methods_run}
+    # Of merged results, only the runs that gave one of the compared methods can explain a drift.
+    origins = {(row.study, row.method): row.source for row in stored.measurements if row.value is not None}
+    measured = (row for row in results.measurements if row.value is not None)
+    compared = [(origins.get((row.study, row.method)), row.source) for row in measured]
     for task in results.tasks:
         if not task.methods_run or not (old := before.get((task.benchmark, protocol_of(task), task.name))):
             continue
@@ -136,15 +149,25 @@ def _causes(results: Results, stored: Results) -> Iterator[str]:
             yield f"The folds differ ({place})."
         for old_run, run in product(old.methods_run, task.methods_run):
             if old_run.name == run.name:
+                compared.append((old_run.source, run.source))
                 fields = {"model", "checksums", "parameters"}
                 for change in _changes(old_run.model_dump(include=fields), run.model_dump(include=fields)):
                     yield f"The model of {run.name} differs: {change}."
-    for old_config, config in product(stored.configs, results.configs):
+    if not (stored.sources or results.sources):
+        compared = [("", "")]
+    old_sources, sources = stored.sources_by_name, results.sources_by_name
+    for old_name, name in dict.fromkeys(compared):
+        if old_name in old_sources and name in sources:
+            yield from _setup_changes(old_sources[old_name], sources[name])
+
+
+def _setup_changes(old: Source, new: Source) -> Iterator[str]:
+    for old_config, config in product(old.configs, new.configs):
         name = config.get("study") or config.get("benchmark")
         changes = [each for each in _changes(old_config, config) if not _ONLY_SELECTS.match(each)]
         if changes and name == (old_config.get("study") or old_config.get("benchmark")):
             yield f"Settings differ ({name}): {'; '.join(changes)}."
-    if changes := list(_changes(stored.versions, results.versions)):
+    if changes := list(_changes(old.versions, new.versions)):
         yield f"Packages differ: {'; '.join(changes)}."
 
 

@@ -7,7 +7,7 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.latex import latex_float
 from tabagent_cli.base.tables import Bold, Table, as_csv, markdown_table
 from tabagent_cli.evaluation.registry import ORACLE
-from tabagent_cli.evaluation.results import WHOLE, ComparisonChoice, Results, TaskResult
+from tabagent_cli.evaluation.results import WHOLE, ComparisonChoice, TaskResult
 from tabagent_cli.evaluation.statistics import ALPHA
 from tabagent_cli.evaluation.trec import MADE_ELSEWHERE
 from tabagent_cli.report.cells import (
@@ -127,22 +127,7 @@ class ComparisonTable:
                 yield f"On {edition} data: {', '.join(names)}."
 
 
-def decisions_in_focus(runs: Sequence[Results]) -> list[str]:
-    """Choose the columns of merged runs. A run that shares decisions with those before it adds no column of its own.
-
-    That keeps a stored run of every benchmark from filling the table with columns that the new method lacks.
-    """
-    chosen: dict[str, None] = {}
-    checksums: set[str] = set()
-    for results in runs:
-        tasks = [task for task in results.tasks if task.methods_run and not task.study]
-        if not any(_name(task) in chosen or task.data_sha256 in checksums - {""} for task in tasks):
-            chosen |= dict.fromkeys(map(_name, tasks))
-            checksums |= {task.data_sha256 for task in tasks}
-    return list(chosen)
-
-
-def _name(task: TaskResult) -> str:
+def column_name(task: TaskResult) -> str:
     return f"{task.benchmark}/{task.name}"
 
 
@@ -181,8 +166,8 @@ def _chosen_tasks(tasks: list[TaskResult], decisions: list[str]) -> list[int]:
     """Give the place of one task for each decision: that under the strict protocol, where it ran."""
     ran: dict[str, int] = {}
     for number, task in enumerate(tasks):
-        if task.methods_run and not task.study and (task.protocol == "strict" or _name(task) not in ran):
-            ran[_name(task)] = number
+        if task.methods_run and not task.study and (task.protocol == "strict" or column_name(task) not in ran):
+            ran[column_name(task)] = number
     names = {number: (name, tasks[number].benchmark, tasks[number].name) for name, number in ran.items()}
     _check_known("--decision", decisions, [name for own in names.values() for name in own])
     chosen = [number for decision in decisions for number, own in names.items() if decision in own] or list(names)

@@ -1,4 +1,4 @@
-"""Runs over the same decisions, such as two protocols or several results folders: subtract them, or merge them."""
+"""Subtract two runs over the same decisions: those of two protocols, or of two results folders."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,8 +7,7 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.tables import Table
-from tabagent_cli.evaluation.cross_validation import Measures
-from tabagent_cli.evaluation.results import DecisionResult, Measurement, Results, TaskResult, read_results
+from tabagent_cli.evaluation.results import TaskResult, read_results
 from tabagent_cli.report.cells import COMPARISON_COLUMNS, Difference, Pair, differences, estimate, slices, written
 from tabagent_cli.report.tables import metric_title, title_of
 
@@ -42,12 +41,12 @@ def compare_folders(a: Path, b: Path) -> FolderComparison:
     first, second = ([task for task in read_results(folder).tasks if task.methods_run] for folder in (a, b))
     result = FolderComparison([], [], [f"A is {a}, and B is {b}. Holm corrects p and the intervals over the slices."])
     for task in first:
-        other = next((each for each in second if _is_same_decision(task, each)), None)
+        other = next((each for each in second if is_same_decision(task, each)), None)
         if other is None:
             result.notes.append(f"Only in A: {title_of(task)}.")
             continue
         second.remove(other)
-        _check_same_data(task, other, f"{a} and {b} cannot be paired: {task.benchmark}: {task.name}")
+        check_same_data(task, other, f"{a} and {b} cannot be paired: {task.benchmark}: {task.name}")
         methods = _same_methods(task, other) or list(product(_names(task), _names(other)))
         rows = _differences(task, other, methods, _same_metrics(task, other))
         if not rows:
@@ -64,100 +63,13 @@ def compare_folders(a: Path, b: Path) -> FolderComparison:
     return result
 
 
-def merge(runs: Sequence[tuple[Path, Results]]) -> tuple[Results, list[str]]:
-    """Join the results of several runs, so that their methods can be paired. Also give notes on what was changed.
-
-    Runs of one decision must have the same data and folds. The first run's bootstrap settings apply.
-    """
-    tasks: list[tuple[Path, TaskResult]] = []
-    measurements: dict[tuple[str, ...], tuple[Path, Measurement]] = {}
-    notes: list[str] = []
-    for folder, results in runs:
-        unmatched = list(range(len(tasks)))
-        for task in results.tasks:
-            same = [at for at in unmatched if _is_same_decision(tasks[at][1], task)]
-            if not same:
-                tasks.append((folder, task))
-                continue
-            at = next((at for at in same if tasks[at][1].benchmark == task.benchmark), same[0])
-            unmatched.remove(at)
-            tasks[at] = _joined(*tasks[at], folder, task, notes)
-        for row in results.measurements:
-            key = row.study, row.benchmark, row.decision, row.slice, row.method, row.metric
-            first_folder, first = measurements.get(key, (folder, row))
-            if first.value is None or first is row:
-                measurements[key] = folder, row
-            elif row.value not in (None, first.value):
-                notes.append(f"The {row.study} study has other figures in {folder}; those of {first_folder} are kept.")
-    every = [results for _, results in runs]
-    merged = Results(
-        tasks=[task for _, task in tasks],
-        measurements=[row for _, row in measurements.values()],
-        notes=list(dict.fromkeys(note for each in every for note in each.notes)),
-        configs=[config for each in every for config in each.configs],
-        versions={name: version for each in reversed(every) for name, version in each.versions.items()},
-        started=min(each.started for each in every),
-        seconds=sum(each.seconds for each in every),
-        failures=[failure for each in every for failure in each.failures],
-    )
-    return merged, list(dict.fromkeys(notes))
-
-
-def _joined(a_in: Path, a: TaskResult, b_in: Path, b: TaskResult, notes: list[str]) -> tuple[Path, TaskResult]:
-    """Add the methods of `b` to `a`. One that has other scores under the same name is named after its folder."""
-    if not (a.methods_run and b.methods_run):
-        return (b_in, b) if b.methods_run else (a_in, a)
-    place = f"{a_in} and {b_in} cannot be merged: {a.benchmark}: {a.name}"
-    _check_same_data(a, b, place)
-    aligned = _in_the_same_folds(a, b, place)
-    if not (metrics := _same_metrics(a, b)):
-        raise TabAgentError(f"{place}: no metric is in both: {', '.join(a.metrics)} against {', '.join(b.metrics)}")
-    if lost := [name for name in (*a.metrics, *b.metrics) if name not in metrics]:
-        notes.append(f"{a.benchmark}: {a.name}: left out {', '.join(lost)}, which not every run has.")
-
-    def scores_of(method: str, decisions: list[DecisionResult]) -> list[Measures]:
-        return [{metric: decision.scores[method][metric] for metric in metrics} for decision in decisions]
-
-    methods = {run.name: run for run in a.methods}
-    scores = {name: scores_of(name, a.decisions) for name in _names(a)}
-    for run in b.methods_run:
-        name, theirs = run.name, scores_of(run.name, aligned)
-        while scores.get(name, theirs) != theirs:
-            name += f" ({b_in.resolve().name})"
-        if name != run.name:
-            notes.append(f"{run.name} has other scores in {b_in} than in {a_in}; they are kept as {name}.")
-        if name not in scores:
-            methods[name], scores[name] = run.model_copy(update={"name": name}), theirs
-    joined = a.model_copy(update={"metrics": metrics, "methods": [*methods.values()], "reason": a.reason or b.reason})
-    joined.decisions = [
-        decision.model_copy(update={"scores": {name: column[at] for name, column in scores.items()}})
-        for at, decision in enumerate(a.decisions)
-    ]
-    return a_in, joined
-
-
-def _in_the_same_folds(a: TaskResult, b: TaskResult, place: str) -> list[DecisionResult]:
-    """Put the decisions of `b` in the order of those of `a`, which must have the same groups and folds."""
-    of_b = {(each.id, each.apart): each for each in b.decisions}
-    if {(each.id, each.apart) for each in a.decisions} != set(of_b):
-        raise TabAgentError(f"{place}: the folds differ: only one of them cross-validates each slice apart")
-    aligned = [of_b[each.id, each.apart] for each in a.decisions]
-    pairs = zip(a.decisions, aligned, strict=True)
-    if moved := [own.id for own, other in pairs if (own.fold, own.group) != (other.fold, other.group)]:
-        raise TabAgentError(
-            f"{place}: the folds differ for {len(moved)} of {len(aligned)} decisions, such as {moved[0]!r};"
-            " run both with the same `folds` settings"
-        )
-    return aligned
-
-
-def _is_same_decision(a: TaskResult, b: TaskResult) -> bool:
+def is_same_decision(a: TaskResult, b: TaskResult) -> bool:
     """Match two tasks. A user's set is named after its folder, so the same data may come under two names."""
     same_set = a.benchmark == b.benchmark or a.data_sha256 == b.data_sha256 != ""
     return same_set and (a.study, a.name, a.protocol) == (b.study, b.name, b.protocol)
 
 
-def _check_same_data(a: TaskResult, b: TaskResult, place: str) -> None:
+def check_same_data(a: TaskResult, b: TaskResult, place: str) -> None:
     if a.kind != b.kind:
         raise TabAgentError(f"{place}: it is a {a.kind} decision in one, and a {b.kind} decision in the other")
     if a.data_sha256 != b.data_sha256:
@@ -190,7 +102,8 @@ def _differences(a: TaskResult, b: TaskResult, methods: list[tuple[str, str]], m
             in_a = [by_id[decision.id].model_copy(update={"group": decision.group}) for decision in in_b]
             of_a, of_b = estimate(a.model_copy(update={"bootstrap": b.bootstrap}), in_a), estimate(b, in_b)
             for (method, against), metric in product(methods, metrics):
-                pairs.append(Pair(name, method, against, metric, of_a[method, metric], of_b[against, metric]))
+                if (method, metric) in of_a and (against, metric) in of_b:
+                    pairs.append(Pair(name, method, against, metric, of_a[method, metric], of_b[against, metric]))
     return differences(b, pairs)
 
 

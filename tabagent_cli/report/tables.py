@@ -8,7 +8,7 @@ from tabagent_cli.base.tables import Table
 from tabagent_cli.evaluation.metrics import metric_named
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import WHOLE, TaskResult
-from tabagent_cli.report.cells import NOT_RUN, Cell, Difference, Summary, merit, reasons, written
+from tabagent_cli.report.cells import NOT_RUN, OTHER_METRICS, Cell, Difference, Summary, merit, reasons, written
 from tabagent_cli.report.paper import PAPER, RECIPE, is_our_head
 
 
@@ -36,7 +36,7 @@ def decision_tables(summary: Summary) -> Iterator[Table]:
 
 
 def _cells_table(task: TaskResult, all_cells: list[Cell]) -> Table:
-    measured = [cell for cell in all_cells if cell.verdict != NOT_RUN]
+    measured = [cell for cell in all_cells if cell.verdict != NOT_RUN or cell.reason == OTHER_METRICS]
     published = {cell.metric for cell in measured if cell.paper_value is not None}
     judged = next((name for name in task.metrics if name in published), None)
     columns = [("", "Slice"), ("", "Method")]
@@ -54,7 +54,7 @@ def _cells_table(task: TaskResult, all_cells: list[Cell]) -> Table:
             ours = " (our head)" * bool(published and is_our_head(method))
             row = ["" if rows else f"{slice_name} ({cells[0].n_decisions})", method + ours]
             for cell in cells:
-                row.append(written(cell.metric, cell.interval))
+                row.append(NOT_RUN if cell.verdict == NOT_RUN else written(cell.metric, cell.interval))
                 if cell.metric == judged:
                     row += [_paper(cell), _verdict(cell)]
                 elif cell.metric in published:

@@ -40,6 +40,15 @@ def test_a_run_in_shards_merges_with_another_run(run, tmp_path):
     assert contents(tmp_path / "before") == contents(tmp_path / "after")
 
 
+def test_a_folder_of_shards_remembers_its_baseline(run, tmp_path):
+    run(*EVAL, "--out", "R", "--shard", "1/1")
+    run("report", "R", "--baseline", "chance")
+    table = (tmp_path / "R/tables/comparison.md").read_text()
+    run("report", "R")
+    assert "↑" in table
+    assert (tmp_path / "R/tables/comparison.md").read_text() == table
+
+
 def test_shards_carry_studies_and_failures(run, tmp_path, monkeypatch):
     monkeypatch.setattr(config, "shipped", tmp_path.joinpath)
     desk = {"benchmark": "example", "methods": ["chance"], "decisions": {"ticket-triage": {}}}

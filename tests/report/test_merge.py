@@ -5,8 +5,9 @@ import shutil
 
 import pytest
 
+from tabagent_cli.evaluation.results import NEURAL_IS_OFF, read_results, write_results
 from tabagent_cli.evaluation.trec import MADE_ELSEWHERE
-from tests.report.stored import GROUPS, around, compiled, contents, measurement, row, rows, task
+from tests.report.stored import GROUPS, around, compiled, contents, measurement, results, row, rows, task
 
 OAK = {"benchmark": "oak", "name": "tool-shortlisting", "data_sha256": "oak"}
 BPO = {"benchmark": "bpo", "name": "tool-shortlisting", "data_sha256": "bpo"}
@@ -89,8 +90,67 @@ def test_a_method_in_both_runs_is_one_row_if_it_agrees_and_else_two(saved, tabag
     b = saved(task({"bm25": around(50), "Mine": around(61)}, benchmark="a copy"), folder=tmp_path / "tuned")
     warnings = tabagent("report", a, b, "--out", "both").stderr
     assert "they are kept as Mine (tuned)" in warnings
-    assert "left out recall_at_9" in warnings
     assert table(tmp_path / "both")[2:] == ["| bm25 | 50.0 |", "| Mine | 60.0 |", "| Mine (tuned) | **61.0** |"]
+
+
+def test_each_method_keeps_the_metrics_that_it_was_measured_on(saved, tabagent, tmp_path):
+    mine = saved(task({"Mine": around(60, 30), "bm25": STORED["bm25"]}, metrics=["p_at_r", "mrr"]))
+    stored = saved(task(STORED, metrics=["p_at_r", "recall_at_9"]))
+    metrics = "--metric", "mrr", "--metric", "recall_at_9"
+    tabagent("report", mine, stored, "--baseline", "bm25", *metrics, "--out", "both")
+    both = tmp_path / "both"
+    assert table(both)[2:5] == ["| bm25 | 50.0 | **50.0** |", "| Mine | **60.0↑** | - |", "| chance | - | 10.0↓ |"]
+    assert row(both / "cells.csv", method="Mine", metric="recall_at_9")["verdict"] == "not run"
+    assert [each["metric"] for each in rows(both / "comparisons.csv", method="Mine", against="chance")] == ["p_at_r"]
+    assert len({line.count("|") for line in (both / "report.md").read_text().splitlines() if "| not run" in line}) == 1
+    tabagent("compare", both, stored)
+    tabagent("report", both, "--out", "again", "--against", stored)
+
+
+def test_the_manifest_says_which_run_gave_each_method_and_a_check_asks_only_that_one(tabagent, tmp_path):
+    def save(name, python, *records):
+        write_results(results(*records).model_copy(update={"versions": {"python": python, "numpy": "2"}}), {}, name)
+        return name
+
+    def study(values, **fields):
+        return task(values, study="overload", **fields)
+
+    def fit(method, value):
+        return measurement("overload", "fit_exponent", value, method=method, data_sha256="abc")
+
+    on_cpu = [made({"bm25": around(50)}, not_run=["dsr-ft"]) for made in (task, study)]
+    for each in on_cpu:
+        each.methods[1].not_run = NEURAL_IS_OFF
+    cpu = save(tmp_path / "cpu", "3.11", *on_cpu, fit("bm25", -0.2))
+    neural = {"dsr-ft": around(70)}
+    on_gpu = task(neural), study({"bm25": around(40)} | neural), fit("bm25", -0.3), fit("dsr-ft", -0.1)
+    said = tabagent("report", cpu, save(tmp_path / "gpu", "3.12", *on_gpu), "--out", "both").stderr
+    assert "The overload study has other figures in gpu; those of cpu are kept." in said
+    tabagent("report", "both", save(tmp_path / "mine", "3.13", task({"Mine": around(60)})), "--out", "all")
+    merged = read_results(tmp_path / "all")
+    assert [{run.name: run.source for run in each.methods} for each in merged.tasks] == [
+        {"bm25": "cpu", "dsr-ft": "gpu", "Mine": "mine"},
+        {"bm25": "cpu", "dsr-ft": "gpu"},
+    ]
+    assert [(each.value, each.source) for each in merged.measurements] == [(-0.2, "cpu"), (-0.1, "gpu")]
+    assert [each.versions["python"] for each in merged.sources.values()] == ["3.11", "3.12", "3.13"]
+    assert merged.versions == {"numpy": "2"}
+
+    def check(folder):
+        return json.loads(tabagent("report", folder, "--against", "all", "--json").stdout)["check"]
+
+    assert check(cpu) == {"passed": True, "cells": {"passed": 3, "skipped": 2}, "causes": []}
+    later = save(tmp_path / "later", "3.14", *on_cpu)
+    assert check(later)["causes"] == ["Packages differ: python was 3.11, and is 3.14."]
+
+
+def test_a_study_on_other_data_is_refused_and_one_that_could_not_run_gives_way(saved, tabagent, tmp_path):
+    first = saved(measurement("cost", "latency_s", 0.1, data_sha256="abc"))
+    other = saved(measurement("cost", "latency_s", 0.2, method="bm25", data_sha256="def"))
+    said = tabagent("report", first, other, "--out", "both", status=2).stderr
+    assert "the data of the cost study differs" in " ".join(said.split())
+    tabagent("report", saved(measurement("cost", "", None, method="", reason="no data")), first, "--out", "both")
+    assert [each["value"] for each in rows(tmp_path / "both" / "cells.csv")] == ["0.1"]
 
 
 def test_a_merge_never_replaces_one_of_its_runs(saved, tabagent):
