@@ -21,10 +21,10 @@ if TYPE_CHECKING:
 
     from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Method, Query
     from tabagent_cli.evaluation.comparison import Comparison, MethodLike
+    from tabagent_cli.evaluation.methods import MethodSettings
     from tabagent_cli.evaluation.statistics import Interval
     from tabagent_cli.filtering import FilterSettings, Selection, Tool, ToolFilter
     from tabagent_cli.head.head import Answer, Head
-    from tabagent_cli.schema.card import Card
 
     StrPath: TypeAlias = str | os.PathLike[str]
     Decisions: TypeAlias = StrPath | DecisionSet | DataFrame | Iterable[Decision | Mapping[str, Any]]
@@ -93,19 +93,38 @@ def train(
 
     `candidates` is the catalog for decisions that are given in memory; by default it holds the ids that they name.
     With a catalog and no decisions, the head ranks by descriptions alone.
-    The settings are the head's, such as `encoder`, `coverage` and `risk`.
+    The settings are the head's, such as `encoder`, `coverage` and `risk`. `synth={"kind": "auto"}` adds synthesis.
     """
-    from tabagent_cli.base.reading import validate
-    from tabagent_cli.head.settings import HeadSettings
-    from tabagent_cli.head.training import train_head
+    from tabagent_cli.evaluation.methods import MethodSettings, refuse_unused
 
-    chosen = validate(HeadSettings, settings, "settings")
-    decisions, features = _read(decision_set, candidates, kind, card, may_be_empty=True)
+    tree = MethodSettings.model_validate({"synth": {"kind": "none"}}).with_keywords(settings)
+    refuse_unused(settings, ["head", *tree.synth.branches_read()], "settings:")
+    decisions = _as_set(decision_set, candidates, kind, may_be_empty=True)
     source = decision_set if isinstance(decision_set, str | os.PathLike) else "the decisions"
-    with naming(f"{source} with {card}" if card else source):
-        head = train_head(decisions, chosen, features)
-    _warn(head.notes)
+    head, _, notes = train_with_notes(decisions, source, card, tree)
+    _warn(notes)
     return head
+
+
+def train_with_notes(
+    decisions: DecisionSet, source: StrPath, card: StrPath | None, settings: MethodSettings
+) -> tuple[Head, str, list[str]]:
+    """Do the work of `train` and of the command. Return the head, the kind of synthesis used, and the warnings."""
+    from tabagent_cli.head.training import train_head
+    from tabagent_cli.schema.card_files import read_card
+    from tabagent_cli.schema.guard import leak_warnings
+
+    if not decisions.decisions and (card or settings.synth.kind != "none"):
+        raise TabAgentError(f"{source}: a card and synthesis need decisions, and there are none")
+    features = read_card(Path(card), decisions) if card else None
+    with naming(f"{source} with {card}" if card else source):
+        if settings.synth.kind == "none":
+            head, synthesis = train_head(decisions, settings.head, features), "none"
+        else:
+            from tabagent_cli.evaluation.synthesis import train_with_synthesis
+
+            head, synthesis = train_with_synthesis(decisions, features, settings)
+        return head, synthesis, [*leak_warnings(decisions, features), *head.notes]
 
 
 def evaluate(
@@ -125,18 +144,21 @@ def evaluate(
     A method is a name, such as "bm25", or your own `Method`. The settings are the head's, as in `risk=0.05`, or
     branches of the settings tree, as in `dsr={"epochs": 2}`.
     """
-    from tabagent_cli.base.reading import validate
     from tabagent_cli.evaluation.comparison import cross_validate
     from tabagent_cli.evaluation.config import default_methods
-    from tabagent_cli.evaluation.methods import MethodSettings
-    from tabagent_cli.head.settings import HeadSettings
+    from tabagent_cli.evaluation.methods import MethodSettings, refuse_unused
+    from tabagent_cli.evaluation.registry import METHODS
+    from tabagent_cli.schema.card_files import read_card
+    from tabagent_cli.schema.guard import leak_warnings
 
-    of_head = {key: settings.pop(key) for key in HeadSettings.model_fields if key in settings}
-    decisions, features = _read(decision_set, candidates, kind, card)
-    settings |= {"head": settings.get("head", {}) | of_head, "card": features}
-    tree = validate(MethodSettings, settings, "settings")
+    decisions = _as_set(decision_set, candidates, kind)
+    tree = MethodSettings(card=read_card(Path(card), decisions) if card else None).with_keywords(settings)
+    _warn(leak_warnings(decisions, tree.card))
     is_one = isinstance(methods, str) or hasattr(methods, "fit")
     methods = [cast("MethodLike", methods)] if is_one else methods or default_methods(decisions.kind)
+    given = methods.values() if isinstance(methods, Mapping) else methods
+    read = {key for method in given if isinstance(method, str) and method in METHODS for key in METHODS[method].reads}
+    refuse_unused(settings.keys() - {"seed"}, sorted(read), "settings:")  # Every method with a seed takes the head's.
     metrics = [metrics] if isinstance(metrics, str) else metrics
     return cross_validate(
         decisions, methods, folds, metrics, settings=tree, seeds=[tree.head.seed], cost_weight=cost_weight
@@ -148,18 +170,6 @@ def load(head: StrPath) -> Head:
     from tabagent_cli.head.head import load_head
 
     return load_head(Path(head))
-
-
-def _read(
-    given: Decisions, candidates: Candidates | None, kind: str | None, card: StrPath | None, may_be_empty: bool = False
-) -> tuple[DecisionSet, Card | None]:
-    from tabagent_cli.schema.card_files import read_card
-    from tabagent_cli.schema.guard import leak_warnings
-
-    decisions = _as_set(given, candidates, kind, may_be_empty)
-    features = read_card(Path(card), decisions) if card else None
-    _warn(leak_warnings(decisions, features))
-    return decisions, features
 
 
 def _as_set(
@@ -184,7 +194,7 @@ def _as_set(
 
 def _warn(messages: Iterable[str]) -> None:
     for message in messages:
-        warnings.warn(message, stacklevel=2)
+        warnings.warn(message, stacklevel=3)  # The line that called the public function.
 
 
 if not TYPE_CHECKING:  # A type checker would otherwise accept any name from this package.

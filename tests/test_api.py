@@ -91,11 +91,31 @@ def test_a_users_method_is_compared_with_ours():
         (lambda: tabagent_cli.train(5), "got int"),
         (lambda: tabagent_cli.extract(ROWS, choise="label"), "did you mean 'choice'"),
         (lambda: tabagent_cli.evaluate(DECISIONS, ["bm52"]), "did you mean 'bm25'"),
+        (lambda: tabagent_cli.evaluate(DECISIONS, ["bm25"], dsr={"epochs": 2}), "settings: dsr: has no effect"),
+        (lambda: tabagent_cli.evaluate(DECISIONS, ["tabagent"], head=None), "settings: head: expected an object"),
+        (lambda: tabagent_cli.train(DECISIONS, llm={"model": "m"}), "settings: llm: has no effect"),
+        (lambda: tabagent_cli.train(DECISIONS, rsik=0.1), "did you mean 'risk'"),
     ],
 )
 def test_a_mistake_names_its_place(call, message):
     with pytest.raises(TabAgentError, match=message):
         call()
+
+
+def test_train_takes_the_settings_that_the_command_takes(tmp_path, tabagent):
+    write_folder(tmp_path / "set", DECISIONS)
+    tabagent("train", "set", "--synth", "cold-start", "--set", "risk=0.2", "--set", "coverage=0.8", "--out", "head")
+    head = tabagent_cli.train(tmp_path / "set", risk=0.2, head={"coverage": 0.8}, synth={"kind": "cold-start"})
+    assert (head.parts.settings.risk, head.parts.settings.coverage) == (0.2, 0.8)
+    assert head.decide(REQUEST) == tabagent_cli.load(tmp_path / "head").decide(REQUEST)
+    assert head.decide(REQUEST) != tabagent_cli.train(tmp_path / "set", risk=0.2, coverage=0.8).decide(REQUEST)
+
+
+def test_a_warning_points_at_the_callers_line():
+    leaking = [each | {"context": each["context"] | {"reward": number}} for number, each in enumerate(DECISIONS)]
+    with pytest.warns(UserWarning, match="Left out as a leak: reward") as caught:
+        tabagent_cli.train(leaking)
+    assert {each.filename for each in caught} == {__file__}
 
 
 def test_every_public_name_exists_and_importing_the_package_loads_none_of_them():

@@ -11,11 +11,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from threading import Condition, Event
-from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import orjson
-from pydantic import BaseModel, Field, ValidationError, field_validator
+from pydantic import AliasPath, BaseModel, Field, NonNegativeInt, ValidationError, field_validator
 
 from tabagent_cli.base.cache import FileCache, fingerprint
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, printable
@@ -82,6 +82,11 @@ class LlmSettings(Settings):
             raise ValueError("expected the upper-case name of an environment variable, and not the key itself")
         return name
 
+    def for_dry_run(self) -> Self:
+        """Fill in an endpoint where none is named, since a dry run sends nothing."""
+        stand_ins = {"base_url": self.base_url or "http://endpoint.invalid", "model": self.model or "MODEL"}
+        return self.model_copy(update=stand_ins)
+
 
 @dataclass
 class Charge:
@@ -122,39 +127,24 @@ RUN_BUDGET = Budget()
 """Shared by every client of the process, so that folds, seeds and benchmarks do not each get the whole cap."""
 
 
-class _Message(BaseModel):
-    content: str | None = None
-
-
 class _Alternative(BaseModel):
     token: str
     logprob: float | None
 
 
-class _Token(BaseModel):
-    top_logprobs: list[_Alternative] | None = None
-
-
-class _Logprobs(BaseModel):
-    content: list[_Token] | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message
-    finish_reason: str | None = None
-    logprobs: _Logprobs | None = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: Annotated[int, Field(ge=0)] | None = None
-    completion_tokens: Annotated[int, Field(ge=0)] | None = None
+def _at(*path: str | int, default: Any = None) -> Any:
+    return Field(default, validation_alias=AliasPath(*path))
 
 
 class _Completion(BaseModel):
     """The `openai` package does not check what it receives, and compatible servers leave out much of its schema."""
 
-    choices: list[_Choice] = Field(min_length=1)
-    usage: _Usage | None = None
+    message: dict[str, Any] = _at("choices", 0, "message", default=...)
+    text: str | None = _at("choices", 0, "message", "content")
+    finish_reason: str | None = _at("choices", 0, "finish_reason")
+    alternatives: list[_Alternative] | None = _at("choices", 0, "logprobs", "content", 0, "top_logprobs")
+    input_tokens: NonNegativeInt | None = _at("usage", "prompt_tokens")
+    output_tokens: NonNegativeInt | None = _at("usage", "completion_tokens")
 
 
 class Reply(BaseModel):
@@ -172,15 +162,13 @@ class Reply(BaseModel):
     def of_completion(cls, body: bytes) -> Self:
         """Read the body of a response. Raises pydantic's `ValidationError` if it is not a chat completion."""
         completion = _Completion.model_validate_json(body)
-        choice, usage = completion.choices[0], completion.usage or _Usage()
-        tokens = choice.logprobs.content if choice.logprobs else None
-        alternatives = (tokens[0].top_logprobs if tokens else None) or []
+        alternatives = completion.alternatives or ()
         return cls(
-            text=choice.message.content or "",
-            cut=choice.finish_reason == "length",
+            text=completion.text or "",
+            cut=completion.finish_reason == "length",
             first_token_logprobs={each.token: each.logprob for each in alternatives if each.logprob is not None},
-            input_tokens=usage.prompt_tokens,
-            output_tokens=usage.completion_tokens,
+            input_tokens=completion.input_tokens,
+            output_tokens=completion.output_tokens,
         )
 
 

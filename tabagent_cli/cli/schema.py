@@ -16,7 +16,6 @@ app = typer.Typer(help="Discover a card of features, and show, check or compare 
 
 SetFolder = Annotated[Path, typer.Argument(metavar="SET", help="A decision set.")]
 CardPath = Annotated[Path, typer.Argument(metavar="CARD", help="A card, or a folder of `discover` or `onboard`.")]
-_NO_ENDPOINT = {"base_url": "http://endpoint.invalid", "model": "MODEL"}
 
 
 @app.command(
@@ -49,8 +48,7 @@ def discover(
     settings = MethodSettings().overridden(overrides or ())
     train, points, seed = read_set(folder, kind_named(kind)), settings.discovery.points, settings.head.seed
     if dry_run:
-        unset = {key: value for key, value in _NO_ENDPOINT.items() if getattr(settings.llm, key) is None}
-        client = LlmClient(settings.llm.model_copy(update=unset))
+        client = LlmClient(settings.llm.for_dry_run())
         say_dry_run(settings.llm, as_json, *llm_discovery.dry_run(train, client, points, seed))
         return
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-card"

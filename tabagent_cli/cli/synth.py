@@ -47,7 +47,8 @@ def synth(
     out = out or DEFAULT_OUT / f"{folder.resolve().name}-synth"
     refuse_writing_into(folder, out)
     SET_FORMAT.check_writable(out)
-    writer = LlmSynthesis(given, settings.synth.rows, settings.llm) if settings.synth.kind == "llm" else None
+    llm = settings.llm.for_dry_run() if dry_run else settings.llm
+    writer = LlmSynthesis(given, settings.synth.rows, llm) if settings.synth.kind == "llm" else None
     if dry_run:
         if not writer:
             raise TabAgentError("--dry-run shows what an LLM would be sent, so it needs --using llm")
@@ -75,8 +76,9 @@ def synthesis_settings(given: dict[str, Any], overrides: Sequence[str], *also_us
     from tabagent_cli.base.reading import validate
     from tabagent_cli.evaluation.methods import MethodSettings, refuse_unused
 
+    refuse_unused(overrides, [*also_used, "synth", "llm"])  # First, since it knows what a misspelt key was meant to be.
     settings = validate(MethodSettings, {"synth": given}, "").overridden(overrides)
-    refuse_unused(overrides, [*also_used, "synth", *["llm"] * (settings.synth.kind in ("llm", "auto"))])
+    refuse_unused(overrides, [*also_used, *settings.synth.branches_read()])
     return settings
 
 

@@ -1,17 +1,15 @@
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from tabagent_cli.base.errors import TabAgentError, naming
+from tabagent_cli import train_with_notes
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.places import DEFAULT_OUT
 from tabagent_cli.base.progress import progress_bar
 from tabagent_cli.cli.options import KindName, Overrides, refuse_writing_into
 from tabagent_cli.cli.output import AsJson, examples, print_json, say, warn
 from tabagent_cli.cli.synth import KINDS, synthesis_settings
-
-if TYPE_CHECKING:
-    from tabagent_cli.decisions import DecisionSet
 
 EXAMPLES = examples(
     "train my-set --out my-head",
@@ -46,11 +44,10 @@ def train(
     as_json: AsJson = False,
 ) -> None:
     """Train a head on a whole decision set, or from a catalog alone, and save it."""
+    from tabagent_cli.decisions import DecisionSet, kind_named, read_set
     from tabagent_cli.head.calibration import MIN_GROUPS
     from tabagent_cli.head.storage import HEAD_FORMAT
-    from tabagent_cli.head.training import train_head
-    from tabagent_cli.schema.card_files import read_card
-    from tabagent_cli.schema.guard import leak_warnings
+    from tabagent_cli.traces.catalogs import read_catalog
 
     settings = synthesis_settings({"kind": synth}, overrides or (), "head")
     if bool(folder) == bool(catalog):
@@ -59,21 +56,15 @@ def train(
     out = out or DEFAULT_OUT / f"{source.resolve().name if folder else source.stem}-head"
     refuse_writing_into(source, out)
     HEAD_FORMAT.check_writable(out)
-    decisions = _read(folder, catalog or [], kind)
-    if not decisions.decisions and (card or settings.synth.kind != "none"):
-        raise TabAgentError(f"{source}: --card and --synth need decisions, and there are none")
-    features = read_card(card, decisions) if card else None
-    with progress_bar() as progress, naming(f"{source} with {card}" if card else source):
+    if catalog:
+        decisions = DecisionSet.build(read_catalog(*catalog), [], kind_named(kind), may_be_empty=True)
+    else:
+        decisions = read_set(source, kind_named(kind), may_be_empty=True)
+    with progress_bar() as progress:
         progress("Training", 0, None)
-        if settings.synth.kind == "none":
-            head, used = train_head(decisions, settings.head, features), "none"
-        else:
-            from tabagent_cli.evaluation.synthesis import train_with_synthesis
-
-            head, used = train_with_synthesis(decisions, features, settings)
-        leaks = leak_warnings(decisions, features)
+        head, used, notes = train_with_notes(decisions, source, card, settings)
     head.save(out, with_weights)
-    for note in (*leaks, *head.notes):
+    for note in notes:
         warn(note)
 
     parts, quality = head.parts, head.parts.quality
@@ -96,12 +87,3 @@ def train(
         f"With each {unit} held out, its first choice is right in {quality['first_choice_right']:.0%} of decisions,"
         f" it defers {quality['deferred']:.0%}, and an answer has {quality['mean_answer_length']:.1f} ids on average."
     )
-
-
-def _read(folder: Path | None, catalog: list[Path], kind: str | None) -> "DecisionSet":
-    from tabagent_cli.decisions import DecisionSet, kind_named, read_set
-    from tabagent_cli.traces.catalogs import read_catalog
-
-    if folder:
-        return read_set(folder, kind_named(kind), may_be_empty=True)
-    return DecisionSet.build(read_catalog(*catalog), [], kind_named(kind), may_be_empty=True)

@@ -31,6 +31,10 @@ def test_it_never_writes_over_its_input(tabagent, tmp_path, small):
     assert read_set(tmp_path / "small") == small
 
 
+def test_a_dry_run_needs_no_endpoint(tabagent, small):
+    assert "Pay bill 0." in tabagent("synth", "small", "--using", "llm", "--dry-run").stdout
+
+
 def test_a_missing_set_is_one_message(tabagent):
     assert "nowhere: no such folder" in tabagent("synth", "nowhere", status=2).stderr
 
