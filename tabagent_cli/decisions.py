@@ -93,7 +93,7 @@ class Decision(_Record):
     @field_validator("chosen", mode="before")
     @classmethod
     def _one_id_is_a_list(cls, chosen: Any) -> Any:
-        return [chosen] if isinstance(chosen, str | int) else chosen
+        return [chosen] if isinstance(chosen, str | int | float) else chosen
 
     @field_validator("candidates", "chosen")
     @classmethod
@@ -280,8 +280,8 @@ def read_set(folder: Path, kind: Kind | None = None, may_be_empty: bool = False)
             or f"{folder}: {cause}; a decision set is a folder with {CANDIDATES} and {DECISIONS},"
             " and `tabagent extract` makes one from logs"
         )
-    catalog = unique_candidates(read_json_lines(current_file(folder, CANDIDATES)))
-    lines = read_json_lines(current_file(folder, DECISIONS))
+    catalog = unique_candidates(read_json_lines(current_file(folder, CANDIDATES), lenient=True))
+    lines = read_json_lines(current_file(folder, DECISIONS), lenient=True)
     decisions = {place: validate(Decision, line, place) for place, line in lines}
     for name, records in ((CANDIDATES, catalog), (DECISIONS, decisions)):
         if not records and not (may_be_empty and name == DECISIONS):

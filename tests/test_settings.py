@@ -37,7 +37,15 @@ def test_an_override_wins_over_a_decisions_own_choice(tabagent):
 
 @pytest.mark.parametrize(
     "command",
-    ["train set --set dsr.epochs=1", "train set --set llm.model=x", "synth set --set risk=0.2"],
+    [
+        "train set --set dsr.epochs=1",
+        "train set --set llm.model=x",
+        "synth set --set risk=0.2",
+        "train set --set synth.variants=3",
+        "train set --synth auto --set llm.model=x",
+        "synth set --set synth.rows=3",
+        "synth set --using cold-start --variants 5",
+    ],
 )
 def test_an_override_that_the_command_never_reads_is_an_error(tabagent, command):
     assert "has no effect" in tabagent(*command.split(), status=2).stderr
@@ -53,7 +61,15 @@ def test_a_card_may_be_named_by_its_folder(tabagent, tmp_path, my_set):
 
 @pytest.mark.parametrize(
     ("text", "value"),
-    [("no", "no"), ("On", "On"), ("1:30", "1:30"), ("010", 10), ("1e-3", 0.001), ("{why: Is it?}", {"why": "Is it?"})],
+    [
+        ("no", "no"),
+        ("On", "On"),
+        ("2024-01-31", "2024-01-31"),
+        ("1:30", "1:30"),
+        ("010", 10),
+        ("1e-3", 0.001),
+        ("{why: Is it?}", {"why": "Is it?"}),
+    ],
 )
 def test_yaml_is_read_by_the_rules_of_version_1_2(text, value):
     assert parse_yaml(text, "card.yaml") == value

@@ -5,6 +5,7 @@ import json
 import math
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
@@ -72,15 +73,20 @@ def with_overrides(settings: Model, overrides: Sequence[str]) -> Model:
         place = f"--set {key}"  # Never the value, which may be a key pasted by mistake.
         if not equals:
             raise TabAgentError(f"{place}: expected KEY=VALUE")
-        *parents, last = override_keys(override)
-        block = given = settings.model_dump()
-        for parent in parents:
-            block = block.setdefault(parent, {})
-            if not isinstance(block, dict):
-                raise TabAgentError(f"{place}: {parent!r} has no keys inside it")
-        block[last] = parse_yaml(text, place)
-        settings = validate(type(settings), given, place)
+        settings = with_value(settings, override_keys(override), parse_yaml(text, place), place)
     return settings
+
+
+def with_value(settings: Model, keys: Sequence[str], value: Any, place: str) -> Model:
+    """Set the value that the keys lead to, and validate the result."""
+    *parents, last = keys
+    block = given = settings.model_dump()
+    for parent in parents:
+        block = block.setdefault(parent, {})
+        if not isinstance(block, dict):
+            raise TabAgentError(f"{place}: {parent!r} has no keys inside it")
+    block[last] = value
+    return validate(type(settings), given, place)
 
 
 def parse_json(text: bytes | bytearray, lenient: bool = False) -> Any:
@@ -132,34 +138,43 @@ def numbered_lines(file: IO[bytes], place: object) -> Iterator[tuple[int, bytes]
             yield number, line
 
 
+def read_text(path: Path) -> str:
+    with _reading(path):
+        return path.read_text(encoding="utf-8-sig")
+
+
 def read_json(path: Path) -> Any:
-    try:
+    with _reading(path):
         return parse_json(path.read_bytes())
-    except json.JSONDecodeError as error:
-        raise not_json(path, error) from None
-    except OSError as error:
-        raise _unreadable(path, error) from None
 
 
-def read_json_lines(path: Path) -> Iterator[tuple[str, Any]]:
+def read_json_lines(path: Path, lenient: bool = False) -> Iterator[tuple[str, Any]]:
     """Give each value of a JSON Lines file, after the place to name in an error about it."""
-    try:
-        with path.open("rb") as file:
-            for number, line in numbered_lines(file, path):
-                yield f"{path}, line {number}", parse_json(line.rstrip())
-    except json.JSONDecodeError as error:
-        raise not_json(path, error, number) from None
-    except OSError as error:
-        raise _unreadable(path, error) from None
+    with _reading(path), path.open("rb") as file:
+        for number, line in numbered_lines(file, path):
+            try:
+                value = parse_json(line.rstrip(), lenient)
+            except (ValueError, RecursionError) as error:
+                advice = "; each line must hold one whole record" if line.strip() in (b"[", b"{") else ""
+                raise TabAgentError(f"{not_json(path, error, number)}{advice}") from None
+            yield f"{path}, line {number}", value
 
 
 def read_yaml(path: Path) -> Any:
-    try:
+    with _reading(path):
         if path.stat().st_size > MAX_YAML_BYTES:
             raise TabAgentError(f"{path}: larger than the limit of {MAX_YAML_BYTES >> 20} MB")
         return parse_yaml(path.read_bytes(), path)
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
-        raise _unreadable(path, error) from None
+        raise TabAgentError(f"{path}: {error.strerror}") from None
+    except (UnicodeError, json.JSONDecodeError) as error:
+        raise not_json(path, error) from None
 
 
 def parse_yaml(text: str | bytes, place: object) -> Any:
@@ -188,7 +203,3 @@ def _count_values(value: Any, counts: dict[int, float]) -> float:
         members = value.values() if isinstance(value, dict) else value
         counts[id(value)] = 1.0 + sum(_count_values(member, counts) for member in members)
     return counts[id(value)]
-
-
-def _unreadable(path: Path, error: OSError) -> TabAgentError:
-    return TabAgentError(f"{path}: {error.strerror}")

@@ -1,4 +1,4 @@
-"""PyYAML with the rules of YAML 1.2: `no` is text, `1e-3` is a number, `010` is ten, and a repeated key is an error."""
+"""PyYAML by the rules of YAML 1.2: `no` and a date are text, `1e-3` is a number, and a repeated key is an error."""
 
 import re
 from typing import Any
@@ -13,7 +13,7 @@ _SCALARS = {
     "int": r"[-+]?(0b[01_]+|0o[0-7_]+|0x[0-9a-fA-F_]+|[0-9][0-9_]*)",
     "float": r"[-+]?(([0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)([eE][-+]?[0-9]+)?|\.(inf|Inf|INF))|\.(nan|NaN|NAN)",
 }
-_UNCHANGED = {_TAG + name for name in ("null", "merge", "timestamp")}
+_UNCHANGED = {_TAG + name for name in ("null", "merge")}
 
 
 class _Resolver(yaml.resolver.Resolver):

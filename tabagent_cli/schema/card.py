@@ -69,7 +69,10 @@ class Feature(Settings):
             # The message of a type error quotes the value, which is somebody's text.
             mistyped = isinstance(error, JMESPathTypeError | TypeError)
             cause = "it meets a value of a type that it cannot take" if mistyped else error
-            raise TabAgentError(f"card feature {self.name!r}: {expression.expression!r:.200} fails: {cause}") from None
+            raise self.error(f"{expression.expression!r:.200} fails: {cause}") from None
+
+    def error(self, cause: str) -> TabAgentError:
+        return TabAgentError(f"card feature {self.name!r}: {cause}")
 
 
 def is_text_field(feature: Feature) -> bool:

@@ -1,9 +1,10 @@
 """Read, write, check, compare and show cards, and build the card of the paper's recipe."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import jmespath
@@ -15,25 +16,17 @@ from tabagent_cli.base.reading import read_yaml, validate
 from tabagent_cli.base.tables import Table
 from tabagent_cli.base.yaml_dialect import dump_yaml
 from tabagent_cli.decisions import DecisionSet, Kind
-from tabagent_cli.schema.card import (
-    DEFAULT_AGAINST,
-    MAX_TEXT_FIELDS,
-    READ_NO_SOURCE,
-    Card,
-    Family,
-    Feature,
-    ValueType,
-    is_text_field,
-)
-from tabagent_cli.schema.fields import as_text, context_features
+from tabagent_cli.schema.card import DEFAULT_AGAINST, MAX_TEXT_FIELDS, READ_NO_SOURCE, Card, Feature, is_text_field
+from tabagent_cli.schema.fields import EMPTY, as_text, context_features
 from tabagent_cli.schema.guard import Guard, safe_attributes, safe_fields
-from tabagent_cli.schema.operators import OPERATORS, operator_class, operator_for
-from tabagent_cli.schema.table import TrainingTable, state_record
+from tabagent_cli.schema.operators import OPERATORS, feature_of, operator_class, operator_for
+from tabagent_cli.schema.table import TrainingTable
 
 CARD = "card.yaml"
 FEATURE_COLUMNS = ["feature", "family", "computes"]
 MAX_ROWS = 200_000
 UNREAD = f"a head reads only the first {MAX_TEXT_FIELDS} texts"
+_TWICE = "the name is used twice"
 _PREFACE = b"""\
 # What the head reads of each decision. It also reads the history and the candidates' names and descriptions.
 # source: a JMESPath expression over {context, history}, or in the schema family over a candidate.
@@ -58,28 +51,39 @@ def stored_card(path: Path) -> Card:
 
 def read_card(path: Path, decision_set: DecisionSet) -> Card:
     """Read a card and try it on the set, because to JMESPath a misspelt field is no error, but just null."""
-    card = stored_card(path)
+    card, table = stored_card(path), TrainingTable.of(decision_set)
+    uses = Counter(feature.name for feature in card.features)
     with naming(card_file(path)):
-        check_card(card, decision_set)
+        for feature in card.features:
+            if uses[feature.name] > 1:
+                raise feature.error(_TWICE)
+            source_values(feature, table)
     return card
 
 
-def check_card(card: Card, decision_set: DecisionSet) -> None:
-    records = [state_record(decision.query) for decision in decision_set.decisions]
-    uses = Counter(feature.name for feature in card.features)
-    for feature in card.features:
-        place = f"card feature {feature.name!r}"
-        if uses[feature.name] > 1:
-            raise TabAgentError(f"{place}: the name is used twice")
-        if (gives := operator_class(feature).gives) != feature.type:
-            raise TabAgentError(f"{place}: the operator {feature.operator!r} gives a {gives}, not a {feature.type}")
+def source_values(feature: Feature, table: TrainingTable) -> list[Any]:
+    """Read a feature's source in every decision or candidate, and raise an error if the feature can have no value."""
+    if (gives := operator_class(feature).gives) != feature.type:
+        raise feature.error(f"the operator {feature.operator!r} gives a {gives}, not a {feature.type}")
+    candidates = table.catalog.records
+    attributes = (key for record in candidates for key in record)
+    if feature.against != DEFAULT_AGAINST and all(feature.read_against(each) is None for each in candidates):
+        raise _finds_nothing(feature, feature.against, "candidate", attributes)
+    values = list(map(feature.read, candidates if feature.family == "schema" else table.records))
+    if all(value is None for value in values):
         if feature.family == "schema":
-            continue
-        values = [value for value in map(feature.read, records) if value is not None]
-        if not values:
-            sources = [known.source for known in context_features(decision_set.decisions)]
-            hint = suggestion(feature.source, [source for source in sources if source != feature.source])
-            raise TabAgentError(f"{place}: {feature.source!r} finds nothing in any decision{hint}")
+            raise _finds_nothing(feature, feature.source, "candidate", attributes)
+        raise _finds_nothing(
+            feature, feature.source, "decision", (each.source for each in context_features(table.decisions))
+        )
+    if feature.operator == "number" and not any(isinstance(value, int | float) for value in values):
+        raise feature.error(f"{feature.source!r} never gives a number; to_number({feature.source}) reads one in a text")
+    return values
+
+
+def _finds_nothing(feature: Feature, expression: str, record: str, known: Iterable[str]) -> TabAgentError:
+    hint = suggestion(expression, (each for each in known if each != expression))
+    return feature.error(f"{expression!r} finds nothing in any {record}{hint}")
 
 
 @dataclass(frozen=True)
@@ -97,32 +101,28 @@ class Checker:
     """Tries a feature's source on every decision, since one failure stops training, and its operator on a sample."""
 
     def __init__(self, train: DecisionSet) -> None:
-        self.train, self.guard = train, Guard(train)
+        self.guard = Guard(train)
         self._whole = TrainingTable.of(train)
         self._sample = TrainingTable.of(train.with_decisions(self.guard.decisions[: 2 + MAX_ROWS // len(train.ids)]))
         self._encoder = encoder_named(STATIC)
 
     def check(self, feature: Feature) -> Checked:
         try:
-            check_card(Card(features=(feature,)), self.train)
-            operator = operator_for(feature, self._encoder)
-            read = [True] if feature.operator in READ_NO_SOURCE else operator.read(self._whole)
-            if feature.operator == feature.type:
+            read = source_values(feature, self._whole)
+            if feature.operator == feature.type:  # A text, category or number is the source itself.
                 varies = len(set(map(as_text, read))) > 1
             else:
+                operator = operator_for(feature, self._encoder)
                 operator.fit(self._sample)
                 values = operator.compute(self._sample).values
                 varies = bool(values.min() < values.max())
         except TabAgentError as error:
-            return Checked(fault=str(error).removeprefix("card ").removeprefix(f"feature {feature.name!r}: "))
+            return Checked(fault=str(error).removeprefix(str(feature.error(""))))
         except (TypeError, ValueError, LookupError, AttributeError) as error:
             # The message may quote somebody's text.
             return Checked(fault=f"{feature.operator} cannot take what the source gives ({type(error).__name__})")
-        coverage = sum(value not in (None, "", [], {}) for value in read) / len(read)
-        if not coverage:
+        if not (coverage := 1.0 if feature.operator in READ_NO_SOURCE else fmean(each not in EMPTY for each in read)):
             return Checked(fault=f"{feature.source!r} finds nothing")
-        if feature.operator == "number" and not any(isinstance(value, int | float) for value in read):
-            return Checked(fault=f"{feature.source!r} never gives a number")
         return Checked(refusal=self.guard.refusal(feature), coverage=coverage, varies=varies)
 
 
@@ -131,7 +131,7 @@ def card_problems(card: Card, checks: Sequence[Checked]) -> Iterator[str]:
     texts = 0
     for number, (feature, checked) in enumerate(zip(card.features, checks, strict=True)):
         texts += is_text_field(feature)
-        twice = "the name is used twice" if feature.name in names else None
+        twice = _TWICE if feature.name in names else None
         unread = UNREAD if texts > MAX_TEXT_FIELDS and is_text_field(feature) else None
         for problem in filter(None, (twice, checked.fault, checked.refusal, unread)):
             yield f"features.{number} ({feature.name}): {problem}"
@@ -203,33 +203,27 @@ def paper_card(train: DecisionSet) -> Card:
     """Build the recipe's card. A policy gets the paper's routing card; the others are ours, as its logs are private."""
     state = safe_fields(train)
     all_text = f"[{', '.join(feature.source for feature in state if feature.type == 'text')}]"
-    prior = _feature("prior", "dependency", "prior", "How often the candidate is right.")
+    prior = feature_of("prior", "dependency", "prior", "How often the candidate is right.")
     if train.kind is Kind.POLICY:
         rest = [
-            _feature("request_words", "state", "word-count", "A long instruction is often a hard one.", REQUEST),
-            _feature("arm", "schema", "text", "Parts of a name recur between arms.", "id_words", "text"),
+            feature_of("request_words", "state", "word-count", "A long instruction is often a hard one.", REQUEST),
+            feature_of("arm", "schema", "text", "Parts of a name recur between arms.", "id_words"),
             *safe_attributes(train),
             prior,
-            _feature("prior_rank", "dependency", "prior-rank", "The arm's place among the arms."),
-            _feature("neighbours", "dependency", "neighbour-outcome", "How the arm did on similar tasks.", REQUEST),
-            _feature("ease", "dependency", "neighbour-ease", "How all arms did on similar tasks.", REQUEST),
+            feature_of("prior_rank", "dependency", "prior-rank", "The arm's place among the arms."),
+            feature_of("neighbours", "dependency", "neighbour-outcome", "How the arm did on similar tasks.", REQUEST),
+            feature_of("ease", "dependency", "neighbour-ease", "How all arms did on similar tasks.", REQUEST),
         ]
     elif train.kind is Kind.SINGLE_CLASS:
         # One row per decision leaves no place for features of a candidate.
-        rest = [_feature("earlier_calls", "dependency", "text", "What the run has done so far.", "history", "text")]
+        rest = [feature_of("earlier_calls", "dependency", "text", "What the run has done so far.", "history")]
     else:
         rest = [
-            _feature("candidate", "schema", "category", "Which candidate this is.", "id", "category"),
-            _feature("candidate_description", "schema", "text", "What the candidate does.", "description", "text"),
-            _feature("cosine", "state", "centred-cosine", "Context and candidate mean the same.", all_text),
-            _feature("jaccard", "state", "jaccard", "Context and candidate share words.", all_text),
+            feature_of("candidate", "schema", "category", "Which candidate this is.", "id"),
+            feature_of("candidate_description", "schema", "text", "What the candidate does.", "description"),
+            feature_of("cosine", "state", "centred-cosine", "Context and candidate mean the same.", all_text),
+            feature_of("jaccard", "state", "jaccard", "Context and candidate share words.", all_text),
             prior,
-            _feature("co_usage", "dependency", "co-usage", "How often the candidate follows the earlier calls."),
+            feature_of("co_usage", "dependency", "co-usage", "How often the candidate follows the earlier calls."),
         ]
     return Card(features=(*state, *rest))
-
-
-def _feature(
-    name: str, family: Family, operator: str, reason: str, source: str = "@", value_type: ValueType = "number"
-) -> Feature:
-    return Feature(name=name, family=family, type=value_type, operator=operator, source=source, reason=reason)

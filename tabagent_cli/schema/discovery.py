@@ -4,7 +4,7 @@
 """
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, Self
 
@@ -20,7 +20,7 @@ from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Family, Feature, is_
 from tabagent_cli.schema.card_files import CARD, FEATURE_COLUMNS, UNREAD, card_yaml, feature_cells, formula
 from tabagent_cli.schema.fields import as_text, attribute_features, context_features
 from tabagent_cli.schema.guard import Guard, screened_fields
-from tabagent_cli.schema.operators import OPERATORS
+from tabagent_cli.schema.operators import feature_of
 from tabagent_cli.schema.table import Catalog, state_record
 
 VERDICTS = "verdicts.json"
@@ -162,18 +162,13 @@ def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
         # With nothing to judge by, the fields stay, as in a head with no card.
         reason = f"not measured: that takes {FEWEST_GROUPS} groups"
         for feature in proposed:
-            if passes(feature, Verdict(judge="relevance", passed=feature in fields, reason=reason)) and has_room(
-                feature
-            ):
+            verdict = Verdict(judge="relevance", passed=feature in fields, reason=reason)
+            if passes(feature, verdict) and has_room(feature):
                 kept.append(feature)
     elif proposed:
         current = measure(kept)
         alone = {feature: measure([request, feature]) for feature in proposed}
-        relevant = [
-            each
-            for each in proposed
-            if passes(each, _relevance(current, alone[each]), _generality(current, alone[each]))
-        ]
+        relevant = [each for each in proposed if passes(each, *_judged_alone(current, alone[each]))]
         for feature in filter(has_room, sorted(relevant, key=lambda each: alone[each].values.sum())):
             with_it = alone[feature] if len(kept) == 1 else measure([*kept, feature])
             if passes(feature, _impact(current, with_it, feature in fields)):
@@ -193,16 +188,13 @@ def _objection(why: str | None) -> list[Verdict]:
     return [Verdict(judge="guard", passed=False, reason=why)] if why else []
 
 
-def _relevance(before: Losses, after: Losses) -> Verdict:
-    return _gain("relevance", before, after, CONFIDENCE_OF_RELEVANCE, "the request and the history alone")
-
-
-def _generality(before: Losses, after: Losses) -> Verdict:
-    """Check that the gain does not come from a few tasks."""
+def _judged_alone(before: Losses, after: Losses) -> tuple[Verdict, Verdict]:
+    """Judge relevance, and then generality: that the gain does not come from a few tasks."""
+    relevance = _gain("relevance", before, after, CONFIDENCE_OF_RELEVANCE, "the request and the history alone")
     gains = before.values - after.values
     helped = sum(bool(gains[part].sum() > 0) for part in inner_folds(before.groups, PARTS))
     reason = f"helps in {helped} of {PARTS} parts of the groups"
-    return Verdict(judge="generality", passed=helped > PARTS / 2, score=helped / PARTS, reason=reason)
+    return relevance, Verdict(judge="generality", passed=helped > PARTS / 2, score=helped / PARTS, reason=reason)
 
 
 def _impact(before: Losses, after: Losses, is_field: bool) -> Verdict:
@@ -227,69 +219,63 @@ def _gain(judge: str, before: Losses, after: Losses, needed: float, beside: str)
     )
 
 
+# What discovery proposes for the history and for a field, by operator: the feature's family, and why it may help.
+_PROPOSED: dict[str, tuple[Family, str]] = {
+    "precedence": ("dependency", "How often the candidate follows the last calls."),
+    "co-usage": ("dependency", "How often the candidate follows any of the earlier calls."),
+    "times-used": ("dependency", "Some tools are called once, and some again and again."),
+    "argument-types": ("schema", "Tools that take the same types are used alike."),
+    "neighbour-outcome": ("dependency", "How the arm did on similar tasks."),
+    "count": ("state", "How many items there are."),
+    "length": ("state", "A short text and a long one often call for different choices."),
+    "arguments-seen": ("dependency", "A tool is called once its arguments are known."),
+    "value-prior": ("dependency", "How often the candidate is right with this value."),
+    "last-call-failed": ("dependency", "A failed call is tried again, or given up."),
+    "listed": ("state", "The decision and the candidate have the same value."),
+}
+
+
 def derived_features(fields: Sequence[Feature], train: DecisionSet) -> list[Feature]:
     """Propose what operators can make of the history, the candidates and these fields. The first is the request."""
     records, candidates = [state_record(each.query) for each in train.decisions], Catalog(train.candidates).records
     attributes = [each for each in attribute_features(train.candidates) if each.name not in _ABOUT_ARGUMENTS]
     with_history = any(decision.history for decision in train.decisions)
     with_arguments = any(candidate.get("required") for candidate in candidates)
-    features = list(_of_history()) if with_history else []
+    features = []
+    if with_history:
+        features += [_derived(operator, "history", "history") for operator in ("precedence", "co-usage", "times-used")]
+        features.append(feature_of("history step", "state", "count", "How far the run has come.", "history"))
     if any(candidate.get("argument_types") for candidate in candidates):
-        features.append(
-            _feature("schema", "argument-types", "argument_types", "Tools that take the same types are used alike.")
-        )
+        features.append(_derived("argument-types", "argument_types", "argument_types"))
     if train.kind is Kind.POLICY:
-        features.append(_from(fields[0], "dependency", "neighbour-outcome", "How the arm did on similar tasks."))
+        features.append(_derived("neighbour-outcome", fields[0].name, fields[0].source))
 
     offered = {attribute.name: _values(attribute, candidates) for attribute in attributes}
     for field in fields:
-        values = [value for value in map(field.read, records) if value is not None]
-        if any(isinstance(value, list) for value in values):
-            features.append(_from(field, "state", "count", "How many items there are."))
-        elif field.type == "text":
-            features.append(
-                _from(field, "state", "length", "A short text and a long one often call for different choices.")
-            )
-        if field.type == "text" and with_arguments:
-            features.append(
-                _from(field, "dependency", "arguments-seen", "A tool is called once its arguments are known.")
-            )
-        if field.type == "category" or any(isinstance(value, list) for value in values):
-            features.append(
-                _from(field, "dependency", "value-prior", "How often the candidate is right with this value.")
-            )
-        if with_history and _FAILURE.search(field.name) and field.type != "text":
-            features.append(
-                _from(field, "dependency", "last-call-failed", "A failed call is tried again, or given up.")
-            )
-        seen = _values(field, records)
-        for attribute in attributes:
-            if len(seen & offered[attribute.name]) > 1:
-                listed = _from(field, "state", "listed", "The decision and the candidate have the same value.")
-                keys = {"name": f"{listed.name} in {attribute.name}", "against": attribute.source}
-                features.append(listed.model_copy(update=keys))
+        is_list, is_text = any(isinstance(field.read(record), list) for record in records), field.type == "text"
+        applies = {
+            "count": is_list,
+            "length": is_text and not is_list,
+            "arguments-seen": is_text and with_arguments,
+            "value-prior": is_list or field.type == "category",
+            "last-call-failed": with_history and not is_text and _FAILURE.search(field.name),
+        }
+        features += [_derived(operator, field.name, field.source) for operator in applies if applies[operator]]
+        seen, listed = _values(field, records), _derived("listed", field.name, field.source)
+        features += [
+            listed.model_copy(update={"name": f"{listed.name} in {attribute.name}", "against": attribute.source})
+            for attribute in attributes
+            if len(seen & offered[attribute.name]) > 1
+        ]
     return features + [each.model_copy(update={"name": f"candidate {each.name}"}) for each in attributes]
 
 
-def _of_history() -> Iterator[Feature]:
-    yield _feature("dependency", "precedence", "history", "How often the candidate follows the last calls.")
-    yield _feature("dependency", "co-usage", "history", "How often the candidate follows any of the earlier calls.")
-    yield _feature("dependency", "times-used", "history", "Some tools are called once, and some again and again.")
-    yield _feature("state", "count", "history", "How far the run has come.", "step")
+def _derived(operator: str, field: str, source: str) -> Feature:
+    family, reason = _PROPOSED[operator]
+    # A field's own name has a space only between quotes, so none of these names can be a field's.
+    return feature_of(f"{field} {operator}", family, operator, reason, source)
 
 
 def _values(feature: Feature, records: Sequence[dict[str, Any]]) -> set[str]:
     found = (value if isinstance(value, list) else [value] for value in map(feature.read, records))
     return {as_text(item) for items in found for item in items if item is not None}
-
-
-def _from(field: Feature, family: Family, operator: str, reason: str) -> Feature:
-    return _feature(family, operator, field.source, reason, f"{field.name} {operator}")
-
-
-def _feature(family: Family, operator: str, source: str, reason: str, name: str = "") -> Feature:
-    # A field's own name has a space only between quotes, so none of these names can be a field's.
-    name = name if " " in name else f"{source} {name or operator}"
-    return Feature(
-        name=name, family=family, type=OPERATORS[operator].gives, operator=operator, source=source, reason=reason
-    )

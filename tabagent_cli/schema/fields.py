@@ -19,6 +19,8 @@ MAX_FIELD_DEPTH = 3
 ITEM = "[]"
 """The step of a path that leads into any item of a list."""
 
+EMPTY: tuple[Any, ...] = (None, "", [], {})
+
 FieldPath = tuple[str, ...]
 
 

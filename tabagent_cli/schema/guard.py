@@ -18,6 +18,7 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.schema.card import READ_NO_SOURCE, Card, Feature
 from tabagent_cli.schema.fields import (
+    EMPTY,
     ITEM,
     FieldPath,
     attribute_features,
@@ -210,7 +211,7 @@ class _ValueTests:
 
     def leak_in(self, values: Sequence[Any]) -> str | None:
         """Return why these values, one for each decision, leak, or None if they do not."""
-        present = {number: value for number, value in enumerate(values) if value not in (None, "", [], {})}
+        present = {number: value for number, value in enumerate(values) if value not in EMPTY}
         if len(present) < FEWEST_VALUES:
             return None
         if self._names_the_choice(present):

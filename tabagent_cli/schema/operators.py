@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from tabagent_cli.base.encoders import Encoder, Vectors, unit_length
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.schema import operators_outcomes as outcomes
-from tabagent_cli.schema.card import DEFAULT_AGAINST, Feature
+from tabagent_cli.schema.card import DEFAULT_AGAINST, Family, Feature
 from tabagent_cli.schema.fields import as_text, id_words, names_in, plain_text, tokens
 from tabagent_cli.schema.operators_base import Columns, Learned, Operator, distinct, offered_rows, row_owners
 from tabagent_cli.schema.table import Catalog, Indices, Numbers, Table, TrainingTable
@@ -308,7 +308,7 @@ def _argument(name: str) -> str:
 def _text_pairs(operator: Operator, table: Table) -> tuple[list[str], list[str]]:
     pairs = operator.read(table)
     if not all(isinstance(pair, list) and len(pair) == 2 for pair in pairs):
-        raise TabAgentError(f"feature {operator.feature.name!r}: its source must be a list of two texts")
+        raise operator.feature.error("its source must be a list of two texts")
     return [plain_text(left) for left, _ in pairs], [plain_text(right) for _, right in pairs]
 
 
@@ -355,26 +355,32 @@ def register_operator(name: str, operator: type[Operator] | PairFunction) -> Non
 
 
 def operator_class(feature: Feature) -> type[Operator]:
-    name, place = feature.operator, f"card feature {feature.name!r}"
+    name = feature.operator
     if name not in OPERATORS:
         from importlib.metadata import entry_points
 
         installed = next(iter(entry_points(group=ENTRY_POINTS, name=name)), None)
         if installed is None:
             advice = suggestion(name, OPERATORS) or "; register it, or install the package that has it"
-            raise TabAgentError(f"{place}: unknown operator {name!r}{advice}")
+            raise feature.error(f"unknown operator {name!r}{advice}")
         loaded = installed.load()
         OPERATORS.setdefault(name, loaded if isinstance(loaded, type) else _of_function(loaded))
     operator = OPERATORS[name]
     if operator.reads and (operator.reads == "candidate") != (feature.family == "schema"):
         family = "schema" if operator.reads == "candidate" else "state or dependency"
-        raise TabAgentError(f"{place}: {name!r} reads its source from the {operator.reads}, so its family is {family}")
+        raise feature.error(f"{name!r} reads its source from the {operator.reads}, so its family is {family}")
     return operator
 
 
 def operator_for(feature: Feature, encoder: Encoder) -> Operator:
     """Make the feature's operator, not yet fitted."""
     return operator_class(feature)(feature, encoder)
+
+
+def feature_of(name: str, family: Family, operator: str, reason: str, source: str = "@") -> Feature:
+    """Make a feature with the type that its operator gives."""
+    gives = OPERATORS[operator].gives
+    return Feature(name=name, family=family, type=gives, operator=operator, source=source, reason=reason)
 
 
 def _of_function(function: PairFunction) -> type[Operator]:

@@ -56,6 +56,20 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(tmp_path):
     assert read_set(folder) == clean
 
 
+def test_nan_as_python_writes_it_is_a_missing_value(tmp_path):
+    missing = {**GOOD, "context": {"request": "rain?", "age": float("nan")}, "slice": float("nan")}
+    (decision,) = read_set(write_folder(tmp_path, [missing])).decisions
+    assert (decision.context, decision.slice) == ({"request": "rain?", "age": None}, None)
+    with pytest.raises(TabAgentError, match=r"line 1: rewards\.sign_in: Input should be a valid number"):
+        read_set(write_folder(tmp_path, [{**GOOD, "chosen": None, "rewards": REWARDS | {"sign_in": float("nan")}}]))
+
+
+def test_an_indented_file_is_told_to_be_json_lines(tmp_path):
+    (write_folder(tmp_path, []) / "decisions.jsonl").write_text(json.dumps([GOOD], indent=2))
+    with pytest.raises(TabAgentError, match=r"line 1.*each line must hold one whole record"):
+        read_set(tmp_path)
+
+
 def test_writing_keeps_further_keys_and_never_replaces_an_edit(tmp_path):
     original = read_set(write_folder(tmp_path / "own", [{**GOOD, "agent": "x", "fold": 0}]))
     with pytest.raises(TabAgentError, match="is not part of a decision set that tabagent wrote"):

@@ -87,6 +87,21 @@ def test_check_names_every_problem(tmp_path):
         assert problem in printed
 
 
+@pytest.mark.parametrize(
+    ("keys", "problem"),
+    [
+        ("family: schema, operator: length, source: descripton", "any candidate; did you mean 'description'"),
+        ("family: state, operator: jaccard, against: descripton", "any candidate; did you mean 'description'"),
+        ("family: state, operator: number, source: context.page", "'context.page' never gives a number"),
+    ],
+)
+def test_a_feature_that_can_have_no_value_stops_training_as_it_fails_the_check(tmp_path, keys, problem):
+    write_card(tmp_path / "mine.yaml", REQUEST, f"{{name: mine, type: number, {keys}}}")
+    assert problem in run("schema", "check", "mine.yaml", "set", status=2)
+    with pytest.raises(TabAgentError, match=f"mine.yaml: card feature 'mine': .*{problem}"):
+        run("train", "set", "--card", "mine.yaml")
+
+
 def test_cards_are_compared_by_what_they_compute(tmp_path, server):
     run("schema", "discover", "set", "--out", "found", "--llm", *server.options)
     write_card(
