@@ -27,7 +27,7 @@ def test_dense_retrieval_is_the_plain_cosine_of_e5():
 
 @pytest.mark.parametrize("kind", Kind)
 def test_the_classifier_learns_each_kind_and_scores_the_offer_in_its_order(kind):
-    method = EmbeddingClassifier().fit(tickets(kind))
+    method = EmbeddingClassifier().fit(tickets(kind, repeats=4))
     scores = np.array(method.score(QUERIES))
     assert (scores >= 0.5).tolist() == [[0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]]
     offer = [DESKS[2].id, DESKS[1].id]
@@ -35,7 +35,7 @@ def test_the_classifier_learns_each_kind_and_scores_the_offer_in_its_order(kind)
 
 
 def test_the_classifier_counts_each_description_as_an_example():
-    train = tickets()
+    train = tickets(repeats=4)
     encode = encoder_named(EmbeddingClassifier.ENCODER).encode
     texts = [f"{desk.id}. {desk.description}" for desk in DESKS] + [each.context["request"] for each in train.decisions]
     labels = [desk.id for desk in DESKS] + [each.chosen[0] for each in train.decisions]
@@ -58,3 +58,12 @@ def test_a_regression_too_large_for_memory_is_not_run(monkeypatch):
     monkeypatch.setattr(EmbeddingClassifier, "MAX_CELLS", 20)
     with pytest.raises(NotAvailable, match="over 20 examples x candidates"):
         EmbeddingClassifier().fit(tickets())
+
+
+def test_a_candidate_that_training_never_chose_is_found_when_no_task_repeats():
+    trades = ("baker", "plumber", "dentist", "pilot", "lawyer", "farmer", "tailor", "teacher", "painter", "driver")
+    catalog = [Candidate(id=trade, description=f"Finds a {trade}") for trade in trades]
+    asked = "Hello, I am new in town and my week is very busy. Please could you find me a good {}?"
+    train = set_of(*({"context": asked.format(trade), "chosen": trade} for trade in trades[:7]), candidates=catalog)
+    scores = EmbeddingClassifier().fit(train).score([Query({"request": asked.format(trade)}) for trade in trades[7:]])
+    assert np.argmax(scores, axis=1).tolist() == [7, 8, 9]

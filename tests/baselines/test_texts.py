@@ -22,3 +22,9 @@ def test_a_policy_is_answered_by_its_best_arms_unless_all_tie():
     ids = ("alarm", "bill", "door", "wifi")
     train = set_of(*({"context": "x", "rewards": dict(zip(ids, each, strict=True))} for each in rewards))
     assert list(map(DecisionTexts(train).right_positions, train.decisions)) == [[1, 2], []]
+
+
+def test_an_id_that_is_a_hash_is_left_out_of_a_described_candidate():
+    elements = [Candidate(id="00241c9d211633", description="Team schedules"), Candidate(id="5be1a07c33d2f0")]
+    train = set_of({"context": "x", "chosen": "00241c9d211633"}, candidates=elements)
+    assert DecisionTexts(train).candidates == ["Team schedules", "5be1a07c33d2f0"]

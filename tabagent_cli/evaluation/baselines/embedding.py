@@ -3,18 +3,23 @@
 import math
 import warnings
 from collections.abc import Sequence
-from typing import Self
+from itertools import compress
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
 from tabagent_cli.base.encoders import MINILM, Role, Vectors, encoder_named, model_checksums, model_label
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.weights import WEIGHTS
-from tabagent_cli.decisions import DecisionSet, Query, Scores
+from tabagent_cli.decisions import Decision, DecisionSet, Query, Scores, inner_folds
 from tabagent_cli.evaluation.baselines.settings import DsrSettings
 from tabagent_cli.evaluation.baselines.simple import Bm25
 from tabagent_cli.evaluation.baselines.texts import DecisionTexts
+from tabagent_cli.evaluation.metrics import top_shares
 from tabagent_cli.schema.fields import plain_text
+
+if TYPE_CHECKING:
+    from sklearn.linear_model import LogisticRegression
 
 TEMPERATURE = 0.05
 
@@ -64,50 +69,77 @@ class DenseRetrieval:
 class EmbeddingClassifier:
     """What an engineer builds in an afternoon: MiniLM's vector of the request, and a logistic regression.
 
-    Each description is one more example of its candidate. With nothing to learn from, it blends cosine and BM25.
+    Each description is one more example of its candidate. With too little to learn from, it blends cosine and BM25.
     """
 
     ENCODER = WEIGHTS[MINILM].repository
     MAX_CELLS = 10**8
     """Examples times candidates. The solver holds several arrays of this size."""
     BM25_SHARE = 0.25
+    AMPLE_DECISIONS = 10
+    """With this many decisions for each candidate, the regression is used without trying the blend."""
+    TRIAL_DECISIONS = 100
+    """The two forms are compared on further inner folds until this many decisions have been held out."""
 
-    model = f"{model_label(ENCODER)}, logistic regression"
+    model = f"{model_label(ENCODER)}, logistic regression or BM25 blend"
     checksums = model_checksums(ENCODER)
 
     def fit(self, train: DecisionSet) -> Self:
-        from sklearn.linear_model import LogisticRegression
-
         self._texts, self._classifier = DecisionTexts(train), None
         descriptions = [f"{record['id_words']}. {record['description']}" for record in self._texts.catalog.records]
-        examples = [(each.query, right) for each in train.decisions for right in self._texts.right_positions(each)]
-        if (len(examples) + len(descriptions)) * len(descriptions) > self.MAX_CELLS and _share_candidates(train):
+        decisions = self._texts.answered(train.decisions) if len(descriptions) > 1 and _share_candidates(train) else []
+        examples = sum(len(self._texts.right_positions(decision)) for decision in decisions)
+        if examples and (examples + len(descriptions)) * len(descriptions) > self.MAX_CELLS:
             raise NotAvailable(f"a logistic regression on over {self.MAX_CELLS:,} examples x candidates is too large")
         self._described = encoder_named(self.ENCODER).encode(descriptions, "passage")
-        if examples and len(descriptions) > 1 and _share_candidates(train):
-            queries, positions = zip(*examples, strict=True)
-            vectors = np.vstack([self._described, self._requests(queries)])
-            with warnings.catch_warnings(action="ignore", category=UserWarning):  # Many classes, or no convergence.
-                classifier = LogisticRegression(C=20, max_iter=200)
-                self._classifier = classifier.fit(vectors, [*range(len(descriptions)), *positions])
-        else:
+        if len(decisions) < self.AMPLE_DECISIONS * len(descriptions):
             self._bm25 = Bm25(stem_length=6).fit(train)
+            if not decisions or self._blend_is_better(decisions):
+                return self
+        self._classifier = self._regression(decisions)
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
         """Score the best candidate on offer 1, and each other by its odds against that one."""
-        if not queries:
-            return []
+        return [np.exp(each - each.max()) for each in self._logits(queries, self._classifier)] if queries else []
+
+    def _regression(self, decisions: Sequence[Decision]) -> "LogisticRegression":
+        from sklearn.linear_model import LogisticRegression
+
+        examples = [(each.query, right) for each in decisions for right in self._texts.right_positions(each)]
+        queries, positions = zip(*examples, strict=True)
+        vectors = np.vstack([self._described, self._requests(queries)])
+        with warnings.catch_warnings(action="ignore", category=UserWarning):  # Many classes, or no convergence.
+            return LogisticRegression(C=20, max_iter=200).fit(vectors, [*range(len(self._described)), *positions])
+
+    def _blend_is_better(self, decisions: Sequence[Decision]) -> bool:
+        """Compare the two forms by P@R on held-out groups of the training decisions."""
+        leads: list[float] = []
+        for is_held_out in inner_folds(np.array([decision.group for decision in decisions])):
+            held_out, rest = list(compress(decisions, is_held_out)), list(compress(decisions, ~is_held_out))
+            if len(leads) < self.TRIAL_DECISIONS:
+                leads += list(self._p_at_r(held_out, None) - self._p_at_r(held_out, self._regression(rest)))
+        return sum(leads) > 0
+
+    def _p_at_r(self, decisions: Sequence[Decision], classifier: "LogisticRegression | None") -> Scores:
+        shares = []
+        for decision, logits in zip(
+            decisions, self._logits([each.query for each in decisions], classifier), strict=True
+        ):
+            right = np.isin(self._texts.catalog.offered(decision.query), self._texts.right_positions(decision))
+            shares.append(top_shares(logits, right.sum())[right].mean())
+        return np.array(shares)
+
+    def _logits(self, queries: Sequence[Query], classifier: "LogisticRegression | None") -> list[Scores]:
+        """Score each query's offer by the regression, or without one by the blend."""
         requests, offers = self._requests(queries), [self._texts.catalog.offered(query) for query in queries]
-        if self._classifier:
-            rows = self._classifier.predict_log_proba(requests.astype(np.float64))
-            logits = [row[offer] for row, offer in zip(rows, offers, strict=True)]
-        else:
-            logits = [
-                _standardized(self._described[offer] @ request) + self.BM25_SHARE * _standardized(matches)
-                for request, offer, matches in zip(requests, offers, self._bm25.score(queries), strict=True)
-            ]
-        return [np.exp(each - each.max()) for each in logits]
+        if classifier:
+            rows = classifier.predict_log_proba(requests.astype(np.float64))
+            return [row[offer] for row, offer in zip(rows, offers, strict=True)]
+        return [
+            _standardized(self._described[offer] @ request) + self.BM25_SHARE * _standardized(matches)
+            for request, offer, matches in zip(requests, offers, self._bm25.score(queries), strict=True)
+        ]
 
     def _requests(self, queries: Sequence[Query]) -> Vectors:
         texts = [plain_text(query.context.get("request")) or self._texts.context(query) for query in queries]

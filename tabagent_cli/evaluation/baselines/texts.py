@@ -1,5 +1,6 @@
 """Decisions and candidates as the texts that the encoders and language models among the baselines read."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,8 @@ from tabagent_cli.schema.guard import safe_attributes, safe_fields
 from tabagent_cli.schema.table import Catalog, real_decisions, state_record
 
 _HISTORY = "used so far, latest first"
+_DIGEST = re.compile(r"[0-9a-f]{12,}")
+"""An id of this form says nothing about its candidate, and would only fill the text with noise."""
 
 
 class DecisionTexts:
@@ -47,4 +50,6 @@ class DecisionTexts:
     def _candidate(self, record: dict[str, Any]) -> str:
         attributes = [f"{each.name}: {text}" for each in self._attributes if (text := plain_text(each.read(record)))]
         details = " ".join("; ".join(filter(None, [record["description"], *attributes])).split())
+        if details and _DIGEST.fullmatch(record["id"]):
+            return details
         return f"{record['id']}: {details}" if details else record["id"]
