@@ -11,10 +11,13 @@ data:  # Each key is explained in docs/benchmarks.md.
 decisions:
   tool-shortlisting:
     metrics: [p_at_r, recall_at_7, recall_at_9, ndcg_at_10, mrr, map]
+    protocols: &one_strict_seed  # This keeps the whole run under ten minutes. The paper's protocol has its three seeds.
+      strict: {seeds: [20260720]}
   app-selection:
     metrics: [macro_f1, precision, recall, accuracy, auc]
     methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-masked]
+    protocols: *one_strict_seed
   subagent-routing:
     metrics: [route_at_1, headroom]
     methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, best-fixed, chance, oracle,

@@ -142,11 +142,11 @@ def read_table(named_paths: Iterable[tuple[str, Path]]) -> DecisionSet:
     return DecisionSet.build(map(_described, by_model), joined(by_model), Kind.POLICY)
 
 
-def _described(model: str) -> Candidate:
-    """Describe a model by what its name tells. The files hold no prices."""
+def _described(model: str, **known: Any) -> Candidate:
+    """Describe a model by what its name tells, and by what else is `known`. The result files hold no prices."""
     family = re.split(r"[^a-z]", model.lower())[0]
     reasoning = bool(re.search(r"\b(thinking|r1)\b", model.lower()))
-    return Candidate.model_validate({"id": model, "family": family, "reasoning": reasoning})
+    return Candidate.model_validate({"id": model, "family": family, "reasoning": reasoning, **known})
 
 
 class _Question(Record):
@@ -202,7 +202,7 @@ def read_llmrouter(files: Files) -> DecisionSet:
     ]
     models = read_as(dict[str, _Model], files.one("*/default_llm.json"))
     catalog = [
-        Candidate(id=name, description=model.feature, **model.model_dump(exclude={"feature"}))
+        _described(name, description=model.feature, **model.model_dump(exclude={"feature"}))
         for name, model in models.items()
         if any(name in decision.labels for decision in decisions)
     ]
@@ -217,4 +217,4 @@ def read_router_arena(files: Files) -> DecisionSet:
         )
         for name, path in files.some("*/cached_results/*.jsonl").items()
     }
-    return DecisionSet.build([Candidate(id=model) for model in by_model], joined(by_model), Kind.POLICY)
+    return DecisionSet.build(map(_described, by_model), joined(by_model), Kind.POLICY)

@@ -11,6 +11,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -30,10 +31,10 @@ OPERATIONS = (
     Candidate(id="SELECT", description="Select an option of a drop-down list."),
     Candidate(id="TYPE", description="Type text into the element."),
 )
-# A list of what to keep, because other attributes are the annotators' marks on the target.
-TEXT_ATTRIBUTES = ("class", "id", "name", "role", "alt", "title", "placeholder", "value", "label", "type")
+# What to keep, in the paper's order. Other attributes are the annotators' marks on the target.
+TEXT_ATTRIBUTES = ("class", "id", "name", "role", "aria*", "alt", "title", "placeholder", "value", "label", "type")
 ATTRIBUTE_CHARS = 500
-# An extract can lack any earlier step, so only the last few are spelled out.
+# For operations, an extract can lack any earlier step, so only the last few are spelled out, without their values.
 SHOWN_FROM_EXTRACTS = 3
 
 EXTRACTS = "not the paper's data: steps that two extracts of the train split quote"
@@ -88,14 +89,16 @@ def load(options: Options, files: Files) -> Benchmark:
 class Action(NamedTuple):
     target: str
     operation: str
+    description: str
+    """With the typed value, which gives the operation away. So only later steps may see it."""
 
 
 def parse_action(description: str) -> Action | None:
-    """Parse `[role]  text -> OP: value`, without the value."""
+    """Parse `[role]  text -> OP: value`."""
     if not (found := _DESCRIPTION.match(description)):
         return None
     operation = "CLICK" if found["operation"] in ("HOVER", "ENTER") else found["operation"]
-    return Action(" ".join(found["target"].split()), operation)
+    return Action(" ".join(found["target"].split()), operation, " ".join(description.split()))
 
 
 class Element(NamedTuple):
@@ -125,10 +128,12 @@ class Step:
 
     def decision(self, more_context: Mapping[str, Any], shown: int | None, **fields: Any) -> Decision:
         """Make a decision at this step. `shown` limits the earlier actions that are spelled out."""
-        task, earlier = self.task, self.earlier[-shown:] if shown else self.earlier
+        task, previous = self.task, [action.description for action in self.earlier]
+        if shown:
+            previous = [f"{action.target} -> {action.operation}" for action in self.earlier[-shown:]]
         context = {
             "request": task.request,
-            "previous": "\n".join(f"{action.target} -> {action.operation}" for action in earlier),
+            "previous": "\n".join(previous),
             "website": task.website,
             "domain": task.domain,
             "subdomain": task.subdomain,
@@ -175,7 +180,7 @@ def digest(text: str) -> str:
 
 def _candidate(name: str, element: Element) -> Candidate:
     given = element.attributes
-    values = [value for key, value in given.items() if key in TEXT_ATTRIBUTES or key.startswith("aria")]
+    values = [value for pattern in TEXT_ATTRIBUTES for key, value in sorted(given.items()) if fnmatchcase(key, pattern)]
     text = " ".join(" ".join(values).split())[:ATTRIBUTE_CHARS]
     attributes = {"tag": element.tag, "type": given.get("type", ""), "clickable": given.get("is_clickable") == "true"}
     box = _box(given.get("bounding_box_rect", ""))

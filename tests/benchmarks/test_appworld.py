@@ -66,6 +66,15 @@ def test_official_solutions_without_utility_and_session_calls(root):
     assert "appworld download experiment-outputs" in benchmark.missing["subagent-routing"]
 
 
+def test_the_papers_protocol_groups_by_task_and_ours_by_scenario(root):
+    benchmark = load(root)
+    for name in ("tool-shortlisting", "app-selection"):
+        strict, paper = (decision_set(benchmark, name, protocol).decisions for protocol in ("strict", "paper"))
+        assert {each.group for each in strict} == {"1111111"}
+        assert {each.group for each in paper} == {"1111111_1", "1111111_2"}
+        assert [each.query for each in strict] == [each.query for each in paper]
+
+
 def test_other_apps_can_be_shortlisted(root):
     assert labels(load(root, apps="venmo"), "tool-shortlisting") == {"1111111_1:venmo": ("venmo.toss_coin",)}
 

@@ -222,7 +222,7 @@ def test_one_option_takes_the_labels_from_cugas_leaderboard_runs(site, host, tmp
         site.publish(f"board/runs/{name}/leaderboard.bundle", bundle.read_bytes())
     monkeypatch.setattr(download, "LEADERBOARD_PINS", [Pin(**row) for row in site.rows.values()])
     for _ in range(2):
-        tools, _, routing, _ = load_benchmark("appworld", {"root": str(host), "labels": "cuga"}, "config").tasks
+        tools, *_, routing = load_benchmark("appworld", {"root": str(host), "labels": "cuga"}, "config").tasks
         chosen = {decision.id: decision.chosen for decision in tools.decisions.decisions}
         assert chosen == {"2222222_1:spotify": ("spotify.hum",), "3333333_1:phone": ("phone.delete_ring",)}
         assert "the runs of cuga" in tools.differs_from_paper

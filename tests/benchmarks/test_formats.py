@@ -131,7 +131,7 @@ def web_task(number, html=""):
     return {
         **{"annotation_id": f"t{number}", "confirmed_task": f"Book trip {number}", "actions": actions},
         **{"website": "trips", "domain": "Travel", "subdomain": "Air"},
-        "action_reprs": ["[a]  Menu -> HOVER", "[textbox]  City -> TYPE: LEAK -> CLICK", "[link]  Go -> CLICK"],
+        "action_reprs": ["[a]  Menu -> HOVER", "[textbox]  City -> TYPE: Oslo -> CLICK", "[link]  Go -> CLICK"],
     }
 
 
@@ -143,11 +143,12 @@ def test_mind2web_shows_only_what_came_before_a_step(site):
     assert len(told) == 10
     assert (told["t4:1"].chosen, told["t4:1"].context["target"]) == (("TYPE",), "[input text]")
     assert not [key for key in blind["t4:1"].context if "target" in key]
-    assert blind["t4:2"].context["previous"] == "[a] Menu -> CLICK\n[textbox] City -> TYPE"
+    assert blind["t4:2"].context["previous"] == "[a] Menu -> HOVER\n[textbox] City -> TYPE: Oslo -> CLICK"
+    assert "Oslo" not in repr(told["t4:1"])
     elements = tasks["element-selection", "strict"].decisions
     assert [(len(each.chosen), len(each.candidates)) for each in elements.decisions] == [(1, 50), (25, 50)] * 3
     target = elements.candidates[elements.column_of[elements.decisions[0].chosen[0]]]
-    assert (target.description, target.area) == ("input text City", 14)
+    assert (target.description, target.area) == ("input City text", 14)
     assert len({each.candidates.index(each.chosen[0]) for each in elements.decisions[::2]}) > 1
     assert "LEAK" not in repr(tasks)
 

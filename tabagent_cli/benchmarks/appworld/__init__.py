@@ -105,25 +105,32 @@ def load(options: Options, files: Files) -> Benchmark:
         differs, lacking = other_labels, NO_SOLUTIONS
     if decisions:
         tools = DecisionSet.build(tool_candidates(world, options.apps), decisions, Kind.RANKING)
-        benchmark.tasks.append(Task("tool-shortlisting", tools, differs_from_paper=differs))
+        benchmark.tasks.extend(_both_protocols("tool-shortlisting", tools, differs))
     else:
         benchmark.missing["tool-shortlisting"] = lacking
 
     if solutions:
         apps = DecisionSet.build(app_candidates(world), app_decisions(world, solutions), Kind.MULTI_LABEL)
-        benchmark.tasks.append(Task("app-selection", apps, differs_from_paper=other_labels))
+        benchmark.tasks.extend(_both_protocols("app-selection", apps, other_labels))
     else:
         benchmark.missing["app-selection"] = NO_SOLUTIONS
 
     if routes := routing_decisions(world, _with_valid_outcomes(experiments, options, benchmark.notes)):
         systems = DecisionSet.build(system_candidates(routes), routes, Kind.POLICY)
-        by_task = systems.with_decisions(route.model_copy(update={"group": route.id}) for route in systems.decisions)
-        benchmark.tasks.append(Task("subagent-routing", systems, "strict", OTHER_SYSTEMS))
-        benchmark.tasks.append(Task("subagent-routing", by_task, "paper", OTHER_SYSTEMS))
+        benchmark.tasks.extend(_both_protocols("subagent-routing", systems, OTHER_SYSTEMS))
         benchmark.notes.append(f"Routing: {len(systems.ids)} systems on {len(routes)} test tasks.")
     else:
         benchmark.missing["subagent-routing"] = NO_SYSTEMS
     return benchmark
+
+
+def _both_protocols(name: str, by_scenario: DecisionSet, differs: str) -> list[Task]:
+    """Add the paper's protocol, which groups by task, so that the three variants of a scenario cross folds."""
+    by_task = (each.model_copy(update={"group": each.id.partition(":")[0]}) for each in by_scenario.decisions)
+    return [
+        Task(name, by_scenario, "strict", differs),
+        Task(name, by_scenario.with_decisions(by_task), "paper", differs),
+    ]
 
 
 def _runs_of(system: str, experiments: Sequence[Experiment], report: Report) -> list[Experiment]:
