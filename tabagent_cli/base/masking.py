@@ -6,10 +6,13 @@ are ASCII ones, so that a letter of another script ends a secret as a space does
 """
 
 import re
+import sys
 from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from string import ascii_letters, ascii_lowercase, ascii_uppercase, digits
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic_core import SchemaValidator, core_schema
 
 from tabagent_cli.base.reading import check_nesting
 
@@ -53,10 +56,11 @@ _CONTACT_NAME = (
 _CARD_NAME = r"(?:card[ _-]?(?:number|num|no)|credit[ _-]?card|卡号|卡號|カード番号|카드 ?번호)"
 _CALL_ME = r"(?:call|text|reach|contact) (?:me|us)|my number"
 # Signs are looked for in text that is folded: lower case, and 0 for every digit.
-# The names are grouped by their first letter, which makes the search quicker.
+# Two engines run them (see `_occurs`), so they have no lookaround and no \b.
 _NAME_SIGN = (
-    r"p(?:ass(?!en)|wd|w\b|in\b|arola)|s(?:ecret|ig(?:nature)?=|enha|ifre|alasana)|token|auth(?:orization|\b)|h[ae]slo"
-    r"|k(?:eys?\b|ennwort|ode|ata sandi)|c(?:redential|ookie|v[vc]|lave|ontrasena)|wachtwoord"
+    r"pass(?:e?$|[^e]|e[^n])|pwd|secret|sig(?:nature)?=|token|authorization|credential|cookie|cv[vc]"
+    r"|(?:pw|pin|auth|keys?)(?:[^a-z0_]|$)"
+    r"|parola|senha|sifre|salasana|h[ae]slo|kennwort|kode|kata sandi|clave|contrasena|wachtwoord"
 )
 _CONTACT_SIGN = rf"(?:phone|mobile|tel|cell|fax|card|{_CALL_ME})[^0]{{1,26}}0(?:[ .()/-]{{0,2}}0){{6}}"
 _NATIONAL_SIGN = r"00(?:0[ .-]0000|0 000|\) ?-?000| 000000|[ .]00[ .]00[ .]00)"
@@ -173,8 +177,20 @@ _NAMED_NUMBER = (
 )
 
 _Span = tuple[int, int] | None
-_Suspect = tuple[str, str, int, Callable[[re.Match[str]], _Span]]
-"""A pattern, its placeholder, the first place where it could start, and what finds the secret in a match."""
+
+
+def _last_group(found: re.Match[str]) -> _Span:
+    return found.span(found.lastindex or 0)
+
+
+class _Suspect(NamedTuple):
+    """A pattern that a text shows a sign of, and the stretch of the text in which it could match."""
+
+    pattern: str
+    placeholder: str = SECRET
+    start: int = 0
+    end: int = sys.maxsize
+    secret_in: Callable[[re.Match[str]], _Span] = _last_group
 
 
 @cache
@@ -183,12 +199,22 @@ def _compiled(pattern: str) -> re.Pattern[str]:
     return re.compile(pattern, re.ASCII)
 
 
+@cache
+def _occurs(sign: str) -> Callable[[str], bool]:
+    """Make a test for a sign. Pydantic runs it on Rust's engine, which finds one of many words sooner than `re`."""
+    return SchemaValidator(core_schema.str_schema(pattern=sign)).isinstance_python
+
+
+def _sign(sign: str, text: str) -> re.Match[str] | None:
+    return _compiled(sign).search(text) if _occurs(sign)(text) else None
+
+
 def mask(text: str) -> str:
     """Put a placeholder in for each secret. Masking the result again changes nothing."""
     for _ in range(_MAX_PASSES):
         plain = text if text.isascii() else _plain(text)
         for suspect in _suspects(plain):
-            if (masked := _replace(text, plain, *suspect)) != text:
+            if (masked := _replace(text, plain, suspect)) != text:
                 text = masked
                 break
         else:
@@ -262,66 +288,67 @@ def _suspects(text: str) -> Iterator[_Suspect]:
     signs = folded.decode("latin-1")  # Looking in a str is quicker than in bytes.
     has_other_letters = not text.isascii() and _compiled(r"[\u00c0-\u1eff\u3040-\ud7af]").search(text)
     if "-----begin" in signs:
-        yield _PRIVATE_KEY, SECRET, 0, _last_group
+        yield _Suspect(_PRIVATE_KEY)
     if "@" in signs:
         if "://" in signs:
-            yield _URL_PASSWORD, SECRET, 0, _last_group
-        yield _EMAIL, EMAIL, signs.rfind(" ", 0, signs.find("@")), _last_group
+            yield _Suspect(_URL_PASSWORD)
+        yield _Suspect(_EMAIL, EMAIL, signs.rfind(" ", 0, signs.find("@")), f"{signs} ".find(" ", signs.rfind("@")))
     if "%00" in signs:
-        yield _ESCAPED_EMAIL, EMAIL, 0, _last_group
+        yield _Suspect(_ESCAPED_EMAIL, EMAIL)
     if "hooks" in signs:
-        yield _WEBHOOK, SECRET, 0, _last_group
+        yield _Suspect(_WEBHOOK)
     if "bearer" in signs:
-        yield _SCHEME, SECRET, 0, _last_group
+        yield _Suspect(_SCHEME)
     if " -" in signs and _compiled(" -[-pau]").search(signs):
-        yield _COMMAND, SECRET, 0, _last_group
-    name = _compiled(_NAME_SIGN).search(signs)
+        yield _Suspect(_COMMAND)
+    name = _sign(_NAME_SIGN, signs)
     is_foreign = has_other_letters and _compiled(f"{_PASSWORD_ELSEWHERE}|密钥|令牌").search(text.lower())
     if name or is_foreign:
         start = name.start() - len("subscription_") if name and not is_foreign else 0
         if "cookie:" in signs:
-            yield _COOKIES, SECRET, start, _last_group
+            yield _Suspect(_COOKIES, SECRET, start)
         if ":" in signs or "=" in signs:
-            yield _ASSIGNED, SECRET, start, _assigned_value
-            yield _LONG_KEY, SECRET, start, _last_group
-        for pattern in [_TAGGED] * ("</" in signs) + [_TOLD, _MENTIONED] + [_UNSPACED] * bool(is_foreign):
-            yield pattern, SECRET, start, _last_group
-    words = raw.translate(_TOKEN_CHARACTERS)
-    if (start := words.find(b"x" * 11)) >= 0:
+            yield _Suspect(_ASSIGNED, SECRET, start, secret_in=_assigned_value)
+            yield _Suspect(_LONG_KEY, SECRET, start)
+        if "</" in signs:
+            yield _Suspect(_TAGGED, SECRET, start)
+        yield _Suspect(_TOLD, SECRET, start)
+        yield _Suspect(_MENTIONED, SECRET, start)
+        if is_foreign:
+            yield _Suspect(_UNSPACED)
+    words = raw.translate(_TOKEN_CHARACTERS).decode("latin-1")
+    if (start := words.find("x" * 11)) >= 0:
         if "eyj" in signs:
-            yield _WEB_TOKEN, SECRET, start, _last_group
-        if b"x" * 15 in words and (key := _compiled(_VENDOR_SIGN).search(text)):
-            yield _VENDOR_KEY, SECRET, key.start(), _unless_a_name
-        if b"x" * 32 in words:
-            yield _LONG_WORD, SECRET, 0, _if_random
-    if "00" in signs and b"0000000" in (numbers := folded.translate(None, b" -.()/")):
-        if b"+0000000" in numbers:
-            yield _INTERNATIONAL_PHONE, PHONE, 0, _possible_phone
-        if b"0" * 13 in numbers:
-            yield _CARD, CARD, 0, _if_a_card
-        if b"0" * 9 in numbers and (phone := _compiled(_NATIONAL_SIGN).search(signs)):
-            yield _NATIONAL_PHONE, PHONE, phone.start() - len("(01234) 5"), _last_group
-        if (contact := _compiled(_CONTACT_SIGN).search(signs)) or has_other_letters:
+            yield _Suspect(_WEB_TOKEN, SECRET, start)
+        if "x" * 15 in words and (key := _sign(_VENDOR_SIGN, raw.decode("latin-1"))):
+            yield _Suspect(_VENDOR_KEY, SECRET, key.start(), secret_in=_unless_a_name)
+        if "x" * 32 in words:
+            yield _Suspect(_LONG_WORD, secret_in=_if_random)
+    if "00" in signs and "0000000" in (numbers := folded.translate(None, b" -.()/").decode("latin-1")):
+        if "+0000000" in numbers:
+            yield _Suspect(_INTERNATIONAL_PHONE, PHONE, secret_in=_possible_phone)
+        if "0" * 13 in numbers:
+            yield _Suspect(_CARD, CARD, secret_in=_if_a_card)
+        if "0" * 9 in numbers and _occurs(_NATIONAL_SIGN)(signs):
+            phones = list(_compiled(_NATIONAL_SIGN).finditer(signs))
+            start, end = phones[0].start() - len("(01234) 5"), phones[-1].end() + _RECOGNISED_WITHIN
+            yield _Suspect(_NATIONAL_PHONE, PHONE, start, end)
+        if (contact := _sign(_CONTACT_SIGN, signs)) or has_other_letters:
             start = contact.start() - len("credit_") if contact and not has_other_letters else 0
             if has_other_letters or "card" in signs:
-                yield f"(?i){_CARD_NAME}{_NAMED_NUMBER}", CARD, start, _last_group
-            yield f"(?i)(?:{_CONTACT_NAME}|{_CALL_ME}){_NAMED_NUMBER}", PHONE, start, _last_group
+                yield _Suspect(f"(?i){_CARD_NAME}{_NAMED_NUMBER}", CARD, start)
+            yield _Suspect(f"(?i)(?:{_CONTACT_NAME}|{_CALL_ME}){_NAMED_NUMBER}", PHONE, start)
 
 
-def _replace(
-    text: str, plain: str, pattern: str, placeholder: str, start: int, secret_in: Callable[[re.Match[str]], _Span]
-) -> str:
+def _replace(text: str, plain: str, suspect: _Suspect) -> str:
+    pattern, placeholder, start, end, secret_in = suspect
     pieces: list[str] = []
     done = 0
-    for found in _compiled(pattern).finditer(plain, max(0, start)):
+    for found in _compiled(pattern).finditer(plain, max(0, start), end):
         if found.start() >= done and (span := secret_in(found)):
             pieces += text[done : span[0]], placeholder
             done = span[1]
     return "".join([*pieces, text[done:]]) if pieces else text
-
-
-def _last_group(found: re.Match[str]) -> _Span:
-    return found.span(found.lastindex or 0)
 
 
 def _assigned_value(name: re.Match[str]) -> _Span:

@@ -5,7 +5,6 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
@@ -64,9 +63,9 @@ class SetBuilder:
         self._given = selector.catalog if decision in TOOL_DECISIONS else None
         self._grouper = Grouper()
         self._logged: dict[str, Candidate] = {}
-        self._offers: dict[tuple[str, ...], int] = {(): 0}
+        self._offers: dict[frozenset[str], int] = {frozenset(): 0}
         self._last_catalog: Sequence[Candidate] | None = None
-        self._last_names: tuple[str, ...] = ()
+        self._last_names: frozenset[str] = frozenset()
         self._clashes: set[str] = set()
         self._unjudged_format: list[str | None] = []
         """For each run that gave decisions: its format, if it has no outcome."""
@@ -149,7 +148,7 @@ class SetBuilder:
                     )
                     if not is_right:
                         line["chosen"], line["corrected"], changed, wrong_run = answers, place, changed + 1, run
-                        names = tuple(sorted({*offers[offer], *answers})) if offer else ()
+                        names = offers[offer].union(answers) if offer else frozenset()
                         offer = self._offers.setdefault(names, len(self._offers))
                 elif run == wrong_run:
                     self._skipped["choices that followed a corrected one"] += 1
@@ -190,7 +189,7 @@ class SetBuilder:
         self._spool.close()
 
     def _start_spool(self) -> None:
-        self._spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES)  # noqa: SIM115 (closed by `close`)
+        self._spool = tempfile.SpooledTemporaryFile(IN_MEMORY_BYTES, buffering=2**20)  # noqa: SIM115 (closed by `close`)
         self._offer_of_decision, self._run_of_decision = array("I"), array("I")
         self._chosen: set[str] = set()
 
@@ -216,15 +215,13 @@ class SetBuilder:
         if not offered:
             return 0
         if offered is not self._last_catalog:
-            self._last_catalog, self._last_names = offered, tuple(sorted(set(map(attrgetter("id"), offered))))
+            self._last_catalog, self._last_names = offered, frozenset(tool.id for tool in offered)
             for tool in offered:
                 if not (earlier := self._logged.get(tool.id)) or tool.description:
                     self._logged[tool.id] = tool
                 if earlier and earlier.description and tool.description not in ("", earlier.description):
                     self._clashes.add(tool.id)
-        names = self._last_names
-        if not all(map(names.__contains__, chosen)):
-            names = tuple(sorted({*names, *chosen}))
+        names = self._last_names if self._last_names.issuperset(chosen) else self._last_names.union(chosen)
         return self._offers.setdefault(names, len(self._offers))
 
     def _described(self) -> dict[str, Candidate]:
@@ -255,7 +252,8 @@ class SetBuilder:
     def _lines(self, groups: list[str | None], catalog_size: int) -> Iterator[bytes]:
         """Give the spooled lines, with the keys that are known only now put in before their closing brace."""
         offers = [
-            b',"candidates":' + orjson.dumps(names) if 0 < len(names) < catalog_size else b"" for names in self._offers
+            b',"candidates":' + orjson.dumps(sorted(names)) if 0 < len(names) < catalog_size else b""
+            for names in self._offers
         ]
         self._spool.seek(0)
         for line, run, offer in zip(self._spool, self._run_of_decision, self._offer_of_decision, strict=True):

@@ -47,7 +47,7 @@ _VERCEL_KEYS = frozenset(
     {"ai.operationId", "ai.prompt", "ai.prompt.messages", "ai.response.toolCalls", "ai.toolCall.name"}
 )
 _INPUTS = ("input.value", "gen_ai.input.messages", "ai.prompt", "mlflow.spanInputs")
-_ABOUT_THE_PROMPT = re.compile("(?i)input|prompt|request|invocation|previous")
+_ABOUT_THE_PROMPT = re.compile("input|Input|prompt|request|invocation|previous|tools|definitions")
 
 
 def is_span(record: dict[str, Any]) -> bool:
