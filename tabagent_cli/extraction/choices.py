@@ -10,6 +10,7 @@ from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Candidate, Decision, Query
 from tabagent_cli.extraction.grouping import as_compared
+from tabagent_cli.extraction.steps import step_of
 from tabagent_cli.traces import Event, ModelStep, Run, ToolCall, Usage
 from tabagent_cli.traces.context import HISTORY_LENGTH, RunState, next_tool_query, shortened
 from tabagent_cli.traces.messages import request_in
@@ -63,7 +64,7 @@ def next_query(decision: str, events: Sequence[Event], masked: bool = True, as_s
 def labels_in(decision: str, event: Event) -> list[str]:
     """List what an event chose for a decision: nothing, if it is no choice of that decision."""
     if isinstance(event, ModelStep) and decision.startswith(STEP):
-        return answers_of(event).get(decision) or []
+        return answers_of(ModelStep(step_of(event, decision), event.output)).get(decision) or []
     if not isinstance(event, ToolCall):
         return []
     if decision in TOOL_DECISIONS:

@@ -2,9 +2,10 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from operator import attrgetter
 from pathlib import Path
 
 from tabagent_cli.decisions import DecisionSet
@@ -21,6 +22,7 @@ from tabagent_cli.extraction.choices import (
 )
 from tabagent_cli.extraction.grouping import as_compared
 from tabagent_cli.extraction.selection import Options, RunSelector, Summary
+from tabagent_cli.extraction.steps import StepFinder
 from tabagent_cli.extraction.tables import TABLE, apply_corrections, from_table
 from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage, UserText
 from tabagent_cli.traces.logs import Progress
@@ -36,6 +38,8 @@ _DATA = re.compile(r"\d{3}|^[\W\d]*$|^[/~.]|[@*]|://|(?:\s\S+){5}")
 _NAMES_A_CHOICE = re.compile(
     r"(?i)skill|tool|agent|rout|team|intent|handoff|transfer|dispatch|model|categor|queue|department|label"
 )
+
+StepNamer = Callable[[ModelStep], str]
 
 
 @dataclass
@@ -75,12 +79,22 @@ def survey(
     paths: Sequence[str | Path], options: Options, progress: Progress | None = None
 ) -> tuple[Summary, dict[str, Tally]]:
     """Tally the decisions by the name that `extract` takes: tool choices first, then others from the most frequent."""
-    selector = RunSelector(paths, options)
+    steps = StepFinder(FEWEST_ANSWERS)
+    found = _survey(RunSelector(paths, options), progress, attrgetter("name"), steps)
+    # Which places of a prompt vary shows only in all the logs, so logs with such steps are read a second time.
+    return _survey(RunSelector(paths, options), progress, steps.name) if steps.recurring else found
+
+
+def _survey(
+    selector: RunSelector, progress: Progress | None, name_of: StepNamer, learner: StepFinder | None = None
+) -> tuple[Summary, dict[str, Tally]]:
     tallies = {NEXT_TOOL: Tally(), TASK_TOOLS: Tally()}
     builders: dict[str, SetBuilder] = {}
     with ExitStack() as cleanup:
         for run, is_kept in selector.runs(progress):
-            for name in _count(run, tallies, selector):
+            if learner:
+                _show_steps(run, learner)
+            for name in _count(run, tallies, selector, name_of):
                 if name not in builders:
                     builders[name] = cleanup.enter_context(closing(SetBuilder(name, selector)))
                 if is_kept and builders[name].decisions < SAMPLE_SIZE:
@@ -107,7 +121,16 @@ def survey(
     return summary, found
 
 
-def _count(run: Run, tallies: dict[str, Tally], selector: RunSelector) -> set[str]:
+def _show_steps(run: Run, learner: StepFinder) -> None:
+    """Show the learner those prompts of a run that got only short answers."""
+    steps = [event for event in run.events[run.repeated :] if isinstance(event, ModelStep) and event.prompt]
+    talkative = {step.prompt for step in steps if not any(answers_of(step).values())}
+    for step in steps:
+        if step.prompt not in talkative:
+            learner.add(step)
+
+
+def _count(run: Run, tallies: dict[str, Tally], selector: RunSelector, name_of: StepNamer) -> set[str]:
     """Add a run to the tallies, and return the decisions that it shows and that may yet prove closed."""
     shown = set()
     events = [event for event in run.events[run.repeated :] if isinstance(event, ModelStep | ToolCall)]
@@ -118,7 +141,7 @@ def _count(run: Run, tallies: dict[str, Tally], selector: RunSelector) -> set[st
             tallies[NEXT_TOOL].add([call.name], call.usage)
     said = " ".join(event.text for event in run.events if isinstance(event, UserText)).casefold() if calls else ""
     for event in (event for event in events if not event.by_head):
-        answers = answers_of(event)
+        answers = answers_of(replace(event, name=name_of(event)) if isinstance(event, ModelStep) else event)
         for name, labels in answers.items():
             if name not in tallies:
                 if len(tallies) >= MAX_TALLIES:

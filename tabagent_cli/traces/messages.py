@@ -193,7 +193,8 @@ class Transcript:
             for number, call in enumerate(calls):
                 self.call(call, number > 0)
         elif text:
-            self.events.append(ModelStep(self.step, _answer(text) if text[0] in "{[` \n" else text))
+            output = _answer(text) if text[0] in "{[` \n" else text
+            self.events.append(ModelStep(self.step, output, prompt=self.system))
 
     def call(self, call: dict[str, Any], parallel: bool) -> None:
         function = parsed(call.get("function") or call.get("custom") or call)

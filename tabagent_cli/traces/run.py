@@ -54,6 +54,8 @@ class ModelStep:
     usage: Usage | None = None
     by_head: bool = field(default=False, compare=False)
     """A head may have given it in the model's place, so it is history and never a label."""
+    prompt: str = field(default="", compare=False, repr=False)
+    """The system prompt. Where it is known, `name` ends in a hash of its start."""
 
 
 @dataclass(slots=True)
@@ -88,6 +90,13 @@ class ToolResult:
 
 
 Event = UserText | ClientText | UserAction | ModelStep | ToolCall | ToolResult
+
+
+def name_steps(events: Iterable[Event], name: str) -> None:
+    """Give the model's answers the step's name that a client states, whatever their prompt."""
+    for event in events:
+        if isinstance(event, ModelStep):
+            event.name, event.prompt = name, ""
 
 
 def mark_as_the_heads(events: Iterable[Event]) -> None:

@@ -15,18 +15,24 @@ from pydantic import BaseModel
 
 import tabagent_cli
 from tabagent_cli.decisions import read_set
-from tabagent_cli.extraction import extract
+from tabagent_cli.extraction import Options, extract, extract_set
 from tabagent_cli.extraction.choices import step_decision
-from tabagent_cli.serving.proxy.answering import Audit
+from tabagent_cli.extraction.survey import survey
+from tabagent_cli.serving.proxy.answering import TRIAL_AGREEMENTS, Audit
 from tabagent_cli.traces.messages import Transcript
 from tests.proxied import APIS, CHAT, HUNGRY, KEY, MESSAGES, RAIN, RESPONSES, TASKS, Agent, running_proxy, tools_for
 from tests.running_service import until
 from tests.scripted_upstream import Reply, calls
 from tests.set_files import write_lines
 
-PROMPT = "You route the requests of a travel agency to the desk that handles them. Name the desk."
+TEMPLATE = (
+    "You route the requests of a travel agency to the desk that handles them, on {}. The user is {}. Name the {}."
+)
+PROMPT = TEMPLATE.format("2027-05-01", "Zoe Adams-Lee", "desk")
+OTHER_STEP = PROMPT.replace("Name the desk", "Name the worst desk")
 DESKS = {"get_weather": "weather", "book_flight": "flights", "book_hotel": "hotels", "convert_money": "money"}
 DESK_OF = {text: DESKS.get(tool, "food") for text, tool in TASKS}
+NAMES = "Ann", "Bo Li", "Carla"
 LABEL, FIELD, ARGUMENT = "label", "field", "argument"
 
 
@@ -90,12 +96,12 @@ def routers(tmp_path_factory, _upstream):
             for number, (text, desk) in enumerate(DESK_OF.items()):
                 reply = reply_of(form, desk)
                 made = [{"function": {"name": name, "arguments": json.dumps(given)}} for name, given in reply.calls]
-                messages = [{"role": "system", "content": PROMPT}, {"role": "user", "content": text}]
+                prompt = TEMPLATE.format(f"March {number % 9}", NAMES[number % 3], "desk")
+                messages = [{"role": "system", "content": prompt}, {"role": "user", "content": text}]
                 messages.append({"role": "assistant", "content": reply.text, "tool_calls": made})
                 lines.append({"task_id": number, "messages": messages})
             write_lines(folder / "log.jsonl", lines)
-            step = step_decision(Transcript(messages).step)
-            decision = {LABEL: step, FIELD: f"{step}.desk", ARGUMENT: "argument:Route.desk"}[form]
+            *_, decision = survey([folder / "log.jsonl"], Options())[1]
             extract([folder / "log.jsonl"], folder / "set", decision)
             tabagent_cli.train(folder / "set", encoder="static").save(folder / "head")
             options = folder / "head", "--audit", 0, "--record", folder / "runs"
@@ -154,7 +160,8 @@ PICTURE = [{"type": "text", "text": RAIN}, {"type": "image_url", "image_url": {"
         (FIELD, {}, PICTURE, "needs_llm"),
         (FIELD, {"schema": {"properties": {"desk": {"enum": ["food", "trains"]}}}}, RAIN, "not_offered"),
         (FIELD, {}, "prove that every field is a ring", "unfamiliar"),
-        (LABEL, {"prompt": f"{PROMPT} Then explain why."}, RAIN, "new_prompt"),
+        (FIELD, {"prompt": OTHER_STEP}, RAIN, "other_call"),
+        (LABEL, {"prompt": f"{PROMPT} Then explain why."}, RAIN, "other_call"),
     ],
 )
 def test_any_other_call_goes_to_the_llm(routers, upstream, form, more, text, reason):
@@ -169,6 +176,44 @@ def test_a_header_names_the_step_where_the_prompt_does_not(routers, upstream):
     proxy = routers(FIELD)
     headers = {"X-Tabagent-Step": proxy.decision.removeprefix("step:").removesuffix(".desk")}
     assert routed(router(proxy, CHAT, FIELD, prompt="Hello Ann.", extra_headers=headers))[0] == proxy.model
+
+
+def test_a_recorded_step_keeps_its_name_and_a_header_gives_it_one(routers, upstream, tmp_path):
+    with running_proxy(tmp_path, upstream.url, "--record", tmp_path / "runs") as proxy:
+        upstream.play(lambda request: reply_of(FIELD, "food"))
+        routed(router(proxy, CHAT, FIELD, prompt=TEMPLATE.format("Friday", "zoe@example.com", "desk")))
+        routed(router(proxy, CHAT, FIELD, extra_headers={"X-Tabagent-Step": "triage"}), HUNGRY)
+        until(lambda: proxy.get("/report")["recorded"] == 2)
+    for decision, request in ((routers(FIELD).decision, RAIN), ("step:triage.desk", HUNGRY)):
+        found = extract_set(tmp_path / "runs", decision)[0].decisions
+        assert [each.context["request"] for each in found] == [request]
+
+
+def test_a_head_that_is_named_by_a_prompts_start_answers_only_the_prompt_on_which_it_agrees(
+    routers, upstream, tmp_path
+):
+    head = tmp_path / "head"
+    stored = f"{step_decision(Transcript([{'role': 'system', 'content': PROMPT}]).step)}.desk"
+    tabagent_cli.train(extract_set(routers(FIELD).folder / "log.jsonl", stored)[0], encoder="static").save(head)
+    upstream.play(lambda request: reply_of(FIELD, "money" if b"worst" in request.raw else "weather"))
+    with running_proxy(tmp_path, upstream.url, head, "--audit", 0) as proxy:
+        prompts = [PROMPT, OTHER_STEP] * (TRIAL_AGREEMENTS + 5)
+        by_llm = [routed(router(proxy, CHAT, FIELD, prompt=prompt))[0] == "m" for prompt in prompts]
+    assert (by_llm[::2], all(by_llm[1::2])) == ([True] * TRIAL_AGREEMENTS + [False] * 5, True)
+
+
+def test_a_system_message_after_the_users_may_make_it_another_step(routers, upstream):
+    agent = router(routers(FIELD), CHAT, FIELD)
+    agent.messages += [{"role": "user", "content": RAIN}, {"role": "system", "content": "Name the worst desk."}]
+    upstream.play([reply_of(FIELD, "money")])
+    assert routed(agent) == ("m", {"desk": "money"})
+
+
+def test_a_plain_label_is_not_answered_while_the_llm_says_more(routers, upstream, tmp_path):
+    with running_proxy(tmp_path, upstream.url, routers(LABEL).folder / "head", "--audit", 0) as proxy:
+        upstream.play(lambda request: "weather, because this request asks whether it will rain")
+        assert [routed(router(proxy, CHAT, LABEL))[0] for _ in range(2)] == ["m", "m"]
+        until(lambda: proxy.get("/report")["reasons"] == {"new_prompt": 2})
 
 
 def test_a_later_request_can_follow_the_heads_reply_by_its_id(routers, upstream):

@@ -16,14 +16,15 @@ from tabagent_cli.base.masking import mask_value
 from tabagent_cli.decisions import Kind
 from tabagent_cli.extraction.choices import ARGUMENT, STEP, labels_in, next_query, step_decision
 from tabagent_cli.extraction.grouping import as_compared
+from tabagent_cli.extraction.steps import names_whole_prompt, outline_of, step_of
 from tabagent_cli.serving.live_head import Loaded
 from tabagent_cli.serving.monitoring import log
 from tabagent_cli.serving.proxy import ProxySettings
 from tabagent_cli.serving.proxy.calls import Call, Json, objects_in
 from tabagent_cli.serving.proxy.replies import DONE, Reply, frame
 from tabagent_cli.serving.proxy.store import Store, digest
-from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES
-from tabagent_cli.traces.run import ModelStep
+from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, ROLES, SYSTEM, text_of
+from tabagent_cli.traces.run import ModelStep, name_steps
 from tabagent_cli.traces.tools import definitions_in
 from tabagent_cli.traces.values import HEAD_ID, HEAD_MODEL, as_text, dig
 
@@ -31,6 +32,8 @@ RECHECKS = 3
 """After a disagreement, so many calls in a row go to the LLM."""
 STOP_EVIDENCE = math.log(1000)
 """The head stops once an error rate of twice its risk is a thousand times as likely as the risk itself."""
+TRIAL_AGREEMENTS, TRIAL_PENALTY = 8, 4
+"""A prompt that may be another step's needs this many agreements with the LLM. A disagreement takes back so many."""
 
 _NOT_TEXT = re.compile(rb'"type"\s*:\s*"(?:input_)?(?:image|image_url|file|audio|document|video_url)"')
 _MASKED = re.compile(r"\[[A-Z_]+\]")
@@ -49,8 +52,10 @@ class Choice(NamedTuple):
     reply: Any = None
     """The whole reply or the whole arguments that the label makes."""
     tool: str = ""
+    has_schema: bool = True
+    """Without one, only the LLM's replies show that the prompt asks for a label and nothing more."""
     prompt: str = ""
-    """A digest of the prompt, for a call of the step that has no schema."""
+    """The key under which such findings about the call's prompt are kept."""
 
 
 @dataclass
@@ -92,10 +97,13 @@ class Answerer:
         if not (step := _recognised(call, decision)):
             return Choice("other_call", version)
         tool, fields, schema = step
-        prompt = "" if schema else digest([decision, call.step or re.sub(r"\d+", "", call.transcript.system)])
+        doubtful = _doubtful_prompt(call, decision)
+        prompt = digest([decision, doubtful])
         values = _values(schema, fields) if schema else {}
         if values is None or not _takes_only_a_label(call, tool):
             return Choice("needs_llm", version)
+        if call.step:
+            name_steps(call.transcript.events, call.step)
         query = next_query(decision, call.transcript.events, head.parts.masked, head.reads_as_sent)
         answer = head.decide(query.context, query.history, k=1)
         label, audit = answer.ids[0], self.audit(version)
@@ -105,36 +113,40 @@ class Answerer:
         )
         if answer.defer or reply is None:
             reason = "unfamiliar" if answer.unfamiliar else "unsure" if answer.defer else "not_offered"
-            return Choice(reason, version, prompt=prompt)
+            return Choice(reason, version, has_schema=bool(schema), prompt=prompt)
         for name in reversed(fields):
             reply = {name: reply}
-        if audit.stopped:
+        if doubtful and (self._notes.get(["trial", prompt]) or 0) < TRIAL_AGREEMENTS:
+            reason = "on_trial"
+        elif audit.stopped:
             reason = "stopped"
-        elif prompt and not self._notes.get(prompt):  # Only the LLM's reply shows that the prompt asks for no more.
+        elif not (schema or self._notes.get(["bare", prompt])):
             reason = "new_prompt"
         elif not self._settings.shadow and (audit.rechecks or random.random() < self._settings.audit):
             reason = "audited"
         else:
             reason = "answered"
-        return Choice(reason, version, label, reply, tool, prompt)
+        return Choice(reason, version, label, reply, tool, bool(schema), prompt)
 
     def compare(self, choice: Choice, reply: Reply) -> None:
         """Learn from the LLM's reply to a call of the step."""
         events, decision, (head, version) = reply.events, self.decision, self._current
-        if choice.prompt or choice.label:  # A reply has no system prompt to name its step.
-            step = decision.removeprefix(STEP).partition(".")[0]
-            events = [ModelStep(step, event.output) if isinstance(event, ModelStep) else event for event in events]
+        name_steps(events, decision.removeprefix(STEP).partition(".")[0])  # A reply has no prompt to name its step.
         labels = [as_compared(label) for event in events for label in labels_in(decision, event)]
-        if choice.prompt:
+        agrees = labels == [as_compared(choice.label)]
+        if not choice.has_schema:
             is_bare = len(events) == len(labels) == 1 and _is_bare(getattr(events[0], "output", None))
             # A label that the head lacks shows nothing: it may be a new one, or a short answer to something else.
             if not is_bare or labels[0] in map(as_compared, head.ids):
-                self._notes.put(choice.prompt, is_bare)
-            if choice.reason == "new_prompt" and not self._notes.get(choice.prompt):
+                self._notes.put(["bare", choice.prompt], is_bare)
+            if choice.reason == "new_prompt" and not self._notes.get(["bare", choice.prompt]):
                 return
-        if choice.label and choice.head == version:
+        if choice.reason == "on_trial":  # Another step's answers say nothing of the head, so the audit gets none.
+            points = (self._notes.get(["trial", choice.prompt]) or 0) + (1 if agrees else -TRIAL_PENALTY)
+            self._notes.put(["trial", choice.prompt], points)
+        elif choice.label and choice.head == version:
             was_stopped = (audit := self.audit(version)).stopped
-            audit.add(labels == [as_compared(choice.label)], head.parts.settings.risk)
+            audit.add(agrees, head.parts.settings.risk)
             self._notes.put(["audit", version], audit)
             if audit.stopped != was_stopped:
                 log("answering_stopped" if audit.stopped else "answering_resumed", head=version)
@@ -153,7 +165,7 @@ class Answerer:
 
     def respond(self, call: Call, choice: Choice) -> Response:
         """Write the head's choice as the provider would have written the LLM's."""
-        text = as_text(choice.reply) if choice.prompt else orjson.dumps(choice.reply).decode()
+        text = orjson.dumps(choice.reply).decode() if choice.has_schema else as_text(choice.reply)
         write = {CHAT: _chat, RESPONSES: _responses, ANTHROPIC: _anthropic}[call.api]
         whole, events = write(call, f"{HEAD_ID}{secrets.token_hex(12)}", HEAD_MODEL + choice.head, text, choice.tool)
         if call.is_stored:
@@ -192,7 +204,9 @@ def _recognised(call: Call, decision: str) -> tuple[str, list[str], Any] | None:
             if is_forced and tool.is_function and decision.startswith(prefix := f"{ARGUMENT}{tool.name}."):
                 return tool.name, decision.removeprefix(prefix).split("."), tool.schema or {"type": "object"}
         return None
-    step = step_decision(call.step or call.transcript.step)
+    step = step_decision(
+        call.step or step_of(ModelStep(call.transcript.step, None, prompt=call.transcript.system), decision)
+    )
     if not f"{decision}.".startswith(f"{step}."):
         return None
     wanted = call.output_format
@@ -200,6 +214,18 @@ def _recognised(call: Call, decision: str) -> tuple[str, list[str], Any] | None:
     is_named = call.step or call.transcript.step  # With neither a name nor a schema, any call would look like the step.
     label_is_no_json = dig(wanted, "type") == "json_object" and not fields
     return ("", fields, schema) if schema or (is_named and not label_is_no_json) else None
+
+
+def _doubtful_prompt(call: Call, decision: str) -> list[Any]:
+    """Describe a recognised call's prompt if it may yet be another step's, since the step's name covers only a part."""
+    if decision.startswith(ARGUMENT) or call.step:
+        return []
+    system = call.transcript.system
+    texts = (text_of(each.get("content")) for each in call.messages if ROLES.get(each.get("role", "")) == SYSTEM)
+    unnamed = [text for text in texts if text not in system]
+    if not names_whole_prompt(decision):
+        unnamed.append(system)
+    return [outline_of(text) for text in unnamed if text]
 
 
 def _takes_only_a_label(call: Call, tool: str) -> bool:

@@ -108,6 +108,8 @@ class Recorder:
         line |= {"repeats": repeats, "request": request, "response": response, "latency": round(seconds, 4)}
         if call.task:
             line["task_id"] = _alias(call.task)
+        if call.step:
+            line["step"] = mask_start(call.step, 200)
         self._append(orjson.dumps(line | {"tabagent": outcome}, option=orjson.OPT_APPEND_NEWLINE))
         self._written.update(written | {response["id"]: (opening, 0)})
         while len(self._written) > MAX_REMEMBERED:

@@ -12,7 +12,7 @@ from typing import Any
 from tabagent_cli.traces.formats.message_list import transcript_of
 from tabagent_cli.traces.messages import ANTHROPIC, BEDROCK, RESPONSES, Transcript, answer_in, reply_in, request_in
 from tabagent_cli.traces.reader import Found, Malformed, Piece, Source
-from tabagent_cli.traces.run import ClientText, Event, Run, ToolCall, UserText, mark_as_the_heads
+from tabagent_cli.traces.run import ClientText, Event, Run, ToolCall, UserText, mark_as_the_heads, name_steps
 from tabagent_cli.traces.tools import merged, tools_of
 from tabagent_cli.traces.values import as_text, conversation_in, dig, first, names_a_head, number, parsed, usage_of
 
@@ -175,6 +175,8 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
             usage.input_tokens = usage.input_tokens and usage.input_tokens + outcome["saved_tokens"]
             usage.cached_tokens = usage.cached_tokens and usage.cached_tokens + outcome["saved_tokens"]
     transcript.add_reply(_reply(record, response), usage)
+    if RECORDING in record and "step" in record:
+        name_steps(transcript.events, record["step"])
     if names_a_head(response.get("id"), response.get("model")):  # The answers in its history may be the head's too.
         mark_as_the_heads(transcript.events)
     return transcript.run(record, tools_of(request) or response.get("tools"), api)
