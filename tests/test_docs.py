@@ -51,6 +51,24 @@ def test_the_command_reference_is_current_and_names_every_method():
     assert set(METHOD_NAMES) <= set(re.findall(r"[\w-]+", reference))
 
 
+def test_the_pages_show_the_stored_measurements():
+    script = runpy.run_path(str(ROOT / "scripts" / "measure" / "pages.py"))
+    for page in script["PAGES"]:
+        assert page.read_text() == script["current"](page), "run: python scripts/measure pages"
+    shown = {name for page in script["PAGES"] for _, name in script["MARKED"].findall(page.read_text())}
+    assert shown == {"headline", *script["TABLES"]} >= {path.stem for path in script["RESULTS"].glob("*")}
+
+
+def test_the_headline_gives_the_mean_and_the_worst_case_and_says_what_was_not_run(tmp_path):
+    (tmp_path / "rival.csv").write_text("set,p_at_r,their_p_at_r,error_cut\na,90,80,50\nb,78,80,-10\n")
+    (tmp_path / "rival-time.csv").write_text("set,ms,their_ms\na,1,8\nb,4,8\n")
+    (tmp_path / "peer.csv").write_text("not_run\nno time was left\n")
+    headline = runpy.run_path(str(ROOT / "scripts" / "measure" / "pages.py"))["block"]("headline", tmp_path)
+    assert "| 2 | 20.0% fewer errors | 2.0 points behind, on b |" in headline
+    assert "| 2 | 4.0 times as fast | 2.0 times, on b |" in headline
+    assert "| not run | no time was left |" in headline
+
+
 def test_the_readme_leads_to_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []

@@ -17,7 +17,7 @@ MIN_GROUPS = 3
 RISK_CONFIDENCE = 0.9
 """How sure a head must be, from its held-out groups, that a threshold keeps the risk."""
 CATALOG_CALIBRATION, CATALOG_BIAS = (5.57, 0.11, 0.49), -0.79
-"""For a head that has seen no decision, from `scripts/head_benchmark catalog`."""
+"""For a head that has seen no decision, from `scripts/fit_catalog_weights.py`."""
 NEVER = 2.0
 """A confidence that no answer reaches."""
 GATE_PENALTY = 60.0

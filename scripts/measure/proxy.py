@@ -1,16 +1,14 @@
 """Time made-up conversations straight to a bare upstream on loopback, and through `tabagent proxy`, call by call.
 
-Then swap the head and kill a worker. Exits with 1 if the upstream gets other messages than were sent,
+Then swap the head and kill a worker. The part fails if the upstream gets other messages than were sent,
 or if a request fails without a kill.
 """
 
-import argparse
 import asyncio
 import itertools
 import multiprocessing
 import re
 import socket
-import sys
 import tempfile
 import time
 import zlib
@@ -22,12 +20,13 @@ import numpy as np
 import orjson
 import psutil
 import uvloop
-from server_process import RECOVERY_SECONDS, Server
+from bench import Bench, Record, Rows, percent
+from server_process import RECOVERY_SECONDS, WORKERS, Server
 
 import tabagent_cli
 from tabagent_cli.benchmarks.example import log_lines
-from tabagent_cli.extraction import extract
 
+PAUSE_SECONDS = 0.002
 SHORT_LISTS = "--max-tools", 4, "--set", "weigh_cost=false"
 """So that every request is rewritten, whether or not that would pay."""
 SIZES = {"Small": (0, 3, 1, 0), "Large": (80, 15, 15, 1500)}
@@ -79,92 +78,76 @@ def timed(connection: HTTPConnection, body: bytes) -> tuple[float, dict]:
     return 1000 * (time.perf_counter() - start), orjson.loads(reply)
 
 
-class Bench(Server):
-    def __init__(self, folder: Path, upstream: int, options: argparse.Namespace, *arguments: str | Path) -> None:
-        self._options, self.faults = options, 0
+class Proxy(Server):
+    def __init__(self, folder: Path, upstream: int, calls: int, *arguments: str | Path) -> None:
         tabagent_cli.load(folder / "first").save(folder / "live")
-        settings = "--upstream", f"http://127.0.0.1:{upstream}", "--workers", options.workers, *SHORT_LISTS
+        settings = "--upstream", f"http://127.0.0.1:{upstream}", "--workers", WORKERS, *SHORT_LISTS
         super().__init__(folder, "proxy", folder / "live", *settings, *arguments)
         self._direct, self._proxied = (HTTPConnection("127.0.0.1", port) for port in (upstream, self.port))
+        self._calls = calls
 
     def kill_the_worker_in_use(self) -> None:
         psutil.Process(self.pids_of("call")[-1]).kill()
 
+    def has_swapped(self) -> bool:
+        return len(self.pids_of("head_swapped")) == WORKERS
+
+    def has_a_new_worker(self) -> bool:
+        return len(self.pids_of("worker_started")) > WORKERS
+
     def phase(
         self, name: str, requests: Iterator[dict], event: Callable | None = None, until: Callable = lambda: True
-    ) -> None:
+    ) -> Record:
         """`event` happens halfway, and the phase goes on `until` the proxy has recovered."""
-        rows, answers, failed, count = [], [], 0, self._options.calls
-        cpu = self.cpu_seconds()
-        deadline = time.monotonic() + RECOVERY_SECONDS
+        sizes, added, trimmed, failed, deadline = [], [], [], 0, time.monotonic() + RECOVERY_SECONDS
         for number, request in enumerate(requests):
-            if number == count // 2 and event:
+            if number == self._calls // 2 and event:
                 event()
-            if number >= count and number % 50 == 0 and ((recovered := until()) or time.monotonic() > deadline):
+            if number >= self._calls and number % 50 == 0 and (until() or time.monotonic() > deadline):
                 break
-            body = orjson.dumps(request)
-            direct, _ = timed(self._direct, body)
-            time.sleep(self._options.pause)
+            direct, _ = timed(self._direct, body := orjson.dumps(request))
+            time.sleep(PAUSE_SECONDS)
             try:
                 proxied, arrived = timed(self._proxied, body)
             except (OSError, HTTPException):
                 failed += 1
                 self._proxied.close()
                 continue
-            time.sleep(self._options.pause)
-            rows.append((len(body) / 1000, direct, proxied, proxied - direct))
-            answers.append((request, arrived))
-        spent = self.cpu_since(cpu)
-        wrong = sum(got["checksum"] != zlib.crc32(orjson.dumps(request["messages"])) for request, got in answers)
-        trimmed = np.mean([got["tools"] < len(request["tools"]) for request, got in answers])
-        self.faults += wrong + (not recovered) + (failed > (event == self.kill_the_worker_in_use))
-        size, direct, proxied, added = np.median(rows, axis=0)
-        cells = [f"{size:.0f}", f"{trimmed:.0%}", *(f"{each:.2f}" for each in (direct, proxied, added))]
-        cells += [f"{np.percentile(rows, 99, axis=0)[3]:.2f}", "" if event else f"{1000 * spent / len(rows):.2f}"]
-        print(f"| {name} | {' | '.join(cells)} | {wrong} | {failed} | {self.megabytes()} |", flush=True)
+            if arrived["checksum"] != zlib.crc32(orjson.dumps(request["messages"])):
+                raise RuntimeError(f"{name}: the upstream got other messages than were sent")
+            time.sleep(PAUSE_SECONDS)
+            sizes.append(len(body) / 1000)
+            added.append(proxied - direct)
+            trimmed.append(arrived["tools"] < len(request["tools"]))
+        if not until() or failed > (event == self.kill_the_worker_in_use):
+            raise RuntimeError(f"{name}: the proxy did not recover, or {failed} requests failed")
+        p50, p99 = np.percentile(added, [50, 99]).round(2)
+        figures = {"kb": round(np.median(sizes)), "trimmed": percent(trimmed), "p50": p50, "p99": p99}
+        return {"phase": name, **figures, "failed": failed, "worker_mb": self.megabytes()}
 
 
-def measure(folder: Path, upstream: int, options: argparse.Namespace) -> int:
-    lines = log_lines()
-    for name, part in (("first", lines[::2]), ("second", lines[::4])):
-        (folder / "log.jsonl").write_bytes(b"".join(part))
-        extract([folder / "log.jsonl"], folder / "set")
-        tabagent_cli.train(folder / "set", encoder=options.encoder).save(folder / name)
-    runs, second = list(map(orjson.loads, lines[1::2])), tabagent_cli.load(folder / "second")
-    columns = (
-        "Body, kB | Trimmed | Direct, ms | Proxied | Added, p50 | Added, p99 | Proxy CPU | Wrong | Failed | Workers, MB"
-    )
-    print(f"Made-up conversations.\n\n| Phase | {columns} |\n| --- |" + " ---: |" * 10)
-    faults = 0
+def phases(folder: Path, upstream: int, calls: int) -> Rows:
+    runs = list(map(orjson.loads, log_lines()))
+    tabagent_cli.train(tabagent_cli.extract(runs[::2]), encoder="static").save(folder / "first")
+    second, unseen = tabagent_cli.train(tabagent_cli.extract(runs[::4]), encoder="static"), runs[1::2]
     for suffix, arguments in (("", ()), (", recording", ("--record", folder / "runs"))):
-        bench = Bench(folder, upstream, options, *arguments)
+        proxy = Proxy(folder, upstream, calls, *arguments)
         try:
             for size in SIZES:
-                bench.phase(size + suffix, requests_of(runs, size))
+                yield proxy.phase(size + suffix, requests_of(unseen, size))
             if arguments:
-                small = requests_of(runs, "Small")
-                swapped = lambda: len(bench.pids_of("head_swapped")) == options.workers  # noqa: B023, E731
-                replaced = lambda: len(bench.pids_of("worker_started")) > options.workers  # noqa: B023, E731
-                bench.phase("Head swapped", small, lambda: second.save(folder / "live"), swapped)
-                bench.phase("Worker killed", small, bench.kill_the_worker_in_use, replaced)
-                for name in ("Small again", "Small, last"):
-                    bench.phase(name, small)
+                small = requests_of(unseen, "Small")
+                yield proxy.phase("Head swapped", small, lambda: second.save(folder / "live"), proxy.has_swapped)
+                yield proxy.phase("Worker killed", small, proxy.kill_the_worker_in_use, proxy.has_a_new_worker)
         finally:
-            faults += bench.faults + abs(bench.stop())
-    return faults
+            proxy.stop()
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--calls", type=int, default=2000, help="In each phase.")
-    parser.add_argument("--pause", type=float, default=0.002, help="Seconds between two calls.")
-    parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--encoder", default="static")
-    options = parser.parse_args()
+def measure(bench: Bench) -> Rows:
     with socket.create_server(("127.0.0.1", 0)) as listener, tempfile.TemporaryDirectory() as folder:
-        multiprocessing.get_context("fork").Process(target=run_upstream, args=[listener], daemon=True).start()
-        sys.exit(bool(measure(Path(folder), listener.getsockname()[1], options)))
-
-
-if __name__ == "__main__":
-    main()
+        upstream = multiprocessing.get_context("fork").Process(target=run_upstream, args=[listener], daemon=True)
+        upstream.start()
+        try:
+            yield from phases(Path(folder), listener.getsockname()[1], bench.size(500, 20))
+        finally:
+            upstream.kill()

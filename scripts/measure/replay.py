@@ -1,42 +1,30 @@
-"""Replay held-out conversations through the tool filter, and time it. Needs TABAGENT_MIRROR.
-
-python scripts/replay_benchmark.py figures [DATA or HEAD...] > results/replay/figures.csv
-python scripts/replay_benchmark.py speed
-python scripts/replay_benchmark.py mcp
-"""
+"""Replay held-out conversations through the tool filter. The logs are read from $TABAGENT_MIRROR."""
 
 import csv
 import os
-import sys
 import tempfile
-import time
 import zlib
 from collections import defaultdict
-from dataclasses import astuple
 from pathlib import Path
 from random import Random
 
-import numpy as np
 import orjson
+from bench import Bench, NotRun, Rows, columns, read_lines
 
 from tabagent_cli.benchmarks.tau2 import domain_of, group_and_slice
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction import Options
-from tabagent_cli.filtering import ToolFilter
 from tabagent_cli.filtering.conversations import read_logged
 from tabagent_cli.filtering.replay import replay_held_out
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
-from tabagent_cli.hooks.mcp import ShortlistServer
 from tabagent_cli.traces import ModelStep, ToolCall, ToolResult, UserText
-from tabagent_cli.traces.catalogs import read_catalog
 from tabagent_cli.traces.formats.tau2 import Tau2Run
 from tabagent_cli.traces.logs import Logs
-from tabagent_cli.traces.messages import events_of
 from tabagent_cli.traces.values import as_text
 
 FOLDS = 5
-MIRROR = Path(os.environ["TABAGENT_MIRROR"])
+MIRROR = Path(os.environ.get("TABAGENT_MIRROR", ""))
 TAU2, METATOOL = MIRROR / "sierra-research/tau2-bench/data/tau2", MIRROR / "HowieHwong/MetaTool/dataset"
 LIVEMCP = MIRROR / "icip-cas/LiveMCPBench/direct"
 POLICIES = {
@@ -78,10 +66,6 @@ def tau2_logs():
             yield {"task_id": group_and_slice(run)["group"], "messages": messages}
 
 
-def tau2_sample():
-    return Random(0).sample(list(tau2_logs()), 150)
-
-
 def metatool_tools():
     described = orjson.loads((METATOOL / "plugin_des.json").read_bytes())
     parameters = {"type": "object", "properties": {"query": {"type": "string"}}, "required": ["query"]}
@@ -94,11 +78,6 @@ def metatool_logs():
         for row in Random(0).sample(list(csv.DictReader(file)), 600):
             messages = chat([UserText(row["Query"]), ToolCall(row["Tool"], {})])
             yield {"task_id": row["Query"].strip().casefold(), "messages": messages}
-
-
-def livemcp_logs():
-    """All 95 runs, also those whose result was judged a failure: the filter has to serve them too."""
-    return [orjson.loads(line) for line in (LIVEMCP / "runs.jsonl").read_bytes().splitlines()]
 
 
 def as_second_tasks(runs):
@@ -119,10 +98,10 @@ def read(runs, tools, decision):
         return read_logged([log], Options(catalog), decision)
 
 
-def held_out(runs, tools, decision):
+def held_out(runs, tools, decision, folds):
     """Give the conversations, alone and as second tasks, and for each group a head that never saw its task."""
     alone, second, heads = [], [], {}
-    for fold in range(FOLDS):
+    for fold in range(folds):
         parts = defaultdict(list)
         for run in runs:
             parts[zlib.crc32(run["task_id"].encode()) % FOLDS == fold].append(run)
@@ -130,76 +109,38 @@ def held_out(runs, tools, decision):
         training = read(parts[False], tools, reading).decisions
         if decision == "catalog":
             training = DecisionSet.build(training.candidates, [], may_be_empty=True)
-        head = train_head(training, HeadSettings())
+        if decision != "catalog" or fold == 0:
+            head = train_head(training, HeadSettings())
         for conversations, records in ((alone, parts[True]), (second, list(as_second_tasks(parts[True])))):
             for conversation in read(records, tools, reading).conversations:
                 conversation.group = f"{fold}/{conversation.group}"
                 conversations.append(conversation)
                 heads[conversation.group] = head
-    return {"alone": Random(0).sample(alone, len(alone)), "second-task": Random(0).sample(second, len(second))}, heads
+    return Random(0).sample(alone, len(alone)), Random(0).sample(second, len(second)), heads
 
 
-def figures(*only):
-    """Arguments are the names of the data and the heads to play; by default, all."""
-    out = csv.writer(sys.stdout, lineterminator="\n")
-    out.writerow(["data", "head", "task", "search", "conversations", "groups", "figure", "value", "ci_low", "ci_high"])
-    for data, runs, tools, decisions in [
-        (
-            "livemcpbench",
-            livemcp_logs,
-            orjson.loads((LIVEMCP / "tools.json").read_bytes()),
-            ("next-tool", "task-tools", "catalog"),
-        ),
-        ("tau2", tau2_sample, tau2_tools(), ("next-tool", "task-tools")),
-        ("tau2+metatool", tau2_sample, tau2_tools() + metatool_tools(), ("next-tool", "catalog")),
-        ("metatool", metatool_logs, metatool_tools(), ("task-tools",)),
+def measure(bench: Bench) -> Rows:
+    if not LIVEMCP.exists():
+        raise NotRun("it needs the logs of LiveMCPBench, τ² and MetaTool in `$TABAGENT_MIRROR`")
+    # All runs count, also those whose result was judged a failure: the filter has to serve them too.
+    livemcp = read_lines(LIVEMCP / "runs.jsonl"), orjson.loads((LIVEMCP / "tools.json").read_bytes())["tools"]
+    tau2 = Random(0).sample(list(tau2_logs()), 150)
+    for logs, runs, tools, decisions in [
+        ("LiveMCPBench", *livemcp, ("next-tool", "task-tools", "catalog")),
+        ("τ²", tau2, tau2_tools(), ("next-tool",)),
+        ("τ² + MetaTool", tau2, tau2_tools() + metatool_tools(), ("next-tool", "catalog")),
+        ("MetaTool", list(metatool_logs()), metatool_tools(), ("task-tools",)),
     ]:
-        if only and data not in only:
-            continue
-        for decision in [each for each in decisions if each in only] or decisions:
-            tasks, heads = held_out(list(runs()), tools, decision)
-            for task, search in [("alone", "resend"), ("alone", "append"), ("alone", None), ("second-task", "resend")]:
-                conversations = tasks[task]
+        for decision in decisions:
+            alone, second, heads = held_out(runs[: bench.size(None, 30)], tools, decision, bench.size(FOLDS, 1))
+            plays = {"resend": (alone, "resend"), "append": (alone, "append"), "resend, two tasks": (second, "resend")}
+            if decision == "task-tools":  # Without a search, the other heads hide nothing.
+                plays["none"] = alone, None
+            for play, (conversations, search) in plays.items():
                 for conversation in conversations:
                     conversation.provider = conversation.provider._replace(search=search)
-                sizes = len(conversations), len({conversation.group for conversation in conversations})
-                for name, figure in replay_held_out(conversations, heads).figures.items():
-                    out.writerow([data, decision, task, search or "none", *sizes, name, *astuple(figure)])
-                sys.stdout.flush()
-
-
-def speed():
-    """Each call reads its messages anew, as a proxy does."""
-    runs = tau2_sample()
-    logged = read(runs[:100], tau2_tools(), "next-tool")
-    tool_filter, tools = (
-        ToolFilter(train_head(logged.decisions, HeadSettings()), weigh_cost=False),
-        logged.conversations[0].tools,
-    )
-    alike = [
-        message for run in runs[100:] if run["messages"][0] == runs[100]["messages"][0] for message in run["messages"]
-    ]
-    for name, chats, start in [
-        ("held-out conversations", [run["messages"] for run in runs[100:]], 0),
-        ("messages 300 to 400 of one", [alike[:400]], 300),
-    ]:
-        times = []
-        for messages in chats:
-            for end in (at for at, message in enumerate(messages) if message["role"] == "assistant"):
-                events, began = events_of(orjson.loads(orjson.dumps(messages[:end]))), time.process_time()
-                tool_filter.select(tools, events, search="resend", prompt_size=len(messages[0]["content"]))
-                times += [1000 * (time.process_time() - began)] * (end >= start)
-        print("{}: median {:.2f} ms, p99 {:.2f} ms".format(name, *np.percentile(times, [50, 99])))
-
-
-def mcp():
-    """The size of the MCP server's answers to LiveMCPBench's requests, with a head from the catalog alone."""
-    head = train_head(DecisionSet.build(read_catalog(LIVEMCP / "tools.json"), [], may_be_empty=True), HeadSettings())
-    server = ShortlistServer(head, LIVEMCP / "tools.json")
-    answers = (server.shortlist_tools(run["messages"][1]["content"]) for run in livemcp_logs())
-    tokens = [len(answer.model_dump_json()) / 4 for answer in answers]
-    print("median {:.0f} tokens, largest {:.0f}".format(*np.percentile(tokens, [50, 100])))
-
-
-if __name__ == "__main__":
-    {"figures": figures, "speed": speed, "mcp": mcp}[sys.argv[1]](*sys.argv[2:])
+                figures = replay_held_out(conversations, heads).figures
+                row = {"logs": logs, "tools": len(tools), "head": decision, "search": play}
+                for name in ("conversations_whole", "searches", "cost_cold", "cost_shared"):
+                    row |= columns(name, figures[name], 2 if name == "searches" else 1)
+                yield row

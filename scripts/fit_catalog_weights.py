@@ -1,8 +1,12 @@
 """Fit the constants in `learner.py` and `calibration.py` for a head that has seen no decision.
 
+    python scripts/fit_catalog_weights.py SETS
+
 None of these sets is among those on which such a head is measured.
 """
 
+import sys
+from pathlib import Path
 from zlib import crc32
 
 import numpy as np
@@ -17,8 +21,8 @@ SETS = ("bioskills", "traject", "acebench", "clinc150", "appworld-apps", "tau2-a
 DECISIONS = 400
 
 
-def constants(options):
-    examples = [scored_examples(read_set(options.sets / name)) for name in SETS]
+def constants(sets):
+    examples = [scored_examples(read_set(sets / name)) for name in SETS]
     for name in ("STATIC_WEIGHTS", "TRANSFORMER_WEIGHTS"):
         features = list(getattr(learner, name))
         tables = [(np.stack([by_name[each] for each in features], 1), labels) for by_name, labels, _ in examples]
@@ -56,3 +60,8 @@ def softmax_loss(weights, tables):
         pulls = shares / (odds + wrong)
         slope += np.einsum("dfc,dc->f", features, odds * ~labels * pulls.sum(axis=1, keepdims=True) - pulls * wrong)
     return loss, slope
+
+
+if __name__ == "__main__":
+    for row in constants(Path(sys.argv[1])):
+        print(row["constant"], "=", row["value"])

@@ -1,17 +1,7 @@
-"""Measure the speed and the memory of `tabagent extract` on made-up JSON Lines logs of a given size.
+"""The speed and the memory of `tabagent extract` on large made-up logs of three shapes."""
 
-    python scripts/benchmark_extract.py --megabytes 1000
-
-Speed is bytes of log per second of the command's CPU time, start-up included, so a busy machine changes it little.
-"""
-
-import argparse
 import json
-import resource
-import subprocess
-import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from random import Random
@@ -19,6 +9,7 @@ from string import ascii_lowercase
 from typing import Any
 
 import orjson
+from bench import TABAGENT, Bench, Rows, run
 
 TOOLS = 14
 
@@ -35,12 +26,12 @@ class Writer:
     def text(self, words: int) -> str:
         return " ".join(self.random.choices(self.words, k=words))
 
-    def messages(self, run: int) -> list[dict[str, Any]]:
+    def messages(self, number: int) -> list[dict[str, Any]]:
         messages: list[dict[str, Any]] = [{"role": "system", "content": self.system}]
         for turn in range(self.random.randint(1, 3)):
             messages.append({"role": "user", "content": f"{self.text(25)}, order #W{self.random.randrange(10**7):07}"})
             for step in range(self.random.randint(1, 3)):
-                call_id, name = f"call_{run}_{turn}_{step}", self.random.choice(self.tools)["function"]["name"]
+                call_id, name = f"call_{number}_{turn}_{step}", self.random.choice(self.tools)["function"]["name"]
                 call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": '{"id": "W1"}'}}
                 messages.append({"role": "assistant", "content": None, "tool_calls": [call]})
                 messages.append({"role": "tool", "tool_call_id": call_id, "content": self._result()})
@@ -58,12 +49,12 @@ class Writer:
         return json.dumps({**(contact if self.random.random() < 1 / 3 else {}), "status": "open", "items": items})
 
 
-def chat(writer: Writer, run: int) -> Iterator[Any]:
-    yield {"messages": writer.messages(run), "tools": writer.tools}
+def chat(writer: Writer, number: int) -> Iterator[Any]:
+    yield {"messages": writer.messages(number), "tools": writer.tools}
 
 
-def exchanges(writer: Writer, run: int) -> Iterator[Any]:
-    messages = writer.messages(run)
+def exchanges(writer: Writer, number: int) -> Iterator[Any]:
+    messages = writer.messages(number)
     for at, message in enumerate(messages):
         if message["role"] == "assistant":
             yield {
@@ -72,8 +63,8 @@ def exchanges(writer: Writer, run: int) -> Iterator[Any]:
             }
 
 
-def spans(writer: Writer, run: int) -> Iterator[Any]:
-    for at, exchange in enumerate(exchanges(writer, run)):
+def spans(writer: Writer, number: int) -> Iterator[Any]:
+    for at, exchange in enumerate(exchanges(writer, number)):
         attributes = {
             "gen_ai.operation.name": "chat",
             "gen_ai.input.messages": json.dumps(exchange["request"]["messages"]),
@@ -81,7 +72,7 @@ def spans(writer: Writer, run: int) -> Iterator[Any]:
             "gen_ai.tool.definitions": json.dumps(writer.tools),
         }
         yield {
-            "trace_id": f"{run:032x}",
+            "trace_id": f"{number:032x}",
             "span_id": f"{at:016x}",
             "name": "chat",
             "start_time": at + 1,
@@ -89,46 +80,25 @@ def spans(writer: Writer, run: int) -> Iterator[Any]:
         }
 
 
-SHAPES: dict[str, Callable[[Writer, int], Iterator[Any]]] = {"chat": chat, "exchanges": exchanges, "spans": spans}
+SHAPES = {"A run": (chat, 300), "A request with its response": (exchanges, 100), "A span": (spans, 100)}
+"""What a line holds, how to write such lines, and the size of the log in megabytes."""
 
 
-def write_logs(path: Path, shape: str, size: float) -> int:
+def write_logs(path: Path, shape: Callable[[Writer, int], Iterator[Any]], size: float) -> int:
     writer, runs = Writer(), 0
     with path.open("wb") as file:
         while file.tell() < size:
-            file.writelines(orjson.dumps(record) + b"\n" for record in SHAPES[shape](writer, runs))
+            file.writelines(orjson.dumps(record) + b"\n" for record in shape(writer, runs))
             runs += 1
     return runs
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--megabytes", type=float, default=1000)
-    parser.add_argument("--shape", choices=SHAPES, default="chat", help="a run, a model call or a span per line")
-    options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        logs = Path(scratch, "logs.jsonl")
-        runs = write_logs(logs, options.shape, options.megabytes * 1e6)
-        megabytes = logs.stat().st_size / 1e6
-        command = [sys.executable, "-m", "tabagent_cli", "extract", str(logs), "--out", f"{scratch}/set", "--json"]
-        started = time.perf_counter()
-        summary = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
-        wall_seconds = time.perf_counter() - started
-    if summary["runs"] != runs:
-        sys.exit(f"{runs} runs were written, and {summary['runs']} read")
-    used = resource.getrusage(resource.RUSAGE_CHILDREN)
-    cpu_seconds = used.ru_utime + used.ru_stime
-    figures = {
-        "megabytes": megabytes,
-        "runs": runs,
-        "decisions": summary["decisions"],
-        "cpu_seconds": cpu_seconds,
-        "wall_seconds": wall_seconds,
-        "megabytes_per_cpu_second": megabytes / cpu_seconds,
-        "peak_memory_megabytes": used.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3),
-    }
-    print(json.dumps({"shape": options.shape, **{name: round(figure, 1) for name, figure in figures.items()}}))
-
-
-if __name__ == "__main__":
-    main()
+def measure(bench: Bench) -> Rows:
+    for line, (shape, megabytes) in SHAPES.items():
+        with tempfile.TemporaryDirectory() as scratch:
+            runs = write_logs(Path(scratch, "log"), shape, bench.size(megabytes, 1) * 1e6)
+            done = run(*TABAGENT, "extract", "log", "--out", "set", "--json", folder=Path(scratch))
+        if (read := json.loads(done.output)["runs"]) != runs:
+            raise RuntimeError(f"{runs} runs were written, and {read} read")
+        speed = round(bench.size(megabytes, 1) / done.cpu_seconds, 1)
+        yield {"line": line, "mb": megabytes, "runs": runs, "mb_a_cpu_second": speed, "peak_mb": done.peak_mb}

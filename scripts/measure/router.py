@@ -1,11 +1,9 @@
 """Put a head in a router's place through `tabagent proxy`, and count the calls that it answers and gets wrong.
 
-SET is a decision set of requests with one label each, and the slices `train` and `test`, as banking77 is. The training
-slice becomes a log of a router's calls. The test slice is then sent through the proxy, to a stand-in for the LLM on
-loopback that gives each request's own label.
+BANKING77's training slice becomes a log of a router's calls. Its test slice is then sent through the proxy, to a
+stand-in for the LLM on loopback that gives each request's own label.
 """
 
-import argparse
 import random
 import tempfile
 import threading
@@ -14,10 +12,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import orjson
+from bench import Bench, Rows, percent
 from server_process import Server
 
 import tabagent_cli
-from tabagent_cli.decisions import read_set
 from tabagent_cli.extraction.choices import step_decision
 from tabagent_cli.traces.messages import Transcript
 
@@ -35,12 +33,8 @@ class StandIn(BaseHTTPRequestHandler):
         self.wfile.write(b"HTTP/1.0 200 OK\r\nContent-Length: %d\r\n\r\n%b" % (len(body), body))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("set", type=Path)
-    parser.add_argument("--encoder", default="auto")
-    options = parser.parse_args()
-    rows = [(each.slice, each.context["request"], each.chosen[0]) for each in read_set(options.set).decisions]
+def measure(bench: Bench) -> Rows:
+    rows = [(each["slice"], each["context"]["request"], each["chosen"][0]) for each in bench.read("banking77")[1]]
     random.Random(0).shuffle(rows)
     log = [
         {"messages": [SYSTEM, {"role": "user", "content": text}, answer(label)]}
@@ -53,25 +47,18 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as llm:
         threading.Thread(target=llm.serve_forever, daemon=True).start()
-        tabagent_cli.train(decisions, encoder=options.encoder).save(head := Path(folder, "head"))
+        tabagent_cli.train(decisions).save(head := Path(folder, "head"))
         proxy = Server(Path(folder), "proxy", head, "--upstream", f"http://127.0.0.1:{llm.server_port}")
         try:
-            client, right, cpu = HTTPConnection("127.0.0.1", proxy.port), [], proxy.cpu_seconds()
-            for text, label in ((text, label) for part, text, label in rows if part == "test"):
+            client, right = HTTPConnection("127.0.0.1", proxy.port), []
+            test = [(text, label) for part, text, label in rows if part == "test"]
+            for text, label in test:
                 messages = [SYSTEM, {"role": "user", "content": text}]
                 body = orjson.dumps({"model": "llm", "messages": messages, "response_format": wanted})
                 client.request("POST", "/v1/chat/completions", body, {"Label": label})
                 if (reply := orjson.loads(client.getresponse().read()))["model"] != "llm":
                     right.append(reply["choices"][0]["message"] == answer(label))
-            spent = proxy.cpu_since(cpu)
-            client.request("GET", "/report")
-            report = orjson.loads(client.getresponse().read())
         finally:
             proxy.stop()
-    calls, wrong = report["calls"], right.count(False)
-    print(f"Answered {len(right) / calls:.1%} of {calls:,} calls, {wrong / max(1, len(right)):.1%} of those wrongly.")
-    print(f"The proxy took {1000 * spent / calls:.1f} ms of CPU time a call, with the head's. Its report: {report}")
-
-
-if __name__ == "__main__":
-    main()
+    answered, wrong = round(100 * len(right) / len(test), 1), percent(not each for each in right)
+    yield {"set": "banking77", "calls": len(test), "answered": answered, "wrong": wrong}
