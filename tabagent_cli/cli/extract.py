@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -41,7 +40,7 @@ def extract(
         if cluster is not None:
             from tabagent_cli.evaluation.workers import cluster_workers
 
-            spread = partial(stack.enter_context(cluster_workers(cluster)).run, in_order=True)
+            spread = stack.enter_context(cluster_workers(cluster)).in_order
         summary = extraction.extract(logs, out, decision, options, progress, spread).summary
     if as_json:
         print_json({**asdict(summary), "out": None if summary.problem else str(out)})

@@ -50,9 +50,10 @@ def measure_and_publish(
     cache: bool,
     trec: Path | None,
 ) -> None:
+    from tabagent_cli.evaluation.cache import UnitCache
     from tabagent_cli.evaluation.collect import SHARD_FORMAT, collect, shard_folder, shard_named
     from tabagent_cli.evaluation.results import RESULTS_FORMAT
-    from tabagent_cli.evaluation.run import UnitCache, run
+    from tabagent_cli.evaluation.run import run
     from tabagent_cli.evaluation.trec import TREC_FORMAT
 
     if cluster is not None and jobs != 1:

@@ -57,8 +57,8 @@ class Outcome(BaseModel):
     """The stamps of the files that a user's own method opened."""
 
 
-class FoldUnit(BaseModel):
-    """A unit that fits a method, and the held-out fold that it scores."""
+class FitPlace(BaseModel):
+    """The key of a fit, and the held-out fold that its measures belong to."""
 
     key: str
     fold: int
@@ -70,7 +70,7 @@ class TaskDraft(BaseModel):
     """A task's result before any fit, and the units that will complete it."""
 
     task: TaskResult
-    fits: dict[str, list[FoldUnit]] = {}
+    fits: dict[str, list[FitPlace]] = {}
     """By method."""
     failure: str = ""
 
@@ -155,7 +155,7 @@ def _completed_task(draft: TaskDraft, outcomes: Mapping[str, Outcome]) -> tuple[
     return task, draft.failure
 
 
-def _add_scores(run: MethodRun, task: TaskResult, fits: Sequence[tuple[FoldUnit, Outcome]]) -> MethodRun:
+def _add_scores(run: MethodRun, task: TaskResult, fits: Sequence[tuple[FitPlace, Outcome]]) -> MethodRun:
     """Give each of the task's decisions this method's measures, averaged over the seeds."""
     by_seed: dict[tuple[str | None, int], list[list[Measures]]] = defaultdict(list)
     for fit, outcome in fits:

@@ -16,7 +16,7 @@ from tabagent_cli.benchmarks import Edition, Protocol
 from tabagent_cli.decisions import DECISIONS, Kind, Name
 from tabagent_cli.evaluation.cross_validation import FoldSettings
 from tabagent_cli.evaluation.methods import MethodSettings, View, spelled_out
-from tabagent_cli.evaluation.registry import METHOD_NAMES, ORACLE
+from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS, ORACLE
 from tabagent_cli.evaluation.statistics import BootstrapSettings
 from tabagent_cli.head.settings import HeadSettings, Seed
 from tabagent_cli.schema.card import Card
@@ -124,6 +124,10 @@ class Experiment(Choices):
         # The top level's methods are checked already, and may be the user's own.
         inherited = {} if "methods" in given else {"methods": self.methods}
         return validate(Choices, given, f"decisions.{decision}").model_copy(update=inherited)
+
+    def listed(self, names: Sequence[str]) -> list[str]:
+        """Keep the methods that get cells. A quick run leaves the costly ones out altogether."""
+        return [name for name in names if not (self.quick and name in METHODS and METHODS[name].cost != "cheap")]
 
     def everywhere(self, *keys: str) -> Self:
         """Let the top level's value under the path `keys` hold for every decision."""

@@ -143,8 +143,10 @@ class CrossValidation:
     def split(self, fold: int) -> tuple[DecisionSet, list[Decision]]:
         """Return the set to train on, and the decisions to score."""
         train = (decision for decision in self.decision_set.decisions if self.fold_of.get(decision.group) != fold)
-        test = [decision for decision in self.scored if self.fold_of[decision.group] == fold]
-        return self.decision_set.with_decisions(train), test
+        return self.decision_set.with_decisions(train), self.held_out_in(fold)
+
+    def held_out_in(self, fold: int) -> list[Decision]:
+        return [decision for decision in self.scored if self.fold_of[decision.group] == fold]
 
     def run(self, makers: Sequence[Callable[[], Method]]) -> dict[str, Measures]:
         """Return each decision's held-out measures by its id, averaged over the makers: one for each seed."""

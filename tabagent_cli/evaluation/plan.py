@@ -3,8 +3,7 @@
 All of it is settled before anything is fitted, so that a mistake shows at once.
 """
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from pathlib import Path
@@ -31,9 +30,9 @@ from tabagent_cli.evaluation.methods import MethodSettings, spelled_out
 from tabagent_cli.evaluation.own_methods import OwnMethod, load_own_method
 from tabagent_cli.evaluation.registry import METHOD_NAMES
 from tabagent_cli.evaluation.results import MethodRun, TaskResult
+from tabagent_cli.evaluation.run_files import RunFile
 from tabagent_cli.evaluation.studies.study import SetChoice, SetStudy, Study, outcome_of, read_study
-from tabagent_cli.evaluation.trec import TREC_FORMAT, RunFile
-from tabagent_cli.evaluation.units import Fit, TaskPlan, Unit, as_failure, listed_methods
+from tabagent_cli.evaluation.units import TaskPlan, Unit, as_failure
 from tabagent_cli.schema.card_files import read_card
 from tabagent_cli.schema.guard import leak_warnings
 
@@ -193,16 +192,6 @@ class Plan:
         unread = MethodSettings.model_fields.keys() - self._read_keys
         _refuse_keys(overrides, tuple(unread), "no method that runs here reads it")
 
-    def write_trec(self, outcomes: Mapping[str, Outcome], folder: Path) -> None:
-        fitted: dict[TaskPlan, list[tuple[Fit, Outcome]]] = defaultdict(list)
-        for unit in self.units:
-            if unit.fit:
-                fitted[unit.task].append((unit.fit, outcomes[unit.key]))
-        files = {name: lines for task, fits in fitted.items() for name, lines in task.trec_files(fits).items()}
-        if not files:
-            raise TabAgentError("--trec: there are no rankings; it takes a benchmark or a set, and a method to fit")
-        TREC_FORMAT.write(folder, files)
-
     def _with_switches(self, experiment: Experiment) -> Experiment:
         """Apply `--edition`, `--quick` and `--neural`. One that is not given leaves the config's own value."""
         request = self._request
@@ -219,8 +208,7 @@ class Plan:
     def _task_plan(self, loaded: Loaded, task: Task, fits_methods: bool = True) -> TaskPlan:
         experiment, benchmark, place, _ = loaded
         planned = TaskPlan(experiment, benchmark.edition, task, place, self._brought, self._keeps_going)
-        running = [name for name in planned.methods if planned.needs_a_fit(name) and not planned.is_off(name)]
-        self._read_keys.update(key for name in running if fits_methods for key in planned.entry(name).reads)
+        self._read_keys.update(key for name in planned.to_fit if fits_methods for key in planned.entry(name).reads)
         return planned
 
     def _study_part(self, study: SetStudy, choice: SetChoice, path: Path) -> str | Outcome:
@@ -349,7 +337,7 @@ def _not_run(loaded: Loaded, decision: str, protocol: str, reason: str = "", fai
         kind=None,
         reason=reason or f"failed: {failure}",
         metrics=list(choices.metrics),
-        methods=[MethodRun(name=name) for name in listed_methods(experiment, choices.methods)],
+        methods=[MethodRun(name=name) for name in experiment.listed(choices.methods)],
         bootstrap=experiment.bootstrap,
     )
     return TaskDraft(task=task, failure=failure)

@@ -1,75 +1,21 @@
 """Compute a plan's units, or one shard of them: from the cache, in this process, on several cores or on a cluster."""
 
-import hashlib
-import io
-import pickle
 import time
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import UTC, datetime
-from functools import lru_cache, partial
 from pathlib import Path
 
-import numpy as np
-import orjson
-
-from tabagent_cli.base.cache import FileCache
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.progress import Report, no_report
+from tabagent_cli.evaluation import trec
+from tabagent_cli.evaluation.cache import UnitCache, code_version, versions
 from tabagent_cli.evaluation.collect import Outcome, Shard
-from tabagent_cli.evaluation.own_methods import file_stamp
 from tabagent_cli.evaluation.plan import Plan
 from tabagent_cli.evaluation.results import UnitCounts
-from tabagent_cli.evaluation.units import TaskPlan, Unit, code_version, versions
+from tabagent_cli.evaluation.units import Fit, Unit
 from tabagent_cli.evaluation.workers import Workers, cluster_workers, local_workers
-
-MAX_CACHE_BYTES = 2**30
-
-
-class UnitCache:
-    """A fit has two entries: its measures, and its scores, from which any other metric follows with no new fit.
-
-    An entry has a line each for a checksum, the outcome, and the files that it depends on. Any scores follow as `.npy`.
-    """
-
-    def __init__(self, folder: Path) -> None:
-        self.files = FileCache(folder, "the units, so a rerun computes them again")
-        self.problem = ""
-        """Why something could not be kept. A run goes on without its cache."""
-
-    def get(self, unit: Unit, with_scores: bool) -> Outcome | None:
-        if not (with_scores and unit.fit) and (kept := self._read(unit.key)):
-            return kept
-        if unit.fit and (kept := self._read(unit.scores_key)):
-            with suppress(TabAgentError):  # Computing the unit will report a metric that does not suit the data.
-                self._write(unit.key, unit.task.measured(unit.fit, kept))
-                return kept
-        return None
-
-    def put(self, unit: Unit, outcome: Outcome) -> None:
-        if outcome.lasts and unit.is_cached:
-            if outcome.scores is not None:
-                np.save(scores := io.BytesIO(), outcome.scores)
-                self._write(unit.scores_key, outcome.model_copy(update={"measures": []}), scores.getvalue())
-            self._write(unit.key, outcome)
-
-    def _read(self, key: str) -> Outcome | None:
-        checksum, _, content = (self.files.get(key) or b"").partition(b"\n")
-        if checksum != _checksum(key, content):
-            return None
-        stored, files_read, scores = content.split(b"\n", 2)
-        outcome = Outcome.model_validate_json(stored)
-        outcome.files_read, outcome.scores = orjson.loads(files_read), np.load(io.BytesIO(scores)) if scores else None
-        return outcome if all(file_stamp(path) == stamp for path, stamp in outcome.files_read.items()) else None
-
-    def _write(self, key: str, outcome: Outcome, scores: bytes = b"") -> None:
-        stored = outcome.model_dump_json(exclude_defaults=True).encode()
-        content = b"\n".join([stored, orjson.dumps(outcome.files_read), scores])
-        try:
-            self.files.put(key, _checksum(key, content) + b"\n" + content)
-        except TabAgentError as error:
-            self.problem = str(error)
 
 
 def run(
@@ -85,28 +31,40 @@ def run(
     """Start the workers, make the plan, and compute its units. `shard` is a number from 1, and how many there are."""
     started, clock, code, (number, count) = datetime.now(UTC), time.perf_counter(), code_version(), shard
     outcomes: dict[str, Outcome] = {}
+    with_scores: dict[str, Outcome] = {}
 
     def keep(unit: Unit, outcome: Outcome) -> None:
-        outcomes[unit.key] = outcome if trec_folder else outcome.model_copy(update={"scores": None})
+        outcomes[unit.key] = outcome.model_copy(update={"scores": None})
+        if isinstance(unit, Fit) and outcome.scores is not None and (trec_folder or unit.scores_key in reused):
+            with_scores[unit.scores_key] = outcome
+
+    def announce(unit: Unit) -> None:
+        report(unit.label, len(outcomes), len(units))
 
     with _workers(jobs, cluster) as workers:
         plan = make_plan(report)
         # Two protocols often differ for only some methods, and the others then run once. Neighbours are folds of one
         # method and cost alike, so dealing them out in turn balances the shards.
         units = list({unit.key: unit for unit in plan.units}.values())[number - 1 :: count]
+        reused = {key for unit in units for key in unit.reuses}
         for unit in units:
-            if cache and (kept := cache.get(unit, with_scores=bool(trec_folder))):
+            if cache and (kept := _cached(unit, cache, needs_scores=bool(trec_folder))):
                 keep(unit, kept)
         counts = UnitCounts(total=len(units), cached=len(outcomes))
-        missing = [unit for unit in units if unit.key not in outcomes]
-        for unit, outcome in _computed(missing, workers, lambda label: report(label, len(outcomes), len(units))):
-            keep(unit, outcome)
-            if cache:
-                cache.put(unit, outcome)
+        for are_fits in (True, False):  # The studies wait for the fits, whose scores they reuse.
+            missing = [unit for unit in units if unit.key not in outcomes and isinstance(unit, Fit) == are_fits]
+            for unit in missing:
+                unit.reuses = {key: with_scores.get(key) or (cache.get(key) if cache else None) for key in unit.reuses}
+            for unit, outcome in _computed(missing, workers, announce):
+                keep(unit, outcome)
+                if cache and unit.is_cached and outcome.lasts:
+                    if isinstance(unit, Fit):
+                        cache.put(unit.scores_key, outcome.model_copy(update={"measures": []}))
+                    cache.put(unit.key, outcomes[unit.key])
     if cache:
-        cache.files.trim(MAX_CACHE_BYTES)
+        cache.trim()
     if trec_folder:
-        plan.write_trec(outcomes, trec_folder)
+        trec.write([unit for unit in plan.units if isinstance(unit, Fit)], with_scores, trec_folder)
     return Shard(
         number=number,
         count=count,
@@ -126,59 +84,43 @@ def _workers(jobs: int, cluster: str | None) -> AbstractContextManager[Workers |
     return nullcontext() if jobs == 1 else local_workers(jobs)
 
 
-def _computed(
-    units: Sequence[Unit], workers: Workers | None, announce: Callable[[str], None]
-) -> Iterator[tuple[Unit, Outcome]]:
-    stopped: dict[str, Outcome] = {}
-    spared: list[Unit] = []
+def _cached(unit: Unit, cache: UnitCache, needs_scores: bool) -> Outcome | None:
+    """Look a unit up. A fit that was measured on other metrics is measured again from its scores."""
+    if not isinstance(unit, Fit):
+        return cache.get(unit.key)
+    if not needs_scores and (kept := cache.get(unit.key)):
+        return kept
+    if kept := cache.get(unit.scores_key):
+        with suppress(TabAgentError):  # Computing the unit will report a metric that does not suit the data.
+            cache.put(unit.key, unit.measured(kept).model_copy(update={"scores": None}))
+            return kept
+    return None
 
-    def worth_trying(units: Iterable[Unit]) -> Iterator[Unit]:
-        for unit in units:
-            if unit.family in stopped:
-                spared.append(unit)
-            else:
-                announce(unit.label)
-                yield unit
+
+def _computed(
+    units: Sequence[Unit], workers: Workers | None, announce: Callable[[Unit], None]
+) -> Iterator[tuple[Unit, Outcome]]:
+    """Compute the units. Once a fit could not run, the other folds and seeds of its method do not try."""
+    # A worker keeps the vectors of the texts that it has encoded, so it stays with one benchmark while it can.
+    by_benchmark, here = defaultdict[str, list[Unit]](list), list[Unit]()
+    for unit in units:
+        (by_benchmark[unit.task.experiment.benchmark] if workers and not unit.stays_here else here).append(unit)
+    queues = list(by_benchmark.values())
+
+    def send(unit: Unit) -> Callable[[], Outcome]:
+        announce(unit)
+        return unit.for_a_worker()
 
     def attempts() -> Iterator[tuple[Unit, Outcome]]:
         if workers:
-            # Studies come last and take longest, so they start first.
-            sent, pack = worth_trying(unit for unit in reversed(units) if not unit.stays_here), lru_cache(1)(_packed)
-            yield from workers.run((unit, partial(_compute_packed, unit.work, pack(unit.task))) for unit in sent)
-        for unit in worth_trying(unit for unit in units if unit.stays_here or not workers):
-            yield unit, _compute(unit.work, unit.task)
+            yield from workers.work_off(queues, send)
+        while here:
+            announce(unit := here.pop(0))
+            yield unit, unit.compute()
 
     for unit, outcome in attempts():
-        if unit.family and (outcome.not_run or outcome.failure):
-            stopped.setdefault(unit.family, outcome)
         yield unit, outcome
-    yield from ((unit, stopped[unit.family]) for unit in spared)
-
-
-def _compute(work: Callable[[TaskPlan], Outcome], task: TaskPlan) -> Outcome:
-    from threadpoolctl import threadpool_limits
-
-    # BLAS's last digits depend on its number of threads, and a score must not depend on where it was computed.
-    with threadpool_limits(1, "blas"):
-        clock = time.perf_counter()
-        outcome = work(task)
-    outcome.seconds = time.perf_counter() - clock
-    return outcome
-
-
-def _compute_packed(work: Callable[[TaskPlan], Outcome], task: bytes) -> Outcome:
-    return _compute(work, _unpacked(task))
-
-
-def _packed(task: TaskPlan) -> bytes:
-    """Pickle a task for the way to a worker. Nothing that is stored is a pickle."""
-    return zlib.compress(pickle.dumps(task), 1)
-
-
-@lru_cache(maxsize=1)
-def _unpacked(task: bytes) -> TaskPlan:
-    return pickle.loads(zlib.decompress(task))
-
-
-def _checksum(key: str, content: bytes) -> bytes:
-    return hashlib.sha256(key.encode() + content).hexdigest().encode()
+        if isinstance(unit, Fit) and (outcome.not_run or outcome.failure):
+            for queue in (*queues, here):
+                yield from ((other, outcome) for other in queue if unit.is_like(other))
+                queue[:] = [other for other in queue if not unit.is_like(other)]

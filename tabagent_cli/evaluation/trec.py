@@ -1,113 +1,67 @@
-"""Rankings in and out, in TREC's formats: a run file as a method, and held-out rankings as run and qrels files."""
+"""Write the held-out rankings of a run in TREC's formats, for tools such as `trec_eval`."""
 
-import math
-import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Self
 from urllib.parse import quote
 
 import numpy as np
 
-from tabagent_cli.base.errors import TabAgentError, suggestion
-from tabagent_cli.base.folders import FolderFormat, file_checksum
-from tabagent_cli.decisions import Decision, Kind
-from tabagent_cli.evaluation.cross_validation import CrossValidation, Measures
-from tabagent_cli.evaluation.metrics import UNRANKED, Floats
+from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.folders import FolderFormat
+from tabagent_cli.decisions import Kind
+from tabagent_cli.evaluation.collect import Outcome
+from tabagent_cli.evaluation.cross_validation import CrossValidation
+from tabagent_cli.evaluation.run_files import as_token, query_id
+from tabagent_cli.evaluation.units import Fit
 
 TREC_FORMAT = FolderFormat("TREC folder", 1, ("runs/*.run", "qrels/*.qrels", "folds/*.tsv"))
-MADE_ELSEWHERE = "scored from a run file, so nothing here shows that its decisions were held out"
 
 
-@dataclass(frozen=True)
-class RunFile:
-    """Scores that were made elsewhere. As in `trec_eval`, what the file does not list counts as not retrieved."""
-
-    path: Path
-    checksum: str
-    scores: Mapping[str, Mapping[str, float]]
-    """By decision, then by candidate."""
-
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        scores: dict[str, dict[str, float]] = {}
-        try:
-            with path.open(encoding="utf-8-sig") as lines:
-                for number, fields in enumerate(map(str.split, lines), 1):
-                    if fields:
-                        _add_line(fields, scores, f"{path}, line {number}")
-        except OSError as error:
-            raise TabAgentError(f"{path}: cannot read it: {error.strerror}") from None
-        except UnicodeDecodeError:
-            raise TabAgentError(f"{path}: is not text in UTF-8; if it is compressed, unpack it first") from None
-        if not scores:
-            raise TabAgentError(f"{path}: is empty")
-        return cls(path, file_checksum(path), scores)
-
-    def lacking(self, validation: CrossValidation) -> int:
-        """Count the scored decisions that the file has no line for."""
-        return sum(_token(decision.id) not in self.scores for decision in validation.scored)
-
-    def measures(self, validation: CrossValidation, apart: str | None) -> dict[str, Measures]:
-        """Measure each decision. In a slice that is cross-validated `apart`, its `SLICE:ID` lines come first."""
-        decisions = validation.decision_set
-        id_of = {_token(name): name for name in decisions.ids}
-
-        def scores_of(decision: Decision) -> dict[str, float]:
-            listed = self.scores.get(query_id(decision, apart)) or self.scores.get(_token(decision.id), {})
-            for token in () if apart else listed.keys() - id_of.keys():
-                raise TabAgentError(f"{self.path}: names the unknown candidate {token!r}{suggestion(token, id_of)}")
-            # With no arm chosen a decision would cost nothing, and a file could win by leaving decisions out.
-            if decisions.kind is Kind.POLICY and listed.keys().isdisjoint(map(_token, decisions.offered(decision))):
-                raise TabAgentError(f"{self.path}: scores no arm of {decision.id!r}, and a policy must always choose")
-            return {id_of[token]: score for token, score in listed.items() if token in id_of}
-
-        return validation.measures_of(scores_of, others=UNRANKED)
+def write(fits: Sequence[Fit], outcomes: Mapping[str, Outcome], folder: Path) -> None:
+    """Write each task's folds and qrels, and a run for each method and seed. `outcomes` go by their scores' keys."""
+    if not fits:
+        raise TabAgentError("--trec: there are no rankings; it takes a benchmark or a set, and a method to fit")
+    files = {}
+    for (task, method), group in groupby(fits, lambda fit: (fit.task, fit.method)):
+        name = task.experiment.benchmark, task.task.name, "" if task.task.protocol == "strict" else task.task.protocol
+        files[f"folds/{_file_name(*name)}.tsv"] = _fold_lines(task.parts)
+        if task.kind is not Kind.POLICY:  # Its rewards are no judgements of relevance.
+            files[f"qrels/{_file_name(*name)}.qrels"] = _qrels_lines(task.parts)
+        by_seed = defaultdict(list)
+        for fit in group:
+            by_seed[fit.seed].append(fit)
+        for seed, own in by_seed.items():
+            if all(fit.scores_key in outcomes for fit in own):
+                which = f"seed-{seed}" if len(by_seed) > 1 else ""
+                files[f"runs/{_file_name(*name, method, which)}.run"] = _run_lines(own, outcomes)
+    TREC_FORMAT.write(folder, files)
 
 
-def query_id(decision: Decision, apart: str | None) -> str:
-    return _token(f"{apart}:{decision.id}" if apart else decision.id)
-
-
-def file_name(*parts: str) -> str:
+def _file_name(*parts: str) -> str:
     return ".".join(quote(part, safe="") for part in parts if part)
 
 
-def qrels_lines(validation: CrossValidation, apart: str | None) -> Iterator[bytes]:
-    for decision in validation.scored:
-        yield "".join(f"{query_id(decision, apart)} 0 {_token(name)} 1\n" for name in decision.labels).encode()
+def _qrels_lines(parts: Mapping[str | None, CrossValidation]) -> Iterator[bytes]:
+    for apart, part in parts.items():
+        for decision in part.scored:
+            yield "".join(f"{query_id(decision, apart)} 0 {as_token(name)} 1\n" for name in decision.labels).encode()
 
 
-def fold_lines(validation: CrossValidation, apart: str | None) -> Iterator[bytes]:
-    for decision in validation.scored:
-        yield f"{query_id(decision, apart)}\t{validation.fold_of[decision.group]}\n".encode()
+def _fold_lines(parts: Mapping[str | None, CrossValidation]) -> Iterator[bytes]:
+    for apart, part in parts.items():
+        for decision in part.scored:
+            yield f"{query_id(decision, apart)}\t{part.fold_of[decision.group]}\n".encode()
 
 
-def run_lines(query: str, candidates: Iterable[str], scores: Floats, tag: str) -> bytes:
-    """Write one decision's ranking. Each score keeps all its digits, so the file has the same ties as the run."""
-    tokens, order = list(map(_token, candidates)), np.argsort(-scores, kind="stable")
-    ranked = enumerate(zip(order.tolist(), scores[order].tolist(), strict=True), 1)
-    return "".join(f"{query} Q0 {tokens[at]} {rank} {score!r} {tag}\n" for rank, (at, score) in ranked).encode()
-
-
-def _token(name: str) -> str:
-    """Spell white space as in a URL, since it separates the columns."""
-    return re.sub(r"\s", lambda space: quote(space[0]), name)
-
-
-def _add_line(fields: list[str], scores: dict[str, dict[str, float]], place: str) -> None:
-    if len(fields) != 6:
-        raise TabAgentError(
-            f"{place}: has {len(fields)} columns, and a TREC run has six: DECISION Q0 CANDIDATE RANK SCORE TAG"
-        )
-    query, _, candidate, _, text, _ = fields
-    try:
-        score = float(text)
-    except ValueError:
-        score = math.nan
-    if not math.isfinite(score):
-        raise TabAgentError(f"{place}: the score {text!r} is not a finite number")
-    if candidate in scores.setdefault(query, {}):
-        raise TabAgentError(f"{place}: lists {candidate!r} a second time for {query!r}")
-    scores[query][candidate] = score
+def _run_lines(fits: Sequence[Fit], outcomes: Mapping[str, Outcome]) -> Iterator[bytes]:
+    """Write each decision's ranking. Each score keeps all its digits, so the file has the same ties as the run."""
+    for fit in fits:
+        for decision, scored in fit.held_out(outcomes[fit.scores_key]):
+            query, offered = query_id(decision, fit.apart), fit.task.parts[fit.apart].decision_set.offered(decision)
+            order = np.argsort(-scored.scores, kind="stable").tolist()
+            ranked = zip((as_token(offered[at]) for at in order), scored.scores[order].tolist(), strict=True)
+            yield "".join(
+                f"{query} Q0 {name} {rank} {score!r} {fit.method}\n" for rank, (name, score) in enumerate(ranked, 1)
+            ).encode()

@@ -3,9 +3,11 @@
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, CancelledError, Future, wait
 from contextlib import contextmanager
@@ -15,8 +17,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.evaluation.cache import code_version
 from tabagent_cli.evaluation.collect import differences
-from tabagent_cli.evaluation.units import code_version
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -32,24 +34,53 @@ _SAME_CODE = "install the same tabagent-cli and libraries on the scheduler and o
 
 @dataclass(frozen=True)
 class Workers:
-    submit: Callable[[Callable[[], Any]], Future]
+    submit: Callable[[int, Callable[[], Any]], Future]
+    """Takes the number of a slot and a call. On this machine a slot is one process; a cluster chooses for itself."""
     slots: Callable[[], int]
     """How many calls can run at once, now."""
 
-    def run(
-        self, calls: Iterable[tuple[Tag, Callable[[], Result]]], in_order: bool = False
-    ) -> Iterator[tuple[Tag, Result]]:
-        """Yield each call's result. Calls are drawn only as slots come free, to keep their data out of memory."""
-        waiting, running, slots = iter(calls), dict[Future, Tag](), self.slots()
+    def in_order(self, calls: Iterable[tuple[Tag, Callable[[], Result]]]) -> Iterator[tuple[Tag, Result]]:
+        """Yield each call's result in turn. Calls are drawn only a little ahead, to keep their data out of memory."""
+        waiting, running, slots = enumerate(calls), deque[tuple[Tag, Future]](), self.slots()
         while True:
-            for tag, call in islice(waiting, max(0, CALLS_PER_SLOT * slots - len(running))):
-                running[self.submit(call)] = tag
+            for number, (tag, call) in islice(waiting, max(0, CALLS_PER_SLOT * slots - len(running))):
+                running.append((tag, self.submit(number % slots, call)))
             if not running:
                 return
-            done, _ = wait(list(running)[: 1 if in_order else None], POLL_SECONDS, FIRST_COMPLETED)
+            if wait([running[0][1]], POLL_SECONDS).done:
+                tag, future = running.popleft()
+                yield tag, future.result()
+            else:
+                slots = self.slots()
+
+    def work_off(
+        self, queues: list[list[Tag]], call_for: Callable[[Tag], Callable[[], Result]]
+    ) -> Iterator[tuple[Tag, Result]]:
+        """Empty the queues, and yield each result as it comes. Each queue is worked off by one slot."""
+        running, queue_of, slots = dict[Future, tuple[int, Tag]](), dict[int, list[Tag]](), self.slots()
+        while running or any(queues):
+            for slot in sorted(set(range(slots)) - {slot for slot, _ in running.values()}):
+                queue_of[slot] = queue_of.get(slot) or _next_queue(queues, queue_of.values())
+                if queue_of[slot]:
+                    tag = queue_of[slot].pop(0)
+                    running[self.submit(slot, call_for(tag))] = slot, tag
+            done, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
             slots = slots if done else self.slots()
             for future in done:
-                yield running.pop(future), future.result()
+                yield running.pop(future)[1], future.result()
+
+
+def _next_queue(queues: list[list[Tag]], taken: Iterable[list[Tag]]) -> list[Tag]:
+    """Return a queue that no slot has, or else make one of the second half of the longest."""
+    taken_ids = set(map(id, taken))
+    if free := [queue for queue in queues if queue and id(queue) not in taken_ids]:
+        return free[0]
+    longest = max(queues, key=len)
+    half = longest[len(longest) // 2 :]
+    del longest[len(longest) // 2 :]
+    if half:
+        queues.append(half)
+    return half
 
 
 @contextmanager
@@ -60,28 +91,31 @@ def local_workers(jobs: int) -> Iterator[Workers]:
 
     count = jobs or cpu_count()
     threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpu_count() // count)))
-    # loky replaces a worker that has grown, between two units, and then warns although nothing is lost.
-    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
-    pool = ProcessPoolExecutor(count, initializer=_follow, initargs=(os.getpid(),), env=threads)
+    pools = [ProcessPoolExecutor(1, initializer=_prepare, initargs=(os.getpid(),), env=threads) for _ in range(count)]
     try:
-        yield Workers(pool.submit, lambda: count)
-        pool.shutdown()
+        yield Workers(lambda slot, call: pools[slot].submit(call), lambda: count)
+        for pool in pools:
+            pool.shutdown()
     except BrokenExecutor:
         raise TabAgentError(
             "--jobs: a worker was killed, perhaps for lack of memory; run again with fewer jobs to resume"
         ) from None
     finally:
-        pool.shutdown(kill_workers=True)
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
 
 
-def _follow(parent: int) -> None:
+def _prepare(parent: int) -> None:
     """Make a worker leave Ctrl-C to the command, and end if the command is killed."""
+    from joblib.externals.loky import process_executor
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.5)
         os._exit(1)
 
+    # loky would replace a worker that has grown by 300 MB, and so throw away its models and its encoded texts.
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=watch, daemon=True).start()
 
@@ -109,8 +143,8 @@ def cluster_workers(address: str) -> Iterator[Workers]:
     try:
         _slots(client, place)
         _check_code(client, place)
-        executor = client.get_executor(pure=False)
-        yield Workers(partial(executor.submit, _on_same_code, code_version(), place), partial(_slots, client, place))
+        submit = partial(client.get_executor(pure=False).submit, _on_same_code, code_version(), place)
+        yield Workers(lambda slot, call: submit(call), partial(_slots, client, place))
     except KilledWorker:
         raise TabAgentError(f"{place}: one call killed several workers, perhaps for lack of memory") from None
     except (CancelledError, FutureCancelledError, CommClosedError):
@@ -141,7 +175,7 @@ def _check_code(client: "Client", place: str) -> None:
 
     def version_there() -> dict[str, str]:  # A nested function travels whole, and so runs where we are not installed.
         try:
-            from tabagent_cli.evaluation.units import code_version
+            from tabagent_cli.evaluation.cache import code_version
         except ImportError:
             return {}
         return code_version()

@@ -8,8 +8,8 @@ from tabagent_cli.base.latex import latex_float
 from tabagent_cli.base.tables import Bold, Table, as_csv, markdown_table
 from tabagent_cli.evaluation.registry import ORACLE
 from tabagent_cli.evaluation.results import WHOLE, ComparisonChoice, TaskResult
+from tabagent_cli.evaluation.run_files import MADE_ELSEWHERE
 from tabagent_cli.evaluation.statistics import ALPHA
-from tabagent_cli.evaluation.trec import MADE_ELSEWHERE
 from tabagent_cli.report.cells import (
     Cell,
     Difference,

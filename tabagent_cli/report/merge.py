@@ -52,9 +52,10 @@ def _add_sources(merged: Results, results: Results, folder_name: str) -> None:
         while name in merged.sources:
             name += "'"
         names[old_name], merged.sources[name] = name, source
-    runs = (run for task in results.tasks for run in task.methods_run)
-    for measured in (*runs, *(row for row in results.measurements if row.value is not None)):
-        measured.source = names.get(measured.source, "")
+    for run in (run for task in results.tasks for run in task.methods_run):
+        run.source = names.get(run.source, "")
+    for row in (row for row in results.measurements if row.value is not None):
+        row.source = names.get(row.source, "")
 
 
 def _add_tasks(merged: Results, tasks: list[TaskResult], place: str, warnings: list[str]) -> None:

@@ -200,9 +200,38 @@ def test_workers_share_the_cores_and_a_killed_one_is_named():
         return {threads(), *(pool["num_threads"] for pool in threadpool_info())}
 
     with local_workers(0) as workers:
-        assert list(workers.run([("threads", limits)])) == [("threads", {1})]
+        assert list(workers.in_order([("threads", limits)])) == [("threads", {1})]
     with pytest.raises(TabAgentError, match="a worker was killed"), local_workers(1) as workers:
-        list(workers.run([("", lambda: os._exit(1))]))
+        list(workers.in_order([("", lambda: os._exit(1))]))
+
+
+def test_a_worker_stays_with_its_queue_and_then_helps_with_another():
+    with local_workers(2) as workers:
+        process_of = dict(workers.work_off([["a1"], [f"b{n}" for n in range(40)]], lambda name: os.getpid))
+    assert len(process_of) == 41
+    assert process_of["a1"] != process_of["b0"]
+    # Each takes over half of what the other has left, so the queue changes hands only a few times.
+    assert sum(process_of[f"b{n}"] != process_of[f"b{n + 1}"] for n in range(39)) <= 7
+
+
+@pytest.mark.parametrize("options", [("--no-cache",), ()])
+def test_a_study_takes_the_scores_of_its_benchmarks_fits(run, tmp_path, monkeypatch, options):
+    def counted(self, train):
+        fits.append(1)
+        return fit(self, train)
+
+    fits, fit, common = [], Bm25.fit, {"methods": ["bm25"], "seeds": [0, 1]}
+    benchmark = {"benchmark": "mine", "sets": {"tools": "set"}, "bootstrap": {"resamples": 100}}
+    (tmp_path / "mine.yaml").write_text(json.dumps(benchmark | common))
+    (tmp_path / "study.yaml").write_text(json.dumps({"study": "overload", "sets": [{"source": "mine.yaml"}]} | common))
+    run("reproduce", "study.yaml", "--out", "alone", "--no-cache")
+    monkeypatch.setattr(Bm25, "fit", counted)
+    if not options:
+        run("reproduce", "mine.yaml", "--out", "R")
+    run("reproduce", "mine.yaml", "study.yaml", "--out", "R", *options)
+    alone, together = read_results(tmp_path / "alone"), read_results(tmp_path / "R")
+    assert len(fits) == 5
+    assert (together.tasks[1].decisions, together.measurements) == (alone.tasks[0].decisions, alone.measurements)
 
 
 def test_a_run_that_asks_an_llm_keeps_one_spend_cap(tmp_path):

@@ -9,7 +9,7 @@ import pytest
 
 from tabagent_cli import extraction
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.evaluation.units import code_version
+from tabagent_cli.evaluation.cache import code_version
 from tabagent_cli.evaluation.workers import _on_same_code
 from tests.batch.conftest import installation, wait_until
 from tests.evaluation.test_own_methods import MINE

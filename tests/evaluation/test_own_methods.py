@@ -135,7 +135,7 @@ def test_its_sources_travel_to_a_worker_that_lacks_them(tmp_path, monkeypatch):
     shutil.rmtree(tmp_path / "lab")
     monkeypatch.delitem(sys.modules, "its_constants")
     monkeypatch.setattr("tabagent_cli.evaluation.own_methods._classes", {})
-    assert unit.work(pickle.loads(pickle.dumps(unit.task))).scores[:6].tolist() == [0, 0, 0, 0, 1, 0]
+    assert pickle.loads(pickle.dumps(unit.for_a_worker()))().scores[:6].tolist() == [0, 0, 0, 0, 1, 0]
 
 
 def test_what_it_prints_or_changes_in_the_data_reaches_no_other_method(tabagent, tmp_path):

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from tabagent_cli.evaluation.results import NEURAL_IS_OFF, read_results, write_results
-from tabagent_cli.evaluation.trec import MADE_ELSEWHERE
+from tabagent_cli.evaluation.run_files import MADE_ELSEWHERE
 from tests.report.stored import GROUPS, around, compiled, contents, measurement, results, row, rows, task
 
 OAK = {"benchmark": "oak", "name": "tool-shortlisting", "data_sha256": "oak"}

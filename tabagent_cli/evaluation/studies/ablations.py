@@ -120,7 +120,7 @@ class Shap(SetStudy):
         for method in subject.methods:
             if not isinstance(trained_method(subject.plan.make(method, 0)), PaperRecipe):
                 raise TabAgentError(f"methods: {method} has no card and trees to explain; use tabagent-paper")
-            result = subject.evaluate(method)
+            result = subject.evaluate(method, subject.maker(method))
             if result.measures:
                 yield from _shares(subject, result)
             else:

@@ -140,7 +140,8 @@ class Calibration(SetStudy):
 
     def measure(self, subject: Subject) -> Findings:
         for method in subject.methods:
-            result = subject.evaluate(method)
+            # Our head is asked for its own confidence too. Of the paper's recipe only the scores count.
+            result = subject.evaluate(method, None if method.startswith("tabagent-paper") else subject.maker(method))
             if result.measures:
                 yield from _gates(subject, result)
             else:

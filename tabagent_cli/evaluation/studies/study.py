@@ -6,9 +6,11 @@ class is imported only when a config names it.
 
 import math
 import time
+from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Annotated, Any, ClassVar, Self
@@ -19,7 +21,8 @@ from tabagent_cli.base.cache import fingerprint
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
 from tabagent_cli.base.reading import Settings, override_keys, read_yaml, validate, with_overrides
 from tabagent_cli.benchmarks import Protocol
-from tabagent_cli.decisions import Decision, Kind
+from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
+from tabagent_cli.evaluation.cache import asks_an_llm, local_models, names_users_operator
 from tabagent_cli.evaluation.collect import Outcome
 from tabagent_cli.evaluation.comparison import Comparison, Maker
 from tabagent_cli.evaluation.config import Methods
@@ -27,7 +30,7 @@ from tabagent_cli.evaluation.cross_validation import HeldOut, Measures
 from tabagent_cli.evaluation.metrics import Floats
 from tabagent_cli.evaluation.results import WHOLE, DecisionResult, Measurement, MethodRun, TaskResult
 from tabagent_cli.evaluation.statistics import Estimate, Interval, bootstrap_statistics
-from tabagent_cli.evaluation.units import TaskPlan, Unit, as_failure, asks_an_llm, local_models, names_users_operator
+from tabagent_cli.evaluation.units import Fit, TaskPlan, Unit, as_failure
 from tabagent_cli.head.settings import Seed
 
 STUDIES = {
@@ -122,10 +125,11 @@ class SetStudy(Study):
         config = self.model_dump(exclude={"sets"}), choice, plan.experiment.model_dump(exclude={"data"})
         own_code = [plan.entry(name).identity(plan.choices, 0) for name in plan.brought]
         where = plan.edition, task.name, task.protocol, task.differs_from_paper
-        key = fingerprint(plan.parts[0].fingerprint, config, own_code, local_models(plan.choices), where)
+        key = fingerprint(plan.data_keys[None], config, own_code, local_models(plan.choices), where)
         is_cached = not (self.is_timed or names_users_operator(config))
-        label, work = f"{self.study}: {plan.experiment.benchmark}", partial(self._compute, choice, path)
-        return Unit(key, label, plan, work, stays_here=not is_cached or asks_an_llm(config), is_cached=is_cached)
+        label, stays_here = f"{self.study}: {plan.experiment.benchmark}", not is_cached or asks_an_llm(config)
+        reuses = dict.fromkeys(fit.scores_key for name in plan.to_fit if self.fits_methods for fit in plan.fits(name))
+        return StudyUnit(plan, key, label, is_cached, stays_here, self, choice, path, reuses=reuses)
 
     def not_measured(
         self, error: Exception, choice: SetChoice, path: Path, where: tuple[str, str], keeps_going: bool
@@ -140,15 +144,6 @@ class SetStudy(Study):
         place = {"benchmark": where[0], "edition": where[1], "decision": choice.decision or "", "slice": WHOLE}
         row = Measurement.model_validate({"study": self.study, "method": "", "metric": "", "reason": reason, **place})
         return Outcome(measurements=[row], failure=failure, lasts=False)
-
-    def _compute(self, choice: SetChoice, path: Path, plan: TaskPlan) -> Outcome:
-        subject = Subject(self, choice, plan)
-        try:
-            outcome = outcome_of(self.measure(subject))
-        except Exception as error:
-            return self.not_measured(error, choice, path, (plan.experiment.benchmark, plan.edition), plan.keeps_going)
-        outcome.lasts, outcome.files_read = subject.lasts, plan.files_read()
-        return outcome
 
     def _for_every_set(self, **values: Any) -> Self:
         sets = (choice.model_copy(update=values) for choice in self.sets)
@@ -165,6 +160,42 @@ class PlainRun(SetStudy):
         yield subject.task([subject.evaluate(name) for name in subject.methods])
 
 
+@dataclass(eq=False)
+class StudyUnit(Unit):
+    study: SetStudy
+    choice: SetChoice
+    path: Path
+
+    def work(self) -> Outcome:
+        task, subject = self.task, Subject(self)
+        try:
+            outcome = outcome_of(self.study.measure(subject))
+        except Exception as error:
+            where = task.experiment.benchmark, task.edition
+            return self.study.not_measured(error, self.choice, self.path, where, task.keeps_going)
+        reused = (each.files_read for each in self.reuses.values() if each)
+        outcome.lasts, outcome.files_read = subject.lasts, dict(ChainMap(task.files_read(), *reused))
+        return outcome
+
+
+class _Recorded:
+    """Stands in for a method whose fits the run has made already, and gives their scores again."""
+
+    def __init__(self, outcomes: Mapping[Fit, Outcome], seed: int) -> None:
+        self._by_fold = {fit.fold: (fit, outcome) for fit, outcome in outcomes.items() if fit.seed == seed}
+        first, outcome = next(iter(self._by_fold.values()))
+        self._fold_of, self.model, self.checksums = first.task.whole.fold_of, outcome.model, outcome.checksums
+
+    def fit(self, train: DecisionSet) -> Self:
+        (held_out,) = self._by_fold.keys() - {self._fold_of.get(decision.group) for decision in train.decisions}
+        fit, outcome = self._by_fold[held_out]
+        self._rows = iter(fit.rows(outcome))
+        return self
+
+    def score(self, queries: Sequence[Query]) -> list[Scores]:
+        return list(islice(self._rows, len(queries)))
+
+
 @dataclass
 class Evaluated:
     """One method after cross-validation. Where it was not run, `run` says why and the rest is empty."""
@@ -179,11 +210,12 @@ class Evaluated:
 class Subject:
     """The decision set under study: its folds and methods, and the records that a study makes of it."""
 
-    def __init__(self, study: SetStudy, choice: SetChoice, plan: TaskPlan) -> None:
-        self.study, self.choice, self.plan = study.study, choice, plan
-        self.reason = plan.task.differs_from_paper or study.differs_from_paper
+    def __init__(self, unit: StudyUnit) -> None:
+        self.plan = plan = unit.task
+        self.study, self.choice, self._reuses = unit.study.study, unit.choice, unit.reuses
+        self.reason = plan.task.differs_from_paper or unit.study.differs_from_paper
         self.methods, self.choices, self.experiment = plan.methods, plan.choices, plan.experiment
-        self.validation = plan.parts[0].validation
+        self.validation = plan.whole
         self.comparison = Comparison(self.validation, self.choices.seeds, self.experiment.bootstrap)
         self.decisions = self.validation.scored
         self.lasts = True
@@ -193,8 +225,13 @@ class Subject:
         return partial(self.plan.make, method)
 
     def evaluate(self, name: str, make: Maker | None = None, over: Iterable[Comparison] = ()) -> Evaluated:
-        """Cross-validate the method of that name, or else `make`'s. `over` gives parts of the set to use instead."""
-        make, parts, clock = make or self.maker(name), list(over) or [self.comparison], time.perf_counter()
+        """Cross-validate the method of that name, or else `make`'s. `over` gives parts of the set to use instead.
+
+        By name alone, the scores may be those of a benchmark's own fits. To look into the fitted methods, give `make`.
+        """
+        parts, clock = list(over) or [self.comparison], time.perf_counter()
+        recorded = {} if make or over else self._recorded(name)
+        make = partial(_Recorded, recorded) if recorded else make or self.maker(name)
         may_pass = self.experiment.neural
         try:
             make(self.choices.seeds[0])  # What cannot even be made is ruled out by the config or the installation.
@@ -205,9 +242,16 @@ class Subject:
             self.lasts &= not may_pass
             return Evaluated(MethodRun(name=name, not_run=str(error)))
         held_out = [each for part in parts for each in part.held_out[name]]
-        method, seconds = held_out[0].method, round(time.perf_counter() - clock, 2)
+        method = held_out[0].method
+        seconds = round(time.perf_counter() - clock + sum(each.seconds for each in recorded.values()), 2)
         run = MethodRun(name=name, model=method.model, seconds=seconds, checksums=getattr(method, "checksums", {}))
         return Evaluated(run, held_out, {key: row for part in parts for key, row in part.measures[name].items()})
+
+    def _recorded(self, name: str) -> dict[Fit, Outcome]:
+        """Return the outcome of each of the method's fits, if the run has them all."""
+        fits = self.plan.fits(name, self.choices.seeds) if name in self.plan.to_fit else []
+        found = {fit: outcome for fit in fits if (outcome := self._reuses.get(fit.scores_key))}
+        return found if len(found) == len(fits) else {}
 
     def by_slice(self) -> dict[str, Comparison]:
         """Return an empty comparison for each slice by itself, on the folds of the whole."""
@@ -228,8 +272,8 @@ class Subject:
         return bootstrap_statistics(statistics, [each.group for each in decisions], self.experiment.bootstrap)
 
     def task(self, methods: Sequence[Evaluated]) -> TaskResult:
-        measures = {each.run.name: [each.measures] for each in methods if each.measures}
-        task = self.plan.result([each.run for each in methods], measures)
+        ran = [each for each in methods if each.measures]
+        task = self.plan.result([each.run for each in methods], {each.run.name: {None: each.measures} for each in ran})
         return task.model_copy(update={"study": self.study, "reason": self.reason})
 
     def row(self, slice_name: str, run: MethodRun | str, metric: str, value: Estimate | float | None) -> Measurement:
@@ -244,7 +288,7 @@ class Subject:
             model=run.model,
             metric=metric,
             reason=run.not_run or run.caveat or self.reason,
-            data_sha256=self.plan.parts[0].checksum,
+            data_sha256=self.plan.checksums[None],
         )
         return row if value is None else with_value(row, value, self.experiment.bootstrap.interval)
 
