@@ -13,13 +13,13 @@ from importlib import import_module
 from pathlib import Path
 from pkgutil import iter_modules
 from types import ModuleType
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from tabagent_cli.base.downloads import NotFetched, PinnedFile, download_size, fetch, take_stock, without_archives
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.places import shipped
 from tabagent_cli.base.progress import Report, no_report
-from tabagent_cli.base.reading import Settings, validate
+from tabagent_cli.base.reading import Settings, read_text, validate
 from tabagent_cli.decisions import DecisionSet
 
 Edition = Literal["paper", "compact"]
@@ -63,9 +63,6 @@ class Pin(PinnedFile):
     edition: Edition
 
 
-Editions = Mapping[Edition, list[Pin]]
-
-
 class PinnedOptions(Settings):
     """The `data` block of a benchmark that reads pinned files."""
 
@@ -104,13 +101,11 @@ def shipped_pins(benchmark: str) -> list[Pin]:
 
 
 def read_pins(path: Path) -> list[Pin]:
+    rows = csv.DictReader(read_text(path).splitlines())
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            pins = [validate(Pin, row, f"{path}, line {line}") for line, row in enumerate(csv.DictReader(file), 2)]
-    except OSError as error:
-        raise TabAgentError(f"{path}: {error.strerror}") from None
-    except (UnicodeError, csv.Error) as error:
-        raise TabAgentError(f"{path}: not a UTF-8 CSV file ({error})") from None
+        pins = [validate(Pin, row, f"{path}, line {rows.line_num}") for row in rows]
+    except csv.Error as error:
+        raise TabAgentError(f"{path}: not a CSV file ({error})") from None
     if not pins:
         raise TabAgentError(f"{path}: has no pins")
     urls = {(pin.edition, pin.url) for pin in pins}
@@ -158,17 +153,17 @@ class Source:
 
     def __init__(self, name: str, options: dict[str, Any], place: object) -> None:
         if not (loader := _loader(name)):
-            known = [module for module in _modules() if _loader(module)]
+            known = [module.name for module in iter_modules(__path__) if _loader(module.name)]
             raise TabAgentError(f"{place}: benchmark: unknown benchmark {name!r}{suggestion(name, known)}")
         self.name, self.loader = name, loader
         self.options = validate(loader.Options, options, f"{place}: data")
-        self.editions: Editions = self._editions() if isinstance(self.options, PinnedOptions) else {}
+        self.editions: dict[Edition, list[Pin]] = {}
+        if isinstance(self.options, PinnedOptions):
+            for pin in filter(self.options.needs, read_pins(self.options.pins) if self.options.pins else loader.PINS):
+                self.editions.setdefault(pin.edition, []).append(pin)
 
-    def files(self, edition: Edition | None, report: Report) -> Files:
-        return _open_edition(self.name, self.editions, edition, report) if self.editions else Files(report)
-
-    def load(self, edition: Edition | None, report: Report) -> Benchmark:
-        files = self.files(edition, report)
+    def load(self, edition: Edition | None = None, report: Report = no_report) -> Benchmark:
+        files = self._files(edition, report)
         benchmark: Benchmark = self.loader.load(self.options, files)
         if self.editions:
             benchmark.notes.insert(0, f"The {files.edition} edition ran ({files.why}).")
@@ -180,7 +175,7 @@ class Source:
 
     def get(self, edition: Edition | None, report: Report) -> dict[str, Any]:
         """Bring all that a run needs to this machine, and say what that was."""
-        files = self.files(edition, report)
+        files = self._files(edition, report)
         pinned = {"edition": files.edition, "why": files.why, "files": len(files.paths)} if self.editions else {}
         unpinned = self.loader.get(self.options, report) if hasattr(self.loader, "get") else {}
         return {"name": self.name, **pinned, **unpinned}
@@ -188,63 +183,46 @@ class Source:
     def holdings(self, only: Edition | None, report: Report, by_size_only: bool) -> list[Holding]:
         """Say what this machine has of each edition. This never uses the network."""
         if not self.editions:
-            is_here = getattr(self.loader, "is_here", lambda options: True)
-            return [Holding(self.name, "official", default=True, complete=is_here(self.options))]
-        default, _ = _default_edition(self.editions)
+            is_here = not hasattr(self.loader, "is_here") or self.loader.is_here(self.options)
+            return [Holding(self.name, "official", default=True, complete=is_here)]
         return [
-            holding_of(self.name, edition, edition == default, pins, report, by_size_only)
-            for edition, pins in self.editions.items()
-            if only in (None, edition) or len(self.editions) == 1
+            holding_of(self.name, edition, edition == self._chosen(None)[0], pins, report, by_size_only)
+            for edition, pins in sorted(self.editions.items(), reverse=True)
+            if not only or edition == self._chosen(only)[0]
         ]
 
-    def _editions(self) -> Editions:
-        pins = read_pins(self.options.pins) if self.options.pins else self.loader.PINS
-        return {
-            edition: needed
-            for edition in get_args(Edition)
-            if (needed := [pin for pin in pins if pin.edition == edition and self.options.needs(pin)])
-        }
+    def _chosen(self, asked: Edition | None) -> tuple[Edition, str]:
+        """Return the edition to run, and why."""
+        if len(self.editions) == 1:
+            return next(iter(self.editions)), "the only one"
+        if asked:
+            return asked, "as asked"
+        megabytes = download_size(self.editions["paper"]) / 1e6
+        if megabytes < PAPER_BY_DEFAULT_BELOW_MB:
+            return "paper", f"the default, as its download is under {PAPER_BY_DEFAULT_BELOW_MB} MB"
+        return "compact", f"the default, as `--edition paper` downloads {megabytes:,.0f} MB"
 
-
-def load_benchmark(
-    name: str, options: dict[str, Any], place: object, edition: Edition | None = None, report: Report = no_report
-) -> Benchmark:
-    return Source(name, options, place).load(edition, report)
-
-
-def _default_edition(editions: Editions) -> tuple[Edition, str]:
-    if len(editions) == 1:
-        return next(iter(editions)), "the only one"
-    megabytes = download_size(editions["paper"]) / 1e6
-    if megabytes < PAPER_BY_DEFAULT_BELOW_MB:
-        return "paper", f"the default, as its download is under {PAPER_BY_DEFAULT_BELOW_MB} MB"
-    return "compact", f"the default, as `--edition paper` downloads {megabytes:,.0f} MB"
-
-
-def _open_edition(benchmark: str, editions: Editions, asked: Edition | None, report: Report) -> Files:
-    """Fetch an edition. One that was asked for is never swapped, but the default gives way to one that is here."""
-    edition, why = _default_edition(editions)
-    if asked and len(editions) > 1:
-        edition, why = asked, "as asked"
-    try:
-        return Files(report, edition, fetch(editions[edition], report), why)
-    except NotFetched as error:
-        advice = (
-            f"With a network, run `tabagent data get {benchmark} --edition {edition}`. Or set TABAGENT_MIRROR to a"
-            " folder that holds the files as <owner>/<repo>/<path>."
-        )
-        for other, pins in editions.items():
-            if other != edition and not (stock := take_stock(pins, report)).absent:
-                if not asked:
-                    return Files(report, other, stock.found, f"as the {edition} edition could not be downloaded")
-                advice += f" The {other} edition is here: use `--edition {other}`."
-        raise NotFetched(f"{error}.\n{advice}") from None
-
-
-def _modules() -> list[str]:
-    return [module.name for module in iter_modules(__path__)]
+    def _files(self, asked: Edition | None, report: Report) -> Files:
+        """Fetch an edition. One that was asked for is never swapped, but the default gives way to one that is here."""
+        if not self.editions:
+            return Files(report)
+        edition, why = self._chosen(asked)
+        try:
+            return Files(report, edition, fetch(self.editions[edition], report), why)
+        except NotFetched as error:
+            advice = (
+                f"With a network, run `tabagent data get {self.name} --edition {edition}`. Or set TABAGENT_MIRROR to a"
+                " folder that holds the files as <owner>/<repo>/<path>."
+            )
+            for other, pins in self.editions.items():
+                if other != edition and not (stock := take_stock(pins, report)).absent:
+                    if not asked:
+                        return Files(report, other, stock.found, f"as the {edition} edition could not be downloaded")
+                    advice += f" The {other} edition is here: use `--edition {other}`."
+            raise NotFetched(f"{error}.\n{advice}") from None
 
 
 def _loader(name: str) -> ModuleType | None:
-    module = import_module(f"{__name__}.{name}") if name in _modules() else None
+    is_module = any(module.name == name for module in iter_modules(__path__))
+    module = import_module(f"{__name__}.{name}") if is_module else None
     return module if hasattr(module, "load") else None

@@ -4,8 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
+from tabagent_cli.base.reading import read_text
 from tabagent_cli.benchmarks import Benchmark, Files, PinnedOptions, Task, shipped_pins
-from tabagent_cli.benchmarks.records import Record, read_as, read_text
+from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 
 PINS = shipped_pins("bpo")

@@ -3,7 +3,7 @@
 The runs are drawn from a seed and the vocabulary in `datasets/example.yaml`. `log_lines` gives them as an ordinary log.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from random import Random
@@ -15,7 +15,6 @@ from tabagent_cli.base.places import shipped
 from tabagent_cli.base.reading import Settings, read_yaml, validate
 from tabagent_cli.benchmarks import Benchmark, Files, Task
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
-from tabagent_cli.traces import Event, Run, ToolCall, ToolResult, UserText
 
 VARIANTS = 3
 SECOND_ISSUE_RATE = 0.25
@@ -80,7 +79,11 @@ class Vocabulary(Settings):
 class Ticket:
     """A run, and what the help desk records beside its log."""
 
-    run: Run
+    id: str
+    scenario: str
+    request: str
+    tools: list[str]
+    messages: list[dict[str, Any]]
     system: str
     queue: str
     solved_by: dict[str, bool]
@@ -109,9 +112,9 @@ def log_lines(seed: int = 0) -> list[bytes]:
     records = (
         {
             "note": MADE_UP_NOTE,
-            "task_id": f"{MADE_UP_TASK}{ticket.run.task}",
-            "success": ticket.run.succeeded,
-            "messages": list(_messages(ticket.run)),
+            "task_id": MADE_UP_TASK + ticket.scenario,
+            "success": True,
+            "messages": ticket.messages,
             "tools": tools,
         }
         for ticket in generate_tickets(vocabulary, seed)
@@ -134,12 +137,17 @@ def generate_tickets(vocabulary: Vocabulary, seed: int) -> list[Ticket]:
         issues = [issue]
         if random.random() < SECOND_ISSUE_RATE:
             issues.append(random.choice([other for other in vocabulary.issues if other is not issue]))
-        scenario = f"ticket-{number:03}"
+        scenario, system = f"ticket-{number:03}", vocabulary.home_of(issue)
+        models, handicap = vocabulary.models.items(), SECOND_ISSUE_HANDICAP if len(issues) > 1 else 1.0
         for variant in range(1, VARIANTS + 1):
             request = _request(vocabulary, issues, wording, random)
-            events = [UserText(request), *_tool_events(vocabulary, issues, random)]
-            run = Run(f"{scenario}-{variant}", scenario, request, events, succeeded=True, catalog=vocabulary.catalog)
-            tickets.append(_ticket(vocabulary, run, issues, random))
+            tools = _tools_called(vocabulary, issues, random)
+            messages = _messages(request, tools, random)
+            queue = random.choice(list(vocabulary.queues)) if random.random() < MISFILED_RATE else issue.queue
+            solved_by = {name: random.random() < model.solves[system] * handicap for name, model in models}
+            costs = {name: round(model.price * len(issues) * random.uniform(0.7, 1.3), 5) for name, model in models}
+            name = f"{scenario}-{variant}"
+            tickets.append(Ticket(name, scenario, request, tools, messages, system, queue, solved_by, costs))
     return tickets
 
 
@@ -151,8 +159,8 @@ def _request(vocabulary: Vocabulary, issues: list[Issue], wording: str, random: 
     return " ".join(filter(None, parts)).format_map(details)
 
 
-def _tool_events(vocabulary: Vocabulary, issues: list[Issue], random: Random) -> list[Event]:
-    """Draw the calls of an imperfect agent, which skips steps, makes needless calls, and retries after timeouts."""
+def _tools_called(vocabulary: Vocabulary, issues: list[Issue], random: Random) -> list[str]:
+    """Draw the tools of an imperfect agent, which skips steps and makes needless calls."""
     tools = [
         tool
         for issue in issues
@@ -161,55 +169,34 @@ def _tool_events(vocabulary: Vocabulary, issues: list[Issue], random: Random) ->
     ]
     if random.random() < STRAY_CALL_RATE:
         tools.insert(random.randrange(len(tools)), random.choice(list(vocabulary.system_of)))
-    arguments = {"customer": f"c{random.randrange(1000, 10000)}"}
-    events: list[Event] = []
-    for tool in dict.fromkeys(tools):
-        if random.random() < TIMEOUT_RATE:
-            events += ToolCall(tool, arguments), ToolResult(tool, "timed out", is_error=True)
-        events += ToolCall(tool, arguments), ToolResult(tool, "ok")
-    return events
+    return list(dict.fromkeys(tools))
 
 
-def _ticket(vocabulary: Vocabulary, run: Run, issues: list[Issue], random: Random) -> Ticket:
-    system = vocabulary.home_of(issues[0])
-    handicap = SECOND_ISSUE_HANDICAP if len(issues) > 1 else 1.0
-    models = vocabulary.models.items()
-    return Ticket(
-        run,
-        system,
-        queue=random.choice(list(vocabulary.queues)) if random.random() < MISFILED_RATE else issues[0].queue,
-        solved_by={name: random.random() < model.solves[system] * handicap for name, model in models},
-        costs={name: round(model.price * len(issues) * random.uniform(0.7, 1.3), 5) for name, model in models},
-    )
+def _messages(request: str, tools: list[str], random: Random) -> list[dict[str, Any]]:
+    """Write a run's conversation. A call that times out is made again."""
+    arguments = orjson.dumps({"customer": f"c{random.randrange(1000, 10000)}"}).decode()
+    messages: list[dict[str, Any]] = [{"role": "user", "content": request}]
+    for tool in tools:
+        for result in ["timed out", "ok"] if random.random() < TIMEOUT_RATE else ["ok"]:
+            function = {"name": tool, "arguments": arguments}
+            call = {"id": f"call_{len(messages)}", "type": "function", "function": function}
+            messages.append({"role": "assistant", "tool_calls": [call]})
+            messages.append({"role": "tool", "tool_call_id": call["id"], "content": result})
+    return messages
 
 
 def _decision_sets(vocabulary: Vocabulary, tickets: list[Ticket]) -> dict[str, DecisionSet]:
     def build(candidates: list[Candidate], kind: Kind, outcome: Callable[[Ticket], dict[str, Any]]) -> DecisionSet:
-        fields = ({"id": t.run.id, "group": t.run.task, "context": t.run.request, **outcome(t)} for t in tickets)
+        fields = ({"id": t.id, "group": t.scenario, "context": t.request, **outcome(t)} for t in tickets)
         return DecisionSet.build(candidates, list(map(Decision.model_validate, fields)), kind)
 
-    def systems_called(ticket: Ticket) -> list[str]:
-        return [vocabulary.system_of[tool] for tool in ticket.run.tools_called]
-
-    tools = vocabulary.catalog
+    tools, system_of = vocabulary.catalog, vocabulary.system_of
     systems = [Candidate(id=name, description=" ".join(texts.values())) for name, texts in vocabulary.tools.items()]
     queues = [Candidate(id=name, description=description) for name, description in vocabulary.queues.items()]
     models = [Candidate(id=name, description=model.description) for name, model in vocabulary.models.items()]
     return {
-        "tool-shortlisting": build(tools, Kind.RANKING, lambda t: {"chosen": t.run.tools_called, "slice": t.system}),
-        "app-selection": build(systems, Kind.MULTI_LABEL, lambda t: {"chosen": systems_called(t)}),
+        "tool-shortlisting": build(tools, Kind.RANKING, lambda t: {"chosen": t.tools, "slice": t.system}),
+        "app-selection": build(systems, Kind.MULTI_LABEL, lambda t: {"chosen": [system_of[tool] for tool in t.tools]}),
         "ticket-triage": build(queues, Kind.SINGLE_CLASS, lambda t: {"chosen": t.queue}),
         "model-routing": build(models, Kind.POLICY, lambda t: {"rewards": t.solved_by, "costs": t.costs}),
     }
-
-
-def _messages(run: Run) -> Iterator[dict[str, Any]]:
-    yield {"role": "user", "content": run.request}
-    call_id = ""
-    for number, event in enumerate(run.events):
-        if isinstance(event, ToolCall):
-            call_id = f"call_{number}"
-            function = {"name": event.name, "arguments": orjson.dumps(event.arguments).decode()}
-            yield {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]}
-        elif isinstance(event, ToolResult):
-            yield {"role": "tool", "tool_call_id": call_id, "content": event.content}

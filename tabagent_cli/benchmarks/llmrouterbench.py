@@ -12,9 +12,8 @@ from statistics import mode
 from typing import Any, NamedTuple
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.base.reading import read_json_lines, validate
 from tabagent_cli.benchmarks import Benchmark, Files, Pin, PinnedOptions, Task, shipped_pins
-from tabagent_cli.benchmarks.records import Record, read_as
+from tabagent_cli.benchmarks.records import Record, read_as, read_lines_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.schema.fields import as_text, tokens
 
@@ -186,8 +185,7 @@ class _ArenaAnswer(Record):
 
 def read_llmrouter(files: Files) -> DecisionSet:
     family_of: dict[str, str] = {}
-    for place, line in read_json_lines(files.one("*/default_query_train.jsonl")):
-        origin = validate(_Origin, line, place)
+    for origin in read_lines_as(_Origin, files.one("*/default_query_train.jsonl")):
         family_of.setdefault(origin.query, origin.task_name)
     path = files.one("*/dcrouter_preprocessed/train.json")
     decisions = [
@@ -211,10 +209,7 @@ def read_llmrouter(files: Files) -> DecisionSet:
 
 def read_router_arena(files: Files) -> DecisionSet:
     by_model = {
-        PurePosixPath(name).stem: (
-            path,
-            [validate(_ArenaAnswer, line, place).outcome for place, line in read_json_lines(path)],
-        )
+        PurePosixPath(name).stem: (path, [answer.outcome for answer in read_lines_as(_ArenaAnswer, path)])
         for name, path in files.some("*/cached_results/*.jsonl").items()
     }
     return DecisionSet.build(map(_described, by_model), joined(by_model), Kind.POLICY)

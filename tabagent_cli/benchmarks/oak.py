@@ -5,20 +5,20 @@ depend on FastAPI's version, so it has no pin.
 """
 
 import re
-import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jmespath
 from pydantic import Field
 
 from tabagent_cli.base.downloads import mirror_folder
 from tabagent_cli.base.places import cache_folder
 from tabagent_cli.benchmarks import Benchmark, Files, PinnedOptions, Report, shipped_pins
 from tabagent_cli.benchmarks.bpo import read_cases, shortlisting
-from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
+from tabagent_cli.benchmarks.own_environment import Step, StepFailed, make_once, run_package
 from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Candidate
+from tabagent_cli.traces.catalogs import read_catalog
 
 PINS = shipped_pins("oak")
 REWORDINGS = (
@@ -80,54 +80,29 @@ def find_description(report: Report) -> Path:
     if (mirror := mirror_folder()) and (mirror / NAME).is_file():
         return mirror / NAME
     cached = cache_folder().absolute() / NAME
-    if not cached.is_file():
-        python = supported_python(PYTHONS)
-        cached.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=cached.parent, ignore_cleanup_errors=True) as staging:
-            stage = Path(staging)
-            steps = [Step("Describing OAK's tools", ["-c", _WRITE_OUT])]
-            run_package(python, REQUIREMENT, steps, stage / "venv", stage, report)
-            (stage / cached.name).replace(cached)
+    steps = [Step("Describing OAK's tools", ["-c", _WRITE_OUT])]
+    write_out = partial(run_package, REQUIREMENT, PYTHONS, steps, report=report)
+    make_once(cached.parent, lambda _: cached.is_file(), write_out, report)
     return cached
-
-
-class _Parameter(Record):
-    name: str
 
 
 class _Operation(Record):
     id: str = Field(alias="operationId")
     summary: str = ""
     description: str = ""
-    parameters: tuple[_Parameter, ...] = ()
-    body: dict[str, Any] = Field(default={}, alias="requestBody")
-
-
-class _Schema(Record):
-    properties: dict[str, Any] = Field(default={})
-
-
-class _Components(Record):
-    schemas: dict[str, _Schema] = Field(default={})
 
 
 class _Document(Record):
     paths: dict[str, dict[str, _Operation]]
-    components: _Components = _Components()
-
-    def parameters(self, operation: _Operation) -> list[str]:
-        reference = jmespath.search('content."application/json".schema."$ref"', operation.body)
-        body = self.components.schemas.get(str(reference).rpartition("/")[2], _Schema())
-        return [*(parameter.name for parameter in operation.parameters), *body.properties]
 
 
 def read_tools(path: Path) -> dict[str, Candidate]:
     """Read the tools, by the ids of their operations."""
-    document, tools = read_as(_Document, path), {}
-    for route, by_method in document.paths.items():
+    parameters = {tool.id: ", ".join(tool.model_dump()["parameters"]) or "none" for tool in read_catalog(path)}
+    tools = {}
+    for route, by_method in read_as(_Document, path).paths.items():
         for method, operation in by_method.items():
             name = operation.id.removesuffix(re.sub(r"\W", "_", f"{route}_{method}"))
-            parameters = ", ".join(document.parameters(operation)) or "none"
-            text = f"{operation.summary}. {operation.description} Parameters: {parameters}"
+            text = f"{operation.summary}. {operation.description} Parameters: {parameters[operation.id]}"
             tools[operation.id] = Candidate(id=name, description=" ".join(text.split()))
     return tools

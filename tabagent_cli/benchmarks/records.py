@@ -1,12 +1,12 @@
 """What the loaders share for reading other people's files."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel, ConfigDict, RootModel
 
-from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.base.reading import read_json, validate
+from tabagent_cli.base.reading import Model, read_json, read_json_lines, validate
 
 STRICT_ONLY = "the strict protocol is not the paper's"
 
@@ -24,8 +24,5 @@ def read_as(shape: type[Shape], path: Path) -> Shape:
     return validate(RootModel[shape], read_json(path), path).root  # type: ignore[valid-type]
 
 
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeError as error:
-        raise TabAgentError(f"{path}: not UTF-8 text ({error})") from None
+def read_lines_as(record: type[Model], path: Path) -> Iterator[Model]:
+    return (validate(record, line, place) for place, line in read_json_lines(path))

@@ -9,9 +9,9 @@ from statistics import fmean
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.places import shipped
-from tabagent_cli.base.reading import parse_yaml, read_json_lines, validate
+from tabagent_cli.base.reading import parse_yaml, read_text
 from tabagent_cli.benchmarks import Benchmark, Files, PinnedOptions, Protocol, Task, shipped_pins
-from tabagent_cli.benchmarks.records import STRICT_ONLY, Record, read_text
+from tabagent_cli.benchmarks.records import STRICT_ONLY, Record, read_lines_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 
 PINS = shipped_pins("skillsbench")
@@ -153,8 +153,7 @@ def read_rewards(path: Path, model: str) -> Rewards:
     """Average one model's rewards by task and arm, for the tasks that it ran both ways."""
     arms = {arm.id for arm in ARMS}
     rewards: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for place, line in read_json_lines(path):
-        run = validate(_Run, line, place)
+    for run in read_lines_as(_Run, path):
         if run.model == model and run.mode in arms and run.audit_verdict in KEPT_VERDICTS:
             rewards[run.task][run.mode].append(run.reward or 0.0)
     return {

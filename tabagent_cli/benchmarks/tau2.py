@@ -11,16 +11,15 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
-
 from tabagent_cli.base.errors import TabAgentError, suggestion
-from tabagent_cli.base.reading import read_json_lines, validate
+from tabagent_cli.base.reading import read_text
 from tabagent_cli.benchmarks import Benchmark, Files, Pin, PinnedOptions, Protocol, Task, shipped_pins
-from tabagent_cli.benchmarks.records import STRICT_ONLY, Record, read_as, read_text
+from tabagent_cli.benchmarks.records import STRICT_ONLY, Record, read_as, read_lines_as
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.schema.fields import as_text
 from tabagent_cli.traces.formats.tau2 import Tau2Run, read_runs
 from tabagent_cli.traces.run import ToolCall, ToolResult, UserText
+from tabagent_cli.traces.tools import definitions_in
 
 PINS = shipped_pins("tau2")
 TRAINING_FILE = "*/sft-v1-small.json"
@@ -226,8 +225,7 @@ class _Transcript(Record):
 
 def read_transcripts(path: Path) -> Iterator[Tau2Run]:
     """Read tau2-sft-final, whose calls are plain text. By the authors' rule, a name counts if it is in the catalog."""
-    for number, (place, line) in enumerate(read_json_lines(path)):
-        transcript = validate(_Transcript, line, place)
+    for number, transcript in enumerate(read_lines_as(_Transcript, path)):
         texts = [(message.role, message.content or "") for message in transcript.messages]
         said = (text for role, text in texts if role == "user" and not text.lstrip().startswith(RESULT_MARK))
         names = [name for _, text in texts for name in _ANSWERED.findall(text)]
@@ -243,22 +241,8 @@ def read_transcripts(path: Path) -> Iterator[Tau2Run]:
         )
 
 
-class _Parameters(Record):
-    properties: dict[str, Any] = Field(default={})
-
-
-class _Function(Record):
-    name: str
-    description: str = ""
-    parameters: _Parameters = _Parameters()
-
-
-class _Tool(Record):
-    function: _Function
-
-
 class _Example(Record):
-    tools: list[_Tool]
+    tools: list[dict[str, Any]]
 
 
 class _TrainingFile(Record):
@@ -269,8 +253,10 @@ def from_training_file(path: Path) -> Catalogs:
     catalogs: dict[str, dict[str, str]] = {}
     for examples in read_as(_TrainingFile, path).splits.values():
         for example in examples:
-            functions = [tool.function for tool in example.tools]
-            tools = {each.name: _description(each.description, each.parameters.properties) for each in functions}
+            tools = {
+                tool.name: _description(tool.description, (tool.schema or {}).get("properties", ()))
+                for tool in definitions_in(example.tools)
+            }
             catalogs |= {domain: tools for domain, telltale in TELLTALES.items() if telltale in tools}
     return dict(sorted(catalogs.items()))
 

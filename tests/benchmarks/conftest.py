@@ -12,7 +12,7 @@ from threading import Thread
 import pytest
 
 from tabagent_cli.base import downloads
-from tabagent_cli.benchmarks import load_benchmark
+from tabagent_cli.benchmarks import Source
 
 
 class Answer(BaseHTTPRequestHandler):
@@ -57,7 +57,7 @@ class Site:
             writer.writerows(self.rows.values())
 
     def load(self, benchmark, edition=None, **options):
-        return load_benchmark(benchmark, {"pins": str(self.pins), **options}, "config", edition)
+        return Source(benchmark, {"pins": str(self.pins), **options}, "config").load(edition)
 
     def tasks(self, benchmark, **options):
         return {(task.name, task.protocol): task for task in self.load(benchmark, **options).tasks}

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.benchmarks import load_benchmark
+from tabagent_cli.benchmarks import Source
 from tabagent_cli.decisions import Kind, read_set
 from tests.appworld_files import (
     SPLITS,
@@ -35,7 +35,7 @@ def outputs(root):
 
 
 def load(root, **options):
-    return load_benchmark("appworld", {"root": str(root), **options}, "config")
+    return Source("appworld", {"root": str(root), **options}, "config").load()
 
 
 def decision_set(benchmark, name, protocol="strict"):
@@ -269,7 +269,7 @@ def test_bom_crlf_blank_lines_and_tags_change_nothing(root, outputs):
 @pytest.mark.parametrize(
     ("file", "content", "message"),
     [
-        ("data/datasets/train.txt", b"\xff\xfe1", "train.txt, byte 1: not valid UTF-8"),
+        ("data/datasets/train.txt", b"\xff\xfe1", "train.txt: not UTF-8 text"),
         ("data/datasets/train.txt", b"1111111_1\n../x", "train.txt, line 2: '../x' is not a task id"),
         ("data/datasets/train.txt", b"9999999_1", "9999999_1/specs.json: No such file"),
         ("data/tasks/1111111_1/specs.json", b"{}", "specs.json: instruction: Field required"),
@@ -307,7 +307,7 @@ def test_an_option_that_points_at_nothing(root, tmp_path, monkeypatch, options, 
     monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
     with pytest.raises(TabAgentError, match=message):
-        load_benchmark("appworld", {"root": "root", **options}, "config")
+        Source("appworld", {"root": "root", **options}, "config").load()
     assert not any((tmp_path / "empty").iterdir())
 
 

@@ -15,8 +15,9 @@ import pytest
 
 from tabagent_cli.base import downloads
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.benchmarks import Pin, load_benchmark
+from tabagent_cli.benchmarks import Pin, Source
 from tabagent_cli.benchmarks.appworld import download
+from tabagent_cli.benchmarks.own_environment import STAGING_PREFIX
 from tests.appworld_files import write, write_experiment, write_root
 
 # Like the real one, it needs `install` first, deletes `data`, and exits with 0 after an HTTP error.
@@ -121,14 +122,14 @@ def folders_in(cache):
 
 
 def load():
-    return load_benchmark("appworld", {}, "config")
+    return Source("appworld", {}, "config").load()
 
 
 def test_two_at_once_download_once_and_only_inside_the_cache(start, host, cache, tmp_path, monkeypatch):
     mine = write(tmp_path / "data" / "thesis.txt", "mine")
     monkeypatch.setenv("APPWORLD_CACHE", str(tmp_path))
     monkeypatch.setenv("PIP_TARGET", str(tmp_path / "data"))
-    write(cache / f"{download.STAGING_PREFIX}killed" / "half", "")
+    write(cache / f"{STAGING_PREFIX}killed" / "half", "")
     for child in [start(), start()]:
         output, errors = child.communicate(timeout=120)
         assert child.returncode == 0, errors
@@ -136,7 +137,7 @@ def test_two_at_once_download_once_and_only_inside_the_cache(start, host, cache,
     assert not load().missing
     calls = stand_in_calls(host)
     assert [call["step"] for call in calls] == ["install", "data", "experiment-outputs"]
-    assert all(place.startswith(str(cache / download.STAGING_PREFIX)) for call in calls for place in call["places"])
+    assert all(place.startswith(str(cache / STAGING_PREFIX)) for call in calls for place in call["places"])
     assert folders_in(cache) == ["appworld"]
     assert list(mine.parent.iterdir()) == [mine]
 
@@ -222,7 +223,7 @@ def test_one_option_takes_the_labels_from_cugas_leaderboard_runs(site, host, tmp
         site.publish(f"board/runs/{name}/leaderboard.bundle", bundle.read_bytes())
     monkeypatch.setattr(download, "LEADERBOARD_PINS", [Pin(**row) for row in site.rows.values()])
     for _ in range(2):
-        tools, *_, routing = load_benchmark("appworld", {"root": str(host), "labels": "cuga"}, "config").tasks
+        tools, *_, routing = Source("appworld", {"root": str(host), "labels": "cuga"}, "config").load().tasks
         chosen = {decision.id: decision.chosen for decision in tools.decisions.decisions}
         assert chosen == {"2222222_1:spotify": ("spotify.hum",), "3333333_1:phone": ("phone.delete_ring",)}
         assert "the runs of cuga" in tools.differs_from_paper
@@ -235,4 +236,4 @@ def test_offline_the_leaderboard_says_how_to_bring_a_clone(site, host, monkeypat
     site.go_offline()
     monkeypatch.setattr(download, "LEADERBOARD_PINS", [Pin(**row) for row in site.rows.values()])
     with pytest.raises(TabAgentError, match=r"(?s)cannot be reached.*appworld unpack.*data.outputs=CLONE"):
-        load_benchmark("appworld", {"root": str(host), "labels": "cuga"}, "config")
+        Source("appworld", {"root": str(host), "labels": "cuga"}, "config").load()

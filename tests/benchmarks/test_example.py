@@ -6,12 +6,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import GroupKFold, cross_val_predict
 
-from tabagent_cli.benchmarks import load_benchmark
+from tabagent_cli.benchmarks import Source
 from tabagent_cli.decisions import Kind
 
 
 def example_sets(**options):
-    return {task.name: task.decisions for task in load_benchmark("example", options, "config").tasks}
+    return {task.name: task.decisions for task in Source("example", options, "config").load().tasks}
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +38,7 @@ def labels_and_scores(decision_set):
 
 
 def test_has_every_kind_and_says_that_it_is_made_up():
-    benchmark = load_benchmark("example", {}, "config")
+    benchmark = Source("example", {}, "config").load()
     assert {task.name: task.decisions.kind for task in benchmark.tasks} == {
         "tool-shortlisting": Kind.RANKING,
         "app-selection": Kind.MULTI_LABEL,

@@ -9,15 +9,8 @@ from statistics import fmean
 from tabagent_cli.base.errors import TabAgentError, suggestion
 from tabagent_cli.base.progress import Report
 from tabagent_cli.benchmarks import Benchmark, Files, Task
-from tabagent_cli.benchmarks.appworld.download import (
-    CUGA,
-    KNOWN_INVALID_OUTCOMES,
-    Options,
-    find_root,
-    get,
-    is_here,
-    leaderboard_runs,
-)
+from tabagent_cli.benchmarks.appworld import download
+from tabagent_cli.benchmarks.appworld.download import CUGA, KNOWN_INVALID_OUTCOMES, Options, get, is_here
 from tabagent_cli.benchmarks.appworld.world import (
     SPLITS,
     TEST_SPLITS,
@@ -80,7 +73,7 @@ _LLM = re.compile(rf"(?:^|[_-])(?P<llm>(?P<family>{'|'.join(_VENDORS)}).*)", re.
 
 
 def load(options: Options, files: Files) -> Benchmark:
-    root = find_root(options.root, files.report)
+    root = download.find_root(options.root, files.report)
     world = read_world(root)
     if "apps" in options.model_fields_set:
         _check_names("data.apps", "app", options.apps, list(world.tools_by_app))
@@ -116,7 +109,9 @@ def load(options: Options, files: Files) -> Benchmark:
         benchmark.missing["app-selection"] = NO_SOLUTIONS
 
     if routes := routing_decisions(world, _with_valid_outcomes(experiments, options, benchmark.notes)):
-        systems = DecisionSet.build(system_candidates(routes), routes, Kind.POLICY)
+        systems = DecisionSet.build(
+            map(_described, {system for route in routes for system in route.labels}), routes, Kind.POLICY
+        )
         benchmark.tasks.extend(_both_protocols("subagent-routing", systems, OTHER_SYSTEMS))
         benchmark.notes.append(f"Routing: {len(systems.ids)} systems on {len(routes)} test tasks.")
     else:
@@ -138,7 +133,7 @@ def _runs_of(system: str, experiments: Sequence[Experiment], report: Report) -> 
     if found := [experiment for experiment in experiments if system in (experiment.system, experiment.name)]:
         return found
     _check_names("data.labels", "system", [system], sorted({CUGA, *(each.system for each in experiments)}))
-    return evaluated_in(leaderboard_runs(report))
+    return evaluated_in(download.leaderboard_runs(report))
 
 
 def _with_valid_outcomes(experiments: Sequence[Experiment], options: Options, notes: list[str]) -> list[Experiment]:
@@ -287,10 +282,6 @@ def routing_decisions(world: World, experiments: Sequence[Experiment]) -> list[D
         )
         for task, by_system in contested.items()
     ]
-
-
-def system_candidates(decisions: Sequence[Decision]) -> list[Candidate]:
-    return [_described(system) for system in {system for decision in decisions for system in decision.labels}]
 
 
 def _described(system: str) -> Candidate:

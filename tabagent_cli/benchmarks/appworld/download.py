@@ -6,12 +6,10 @@ environment and a root of its own in a staging folder, and the root moves into p
 
 import os
 import shutil
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Annotated, Any
 
-from filelock import FileLock
 from pydantic import BeforeValidator, Field
 
 from tabagent_cli.base.downloads import NotFetched, fetch, why_unreachable
@@ -21,7 +19,7 @@ from tabagent_cli.base.progress import Report
 from tabagent_cli.base.reading import Settings
 from tabagent_cli.benchmarks import shipped_pins
 from tabagent_cli.benchmarks.appworld.world import BUNDLE, OUTPUTS, experiments_in, holds_data, read_world
-from tabagent_cli.benchmarks.own_environment import Step, StepFailed, run_package, supported_python
+from tabagent_cli.benchmarks.own_environment import Step, StepFailed, make_once, run_package
 
 PAPER_APPS = ("amazon", "gmail", "phone", "simple_note", "spotify")
 # Its author reports a bug in saving state that failed correct runs. The successes still hold.
@@ -32,7 +30,6 @@ REQUIREMENT = "appworld==0.1.3.post1"
 DATA_URL = "https://s3.us-west-2.amazonaws.com/appworld.dev/data-0.1.0.bundle"
 # It pins uvloop 0.21, which has no wheels for later Pythons.
 PYTHONS = ("3.11", "3.12", "3.13")
-STAGING_PREFIX = ".appworld-staging-"
 CUGA = "cuga"
 LEADERBOARD_PINS = shipped_pins("appworld")
 
@@ -61,8 +58,6 @@ def _as_path(given: Any) -> Path:
 
 
 Folder = Annotated[Path, BeforeValidator(_as_path)]
-
-
 OneOrMany = BeforeValidator(_as_list)
 
 
@@ -87,7 +82,10 @@ def find_root(given: Path | None, report: Report) -> Path:
         return _checked(given, "data.root")
     if variable := os.environ.get("APPWORLD_ROOT"):
         return _checked(Path(variable), "APPWORLD_ROOT")
-    download(_cached(), report)
+    try:
+        make_once(_cached(), holds_data, partial(_download_root, report), report)
+    except StepFailed as error:
+        raise TabAgentError(f"AppWorld's data is not here, and could not be downloaded: {error}.\n{ADVICE}") from None
     return _cached()
 
 
@@ -120,48 +118,14 @@ def leaderboard_runs(report: Report) -> Path:
     """Return a folder with CUGA's two experiments from the leaderboard, which AppWorld's package decrypts once."""
     target = cache_folder().absolute() / "appworld-leaderboard-cuga"
     try:
-        _make_once(target, lambda folder: (folder / OUTPUTS).is_dir(), _unpack_leaderboard, report)
+        make_once(target, lambda folder: (folder / OUTPUTS).is_dir(), partial(_unpack_leaderboard, report), report)
     except (StepFailed, NotFetched) as error:
         raise TabAgentError(f"CUGA's leaderboard runs could not be had: {error}.\n{LEADERBOARD_ADVICE}") from None
     return target
 
 
-def download(target: Path, report: Report) -> None:
-    """Make `target` an AppWorld root with the tasks and the baseline agents' runs."""
-    try:
-        _make_once(target, holds_data, _download_root, report)
-    except StepFailed as error:
-        raise TabAgentError(f"AppWorld's data is not here, and could not be downloaded: {error}.\n{ADVICE}") from None
-
-
-def _make_once(
-    target: Path, is_whole: Callable[[Path], bool], fill: Callable[[Path, Report], None], report: Report
-) -> None:
-    """Fill a root in a staging folder and move it to `target`, unless another tabagent has done so meanwhile."""
-    if is_whole(target):
-        return
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        report("Waiting for any other tabagent that is downloading AppWorld", 0, None)
-        with FileLock(target.with_name("appworld.lock")):
-            if is_whole(target):
-                return
-            if os.path.lexists(target):
-                raise TabAgentError(
-                    f"{target}: is in the way of the download and has no AppWorld data; move or remove it"
-                )
-            for left_by_a_killed_run in target.parent.glob(f"{STAGING_PREFIX}*"):
-                shutil.rmtree(left_by_a_killed_run, ignore_errors=True)
-            with TemporaryDirectory(prefix=STAGING_PREFIX, dir=target.parent, ignore_cleanup_errors=True) as staging:
-                (root := Path(staging, "root")).mkdir()
-                fill(root, report)
-                root.rename(target)
-    except OSError as error:
-        raise StepFailed(f"{error.filename or target}: {error.strerror}") from None
-
-
-def _download_root(root: Path, report: Report) -> None:
-    python = supported_python(PYTHONS)
+def _download_root(report: Report, root: Path) -> None:
+    """Fill a root with the tasks and the baseline agents' runs."""
     if reason := why_unreachable(DATA_URL):
         raise StepFailed(f"cannot reach {DATA_URL} ({reason})")
     # The downloader exits with 0 after an HTTP error, so its steps are judged by what they leave.
@@ -173,24 +137,24 @@ def _download_root(root: Path, report: Report) -> None:
             lambda: any(experiments_in(root / OUTPUTS)),
         ),
     ]
-    _run_appworld(python, steps, root, report)
+    _run_appworld(steps, root, report)
 
 
-def _unpack_leaderboard(root: Path, report: Report) -> None:
-    python, steps = supported_python(PYTHONS), []
+def _unpack_leaderboard(report: Report, root: Path) -> None:
+    steps = []
     for name, bundle in fetch(LEADERBOARD_PINS, report).items():
         folder = root / OUTPUTS / name.split("/")[-2]
         folder.mkdir(parents=True)
         shutil.copyfile(bundle, folder / BUNDLE)
         steps.append(Step(f"Unpacking {folder.name}", ["unpack", folder.name], (folder / "tasks").is_dir))
-    _run_appworld(python, steps, root, report)
+    _run_appworld(steps, root, report)
 
 
-def _run_appworld(python: str, commands: list[Step], root: Path, report: Report) -> None:
+def _run_appworld(commands: list[Step], root: Path, report: Report) -> None:
     """Run commands of AppWorld's program on `root`, from an environment beside it."""
-    program, stage = ["-m", "appworld.cli"], root.parent
+    program = ["-m", "appworld.cli"]
     steps = [Step("Unpacking AppWorld's code", [*program, "install"])]
     steps += [each._replace(arguments=[*program, *each.arguments, "--root", str(root)]) for each in commands]
     # Set, not merely withheld: AppWorld fills in absent variables from any `.env` file in a folder above it.
-    variables = {"APPWORLD_ROOT": str(root), "APPWORLD_CACHE": str(stage / "cache")}
-    run_package(python, REQUIREMENT, steps, stage / "venv", root, report, variables, withheld=("APPWORLD_",))
+    variables = {"APPWORLD_ROOT": str(root), "APPWORLD_CACHE": str(root.with_name("cache"))}
+    run_package(REQUIREMENT, PYTHONS, steps, root, report, **variables)

@@ -8,10 +8,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
-
 from tabagent_cli.base.errors import TabAgentError
-from tabagent_cli.base.reading import read_json, validate
+from tabagent_cli.base.reading import read_text
+from tabagent_cli.benchmarks.records import Record, read_as
 from tabagent_cli.decisions import Decision
 from tabagent_cli.traces import Run
 from tabagent_cli.traces.formats.appworld import SCENARIO_LENGTH, Api, CallReader, read_apis, read_outcomes
@@ -30,7 +29,7 @@ EVALUATE = "run `appworld evaluate EXPERIMENT SPLIT`"
 Solutions = dict[str, list[str]]
 
 
-class _Specs(BaseModel):
+class _Specs(Record):
     instruction: str
 
 
@@ -83,28 +82,17 @@ def read_world(root: Path) -> World:
     return World(tasks, apis, tools)
 
 
-def _read_split(path: Path) -> list[str]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except FileNotFoundError:
-        return []
-    except OSError as error:
-        raise TabAgentError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        raise TabAgentError(f"{path}, byte {error.start + 1}: not valid UTF-8") from None
-    tasks = []
-    for number, line in enumerate(lines, 1):
+def _read_split(path: Path) -> Iterator[str]:
+    for number, line in enumerate(read_text(path).splitlines() if path.exists() else (), 1):
         task = line.partition(":")[0].strip()
-        if line.strip() and not task.replace("_", "").isalnum():
+        if task.replace("_", "").isalnum():
+            yield task
+        elif line.strip():
             raise TabAgentError(f"{path}, line {number}: {line[:40]!r} is not a task id")
-        if task:
-            tasks.append(task)
-    return tasks
 
 
 def _read_task(folder: Path, split: str) -> WorldTask:
-    path = folder / "specs.json"
-    return WorldTask(folder.name, split, validate(_Specs, read_json(path), path).instruction, folder)
+    return WorldTask(folder.name, split, read_as(_Specs, folder / "specs.json").instruction, folder)
 
 
 @dataclass(frozen=True)
