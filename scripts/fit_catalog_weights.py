@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 
 from tabagent_cli.decisions import read_set
 from tabagent_cli.head import calibration, learner
+from tabagent_cli.head.features import FROM_DESCRIPTIONS
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 
@@ -23,7 +24,7 @@ DECISIONS = 400
 
 def constants(sets):
     examples = [scored_examples(read_set(sets / name)) for name in SETS]
-    for name in ("STATIC_WEIGHTS", "TRANSFORMER_WEIGHTS"):
+    for name in ("STATIC_WEIGHTS", "TRANSFORMER_WEIGHTS", "TOKEN_WEIGHTS"):
         features = list(getattr(learner, name))
         tables = [(np.stack([by_name[each] for each in features], 1), labels) for by_name, labels, _ in examples]
         bounds = [(0, None)] * len(features)
@@ -38,11 +39,12 @@ def constants(sets):
 def scored_examples(whole):
     """Offer the whole catalog. Return the features by name, the labels, and the best ranks' views with their labels."""
     head = train_head(whole.with_decisions(()), HeadSettings(encoder="minilm"))
+    head.parts.cascade.sure_lead = None
     decisions = sorted(whole.decisions, key=lambda each: crc32(f"{each.id}x".encode()))[:DECISIONS]
     labels = np.array([[name in each.chosen for name in whole.ids] for each in decisions])
     ranked = head.rank([each.query._replace(candidates=None) for each in decisions])
     names = head.parts.featurizer.layout.names
-    by_name = {name: ranked.features[:, names.index(name)] for name in learner.TRANSFORMER_WEIGHTS}
+    by_name = {name: ranked.features[:, names.index(name)] for name in FROM_DESCRIPTIONS}
     order, views = calibration.ranked_views(head.parts.cascade.linear.logits(ranked.features), ranked.offers)
     best = slice(calibration.CALIBRATED_RANKS)
     top = views[:, :, best].transpose(0, 2, 1).reshape(-1, 3), np.take_along_axis(labels, order[:, best], 1).ravel()

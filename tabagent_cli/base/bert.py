@@ -6,6 +6,7 @@ but importing it takes ten times as long as all the rest of loading a model.
 
 import struct
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -33,18 +34,32 @@ class Bert:
         self._positions = positions + types[0]
         self.width: int = self._words.shape[1]
 
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1
-        # The optimiser would fuse each sum with the norm after it, into an operator that is several times slower.
-        fusions = ["SkipLayerNormFusion"]
-        graph = _Graph(orjson.loads(config_file.read_bytes()), weights, int8).serialize()
-        self._session = onnxruntime.InferenceSession(
-            graph, options, providers=["CPUExecutionProvider"], disabled_optimizers=fusions
-        )
+        self._session = _session(_Graph(orjson.loads(config_file.read_bytes()), weights, int8).serialize())
 
     def run(self, ids: NDArray[np.intp]) -> Floats:
         """Turn ids of shape (texts, tokens), with no padding, into vectors of shape (texts, tokens, width)."""
         return self._session.run(None, {_INPUT: self._words[ids] + self._positions[: ids.shape[1]]})[0]
+
+
+def byte_products(rows: NDArray[np.uint8], others: NDArray[np.int8], zero: int) -> NDArray[np.int32]:
+    """Multiply each of `rows`, less `zero`, with each of `others`, on one thread. numpy is slow with integers."""
+    return _byte_multiplier(zero).run(None, {"rows": rows, "columns": others.T})[0]
+
+
+@cache
+def _byte_multiplier(zero: int) -> onnxruntime.InferenceSession:
+    multiply = _node("MatMulInteger", ["rows", "columns", "zero"], ["products"], "", {})
+    parts = [_initializer("zero", np.array(zero, np.uint8)), multiply]
+    return _session(_model(parts, {"rows": "uint8", "columns": "int8"}, {"products": "int32"}))
+
+
+def _session(model: bytes) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    # The optimiser would fuse each sum with the norm after it, into an operator that is several times slower.
+    return onnxruntime.InferenceSession(
+        model, options, providers=["CPUExecutionProvider"], disabled_optimizers=["SkipLayerNormFusion"]
+    )
 
 
 class _Graph:
@@ -58,7 +73,7 @@ class _Graph:
         states = self._norm(_INPUT, "embeddings")
         for number in range(self._config["num_hidden_layers"]):
             states = self._layer(states, f"encoder.layer.{number}")
-        return _model(self._parts, _INPUT, states)
+        return _model(self._parts, {_INPUT: "float32"}, {states: "float32"})
 
     def _layer(self, states: str, layer: str) -> str:
         attended = self._attention(states, f"{layer}.attention.self")
@@ -134,13 +149,17 @@ def _mapped_tensors(path: Path) -> dict[str, Floats]:
 
 # ONNX's messages as protocol buffers. The numbers of the fields are those of onnx.proto.
 
-_ELEMENT_TYPES = {"float32": 1, "int8": 3}
+_ELEMENT_TYPES = {"float32": 1, "uint8": 2, "int8": 3, "int32": 6}
 _FLOAT_ATTRIBUTE, _INT_ATTRIBUTE = 1, 2
 
 
-def _model(graph_parts: list[bytes], input_name: str, output_name: str) -> bytes:
-    floats = _field(2, _field(1, _field(1, _ELEMENT_TYPES["float32"])))
-    ends = _field(11, _field(1, input_name) + floats) + _field(12, _field(1, output_name) + floats)
+def _model(graph_parts: list[bytes], inputs: Mapping[str, str], outputs: Mapping[str, str]) -> bytes:
+    """`inputs` and `outputs` give each one's type by its name."""
+    ends = b"".join(
+        _field(number, _field(1, name) + _field(2, _field(1, _field(1, _ELEMENT_TYPES[element]))))
+        for number, named in ((11, inputs), (12, outputs))
+        for name, element in named.items()
+    )
     ir_version = _field(1, 8)
     opsets = _field(8, _field(1, "") + _field(2, 17)) + _field(8, _field(1, _FUSED) + _field(2, 1))
     return ir_version + opsets + _field(7, b"".join([*graph_parts, _field(2, "bert"), ends]))

@@ -9,12 +9,12 @@
 import hashlib
 import os
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property, lru_cache, partial
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,8 +34,8 @@ MINILM = "minilm"
 MULTILINGUAL = "multilingual"
 E5 = WEIGHTS["e5"].repository
 MAX_TOKENS = 256
-MAX_CACHED_VECTORS = 60_000
-"""For each encoder, which is about 100 MB."""
+MAX_CACHED_BYTES = 100_000_000
+"""For each encoder."""
 
 _TOKENS_PER_BATCH = 512
 _TINY = np.array(1e-12, np.float32)
@@ -63,28 +63,32 @@ class StaticEncoder:
         return unit_length(np.stack([table[piece.ids[:MAX_TOKENS]].sum(axis=0) for piece in pieces]))
 
 
-class VectorCache:
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+Cached = TypeVar("Cached", bound=_Sized)
+
+
+class VectorCache(Generic[Cached]):
     """The latest vectors of a frozen encoder. They depend on no label, so folds and methods may share them."""
 
-    def __init__(self, capacity: int = MAX_CACHED_VECTORS) -> None:
-        self._capacity = capacity
-        self._vectors: dict[bytes, Vectors] = {}
+    def __init__(self, max_bytes: int = MAX_CACHED_BYTES) -> None:
+        self._max_bytes, self._bytes = max_bytes, 0
+        self._vectors: dict[bytes, Cached] = {}
 
-    def get(self, texts: Sequence[str], compute: Callable[[list[str]], Sequence[Vectors] | Vectors]) -> Vectors:
-        """Stack the texts' vectors, and call `compute` once with the distinct texts that are not here."""
-        return np.array(self.each(texts, compute))
-
-    def each(self, texts: Sequence[str], compute: Callable[[list[str]], Sequence[Vectors] | Vectors]) -> list[Vectors]:
-        """Do as `get` does, for arrays that may differ in shape."""
+    def get(self, texts: Sequence[str], compute: Callable[[list[str]], Iterable[Cached]]) -> list[Cached]:
+        """List the texts' vectors, and call `compute` once with the distinct texts that are not here."""
         # Digests, so that the cache holds no text, and its size does not depend on their lengths.
         keys = {text: hashlib.sha256(text.encode(errors="replace")).digest() for text in texts}
         found = {text: vector for text, key in keys.items() if (vector := self._vectors.get(key)) is not None}
         if new := [text for text in keys if text not in found]:
-            found.update(zip(new, compute(new), strict=True))
-            if len(self._vectors) + len(new) > self._capacity:
-                self._vectors = {}
-            # Copies, since a row would keep its whole batch alive.
-            self._vectors.update({keys[text]: found[text].copy() for text in new[: self._capacity]})
+            for text, vector in zip(new, compute(new), strict=True):
+                if self._bytes + vector.nbytes > self._max_bytes:
+                    self._vectors, self._bytes = {}, 0
+                found[text] = self._vectors[keys[text]] = vector
+                self._bytes += vector.nbytes
         return [found[text] for text in texts]
 
 
@@ -96,7 +100,7 @@ class OnnxEncoder:
 
     def __init__(self, name: str, weights: Weights, folder: Path | None, max_tokens: int, end_tokens: int) -> None:
         self.name, self.weights = name, weights
-        self.cache = VectorCache()
+        self.cache = VectorCache[Vectors]()
         self._folder, self._int8 = folder, name in WEIGHTS
         self._room = min(max_tokens, weights.max_tokens) - 2  # A marker opens the text, and one closes it.
         self._end_tokens = min(end_tokens, self._room // 2)
@@ -105,7 +109,7 @@ class OnnxEncoder:
         if not texts:
             return np.zeros((0, self._model[1].width), np.float32)
         prefix = prefix_for(self.weights.repository, role)
-        return self.cache.get([prefix + text for text in texts], self._encode_new)
+        return np.array(self.cache.get([prefix + text for text in texts], self._encode_new))
 
     def token_ids(self, text: str) -> TokenIds:
         """Tokenize a text, with the markers at both ends. Only as much of a long text is read as fits."""
@@ -168,14 +172,12 @@ class TorchEncoder:
 
     def __init__(self, name: str, max_tokens: int) -> None:
         self.name, self._max_tokens = name, max_tokens
-        self._caches: dict[Role, VectorCache] = {"query": VectorCache(), "passage": VectorCache()}
+        self._caches: dict[Role, VectorCache[Vectors]] = {"query": VectorCache(), "passage": VectorCache()}
 
     def encode(self, texts: Sequence[str], role: Role) -> Vectors:
         prompt = prefix_for(self.name, role) or None
-        return self._caches[role].get(
-            texts,
-            lambda new: self._model.encode(new, prompt=prompt, normalize_embeddings=True, show_progress_bar=False),
-        )
+        encode = partial(self._model.encode, prompt=prompt, normalize_embeddings=True, show_progress_bar=False)
+        return np.array(self._caches[role].get(texts, encode))
 
     @cached_property
     def _model(self) -> "SentenceTransformer":

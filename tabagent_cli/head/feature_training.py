@@ -89,7 +89,7 @@ class _Texts(NamedTuple):
     profiles: Profiles | None
     held_profiles: list[Floats]
     matches: Floats
-    meaning: tuple[MeaningSpace, MeaningColumn, Floats] | None
+    meaning: tuple[MeaningSpace, MeaningColumn, list[Floats]] | None
     """The last is the sampled decisions' matches with the descriptions."""
 
 
@@ -147,7 +147,7 @@ class FeatureTrainer:
         """Lay out the sample's features, each decision's without its group, and draw pairs to fit weights on."""
         fitted, kind = [self._operators.fit(feature) for feature in roles.pairs], self.train.kind
         scores = (*SCORES, *PROFILES * (not self._is_one_shard))
-        layout = FeatureLayout(len(roles.texts), scores, FLAGS, [each.operator for each in fitted], bool(joint_scores))
+        layout = FeatureLayout(len(roles.texts), scores, FLAGS, [each.operator for each in fitted], len(joint_scores))
         signals = signals._replace(computed=[each.held_out for each in fitted])
         features = assemble(signals, layout, self._histories, self.offers.shares, kind, len(layout.names))
         if joint_scores:
@@ -252,22 +252,27 @@ class FeatureTrainer:
             profiles, held_profiles = fit_profiles(columns[0], centres.shape[1], space, self.outcomes, sample)
         stacks = (Vectors.stack([each.take(sample[part]) for each in columns]) for part in chunks(len(sample), 128))
         matches = np.concatenate(list(map(catalog.matches, stacks)))
-        meaning = self._read_meanings(self._transformer, *distinct[0], centring) if self._transformer else None
+        meaning = None
+        if self._transformer and catalog.keywords:
+            keywords = catalog.keywords.matches(columns[0].take(sample).bags)
+            meaning = self._read_meanings(self._transformer, *distinct[0], centring, keywords)
         return _Texts(
             list(features), space, centres, columns, means, catalog, profiles, held_profiles, matches, meaning
         )
 
     def _read_meanings(
-        self, transformer: Transformer, requests: list[str], value_of: Ints, centring: float
-    ) -> tuple[MeaningSpace, MeaningColumn, Floats]:
+        self, transformer: Transformer, requests: list[str], value_of: Ints, centring: float, keywords: Floats
+    ) -> tuple[MeaningSpace, MeaningColumn, list[Floats]]:
         whole = np.concatenate([transformer.requests(batch).whole for batch in _batches(requests)])
         space = MeaningSpace.of(transformer, self.train.candidates, whole.mean(axis=0) * np.float32(centring))
         column = MeaningColumn(
             space.centred(whole), space.centred_descriptions, 1.0 if self.crosses_languages else JOINT_SHARE
         )
-        sampled = _batches([requests[value] for value in value_of[self.sample]])
-        matches = [space.matches(transformer.requests(batch), space.descriptions) for batch in sampled]
-        return space, column, np.concatenate(matches)
+        matches = []
+        for part in chunks(len(self.sample), 256):
+            sampled = transformer.requests([requests[value] for value in value_of[self.sample[part]]])
+            matches.append(space.matches(sampled, keywords[part], self.offers.offered[part]))
+        return space, column, list(np.concatenate(matches, axis=1))
 
 
 def _distinct(values: Sequence[Value]) -> tuple[list[Value], Ints]:

@@ -40,6 +40,7 @@ FEATURES = {
     "description-words": Trait("schema", ("description-match",)),
     "description-embedding": Trait("schema", ("description-match",)),
     "description-meaning": Trait("schema", ("description-match",)),
+    "description-tokens": Trait("schema", ("description-match",)),
     "description-ridge": Trait("schema", ("description-match", "descriptions-as-examples")),
     "keywords": Trait("schema", ("description-match",)),
     "name-words": Trait("schema", ("name-match",)),
@@ -65,8 +66,9 @@ FEATURES = {
 }
 SCORES = ("keywords", "ridge", "related", "vote", "prior", "lookalikes")
 FLAGS = ("used", "used-last")
-TRANSFORMER = ("description-meaning", "joint-ridge", "joint-related", "description-ridge")
-FROM_DESCRIPTIONS = (*MATCHES, "keywords", "description-meaning")
+TRANSFORMER = ("description-meaning", "joint-ridge", "joint-related", "description-ridge", "description-tokens")
+"""A head that keeps no tokens lacks the last."""
+FROM_DESCRIPTIONS = (*MATCHES, "keywords", "description-meaning", "description-tokens")
 """The features that no training label goes into, and that a new candidate has too."""
 
 
@@ -80,11 +82,11 @@ class FeatureLayout:
         scores: Sequence[str],
         flags: Sequence[str],
         operators: Sequence[Operator],
-        with_transformer: bool,
+        transformer_count: int,
     ) -> None:
         self.match_count, self.scores = len(MATCHES) * text_fields, scores
         self.computed = [f"{each.feature.family} {'evidence' if each.direction else 'value'}" for each in operators]
-        static, last = [*MATCHES * text_fields, *scores, *self.computed], TRANSFORMER * with_transformer
+        static, last = [*MATCHES * text_fields, *scores, *self.computed], TRANSFORMER[:transformer_count]
         self.names = [*static, *static, *flags, *last, *last]
         self.half, self.static_count = len(static), 2 * len(static) + len(flags)
         self.flag = {name: 2 * self.half + place for place, name in enumerate(flags)}
@@ -143,10 +145,10 @@ def assemble(
 
 def add_transformer(features: Floats, scores: Sequence[Floats], shares: Floats, kind: Kind) -> None:
     """Fill in the `TRANSFORMER` features. A score that covers only the trained candidates stays 0 for the new ones."""
-    first = features.shape[1] - 2 * len(TRANSFORMER)
+    first = features.shape[1] - 2 * len(scores)
     for place, score in enumerate(scores, first):
         features[:, place, : score.shape[1]] = score
-    _standardise(features[:, first : -len(TRANSFORMER)], features[:, -len(TRANSFORMER) :], shares, kind)
+    _standardise(features[:, first : -len(scores)], features[:, -len(scores) :], shares, kind)
 
 
 def _standardise(raw: Floats, standard: Floats, shares: Floats, kind: Kind) -> None:
@@ -203,7 +205,8 @@ class Featurizer:
         if self.seen is not None:
             scores = ["ridge", "vote", "prior", "lookalikes", *PROFILES]
             flags = ["seen", "fresh", "unseen-match", *FLAGS]
-        return FeatureLayout(len(self.text_features), scores, flags, self.computed.of_pairs, bool(self.meaning))
+        transformer_count = len(TRANSFORMER) - (self.meaning.tokens is None) if self.meaning else 0
+        return FeatureLayout(len(self.text_features), scores, flags, self.computed.of_pairs, transformer_count)
 
     def encode(self, queries: Sequence[Query], reader: Reader) -> Encoded:
         records = list(map(state_record, queries))
@@ -249,26 +252,21 @@ class Featurizer:
         return Signals(matches, scores, neighbours.nearest, neighbours.nearest + common)
 
     def joint_scores(
-        self, encoded: Encoded, rows: Ints, requests: Meanings, new: Floats | None
+        self, encoded: Encoded, rows: Ints, requests: Meanings, matches: list[Floats]
     ) -> tuple[list[Floats], Floats]:
-        """Compute the `TRANSFORMER` features and the familiarity of the queries in `rows`.
-
-        `new` has the description vectors of the candidates that training never saw.
-        """
-        space, texts, state = (
-            cast(MeaningSpace, self.meaning),
-            encoded.texts.split(len(self.text_features)),
-            encoded.state,
-        )
+        """Compute the `TRANSFORMER` features and the familiarity of the queries in `rows`, given their `matches`."""
+        space, state = cast(MeaningSpace, self.meaning), encoded.state
+        texts = encoded.texts.split(len(self.text_features))
         if len(rows) < len(encoded.requests):
             texts, state = [field.take(rows) for field in texts], state and state.take(rows)
         joint = self.memory.recall(texts, state, len(self.prior), space.centred(requests.whole))
-        matches = space.matches(requests, space.descriptions)
-        if new is not None:
-            matches = np.hstack([matches, space.matches(requests, new)])
         return transformer_scores(space, matches, joint, self.prior), joint.nearest
 
 
-def transformer_scores(space: MeaningSpace, matches: Floats, joint: NeighbourScores, prior: Floats) -> list[Floats]:
+def transformer_scores(
+    space: MeaningSpace, matches: list[Floats], joint: NeighbourScores, prior: Floats
+) -> list[Floats]:
     """List the `TRANSFORMER` features in their order."""
-    return [matches, joint.ridge + prior, related(joint.ridge, space.centred_descriptions), joint.description]
+    by_clause, *by_token = matches
+    needed = related(joint.ridge, space.centred_descriptions)
+    return [by_clause, joint.ridge + prior, needed, joint.description, *by_token]

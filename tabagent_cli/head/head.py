@@ -42,7 +42,7 @@ from tabagent_cli.head.storage import (
     read_parts,
     save_head,
 )
-from tabagent_cli.head.transformer import Transformer
+from tabagent_cli.head.transformer import MeaningSpace, Transformer
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
@@ -106,7 +106,7 @@ class Head:
         """`weights` is a folder that may hold the encoder's files."""
         self.parts, self._weights, meaning = parts, weights, parts.featurizer.meaning
         self._reader = reader or Reader(parts.settings.encoder if self.reads_as_sent else STATIC)
-        self._transformer = Transformer(meaning.model, weights) if meaning else None
+        self._transformer = Transformer(meaning.model, weights, meaning.tokens is not None) if meaning else None
         self._layout = parts.featurizer.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         # An agent offers the same few lists again and again.
@@ -256,7 +256,7 @@ class Head:
         catalog = Catalog.of(read_candidates(self._reader, candidates), old.space, old.mean_texts)
         meaning = old.meaning
         if meaning and self._transformer:
-            meaning = replace(meaning, descriptions=self._transformer.candidates(candidates))
+            meaning = meaning.describing(self._transformer.candidates(candidates))
         return Head(replace(self.parts, featurizer=replace(old, catalog=catalog, meaning=meaning)), None, self._weights)
 
     def rank_in_parts(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Iterable[Ranked]:
@@ -277,12 +277,14 @@ class Head:
         features = static = whole[:, : self._layout.static_count]
         familiarity = signals.familiarity
         scores = self._scores(parts, static, familiarity)
-        if parts.cascade and self._transformer:
+        if parts.cascade and self._transformer and (meaning := parts.featurizer.meaning):
             # No held-out decision showed that the static scores do justice to a new candidate.
             rows = (parts.cascade.is_needed(scores, offers, familiarity) | bool(newcomers)).nonzero()[0]
             if len(rows):
                 meanings = self._transformer.requests([encoded.requests[row] for row in rows])
-                added, nearest = parts.featurizer.joint_scores(encoded, rows, meanings, new_meanings)
+                keywords = signals.scores["keywords"][rows]
+                matches = meaning.matches(meanings, keywords, offers.offered[rows], new_meanings)
+                added, nearest = parts.featurizer.joint_scores(encoded, rows, meanings, matches)
                 full = whole if len(rows) == len(queries) else whole[rows]
                 add_transformer(full, added, offers.shares[rows], parts.kind)
                 familiarity[rows] = nearest + parts.cascade.familiarity_shift
@@ -372,10 +374,12 @@ class Head:
         offered[0, [column_of[name] for name in candidates or ids]] = True
         return Offers.of(offered, self.parts.featurizer.usual_offer)
 
-    def _index_newcomers(self, newcomers: tuple[Newcomer, ...]) -> tuple[Catalog, Floats | None]:
+    def _index_newcomers(self, newcomers: tuple[Newcomer, ...]) -> tuple[Catalog, MeaningSpace | None]:
         trained, terms = self.parts.featurizer, read_candidates(self._reader, newcomers)
         catalog = Catalog.of(terms, trained.space, trained.mean_texts, trained.catalog)
-        return catalog, self._transformer.candidates(newcomers) if self._transformer else None
+        if trained.meaning and self._transformer:
+            return catalog, trained.meaning.describing(self._transformer.candidates(newcomers))
+        return catalog, None
 
 
 def _renamed(answer: Answer, offer: _Offer) -> Answer:

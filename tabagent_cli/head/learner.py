@@ -31,6 +31,7 @@ TRANSFORMER_WEIGHTS = {
     "description-embedding": 3.2,
     "description-meaning": 10.5,
 }
+TOKEN_WEIGHTS = {"keywords": 0.39, "description-embedding": 2.9, "description-meaning": 6.6, "description-tokens": 8.6}
 """The weights of a head that has seen no decision. Training starts from them. `scripts/head_benchmark catalog` fits
 them; `name-coverage` has less weight here than in that fit, which changes P@R by under a point on average."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
@@ -42,6 +43,8 @@ RARE_MARGIN, USUAL_MARGIN, RARE_GROUPS = 0.7, 2.5, 2
 training says little: it may be a new tool. No choice at all is treated like one or two, and so earns nothing."""
 CASCADE_LOSS = 0.0006
 """The P@R that a head may expect to lose by answering from its static scores alone where they are sure."""
+SURE_LEAD = 2.5
+"""From a catalog alone, a best static score that leads by this much is right as often as MiniLM's first choice."""
 CASCADE_UNFAMILIAR = 2.5
 """The transformer also judges the least familiar requests: this many times the share that will count as unfamiliar."""
 
@@ -144,6 +147,8 @@ def sample_pairs(
 def starting_weights(layout: FeatureLayout, used: Mask) -> Floats:
     """Return the weights that hold before any decision has been seen."""
     by_name = TRANSFORMER_WEIGHTS if used[~layout.is_static].any() else STATIC_WEIGHTS
+    if used[layout.named(["description-tokens"])].any():
+        by_name = TOKEN_WEIGHTS
     return layout.weights(by_name | MEMORY_WEIGHTS) * used
 
 
@@ -218,9 +223,14 @@ class Cascade:
     min_familiarity: float = 0.0
     familiarity_shift: float = 0.0
     """Puts the transformer's familiarity on the scale of the static one."""
+    sure_lead: float | None = None
+    """In place of the thresholds, for a head that had no decision to fit them on."""
 
     def is_needed(self, scores: Floats, offers: Offers, familiarity: Floats) -> Mask:
         """Tell for each query whether its static scores leave too much in doubt."""
+        if self.sure_lead is not None:
+            best = np.sort(np.minimum(scores, offers.ceilings), axis=1)[:, -2:]
+            return best[:, -1] - best[:, 0] < self.sure_lead
         return (_doubt(scores, offers) > self.max_doubt) | (familiarity < self.min_familiarity)
 
     def fit_thresholds(

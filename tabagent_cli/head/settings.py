@@ -18,6 +18,7 @@ Ingredient = Literal[
     "history",
     "description-match",
     "name-match",
+    "tokens",
     "centring",
     "ridge",
     "related",

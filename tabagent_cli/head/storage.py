@@ -34,7 +34,7 @@ from tabagent_cli.schema.table import state_record
 STRUCTURE, ARRAYS, TREES, MODEL_CARD = "head.json", "arrays.safetensors", "trees.model", "model-card.md"
 ENCODER_FOLDER = "encoder"
 WEIGHT_FILES = f"{ENCODER_FOLDER}/*"
-HEAD_FORMAT = FolderFormat("head", 3, (STRUCTURE, ARRAYS, TREES, MODEL_CARD, WEIGHT_FILES))
+HEAD_FORMAT = FolderFormat("head", 4, (STRUCTURE, ARRAYS, TREES, MODEL_CARD, WEIGHT_FILES))
 DECIDING_FILES = (STRUCTURE, ARRAYS, TREES)  # Not the model card, which people may edit.
 LARGE_ARRAY = 4096
 

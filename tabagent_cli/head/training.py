@@ -21,6 +21,7 @@ from tabagent_cli.head.features import (
 )
 from tabagent_cli.head.head import Head
 from tabagent_cli.head.learner import (
+    SURE_LEAD,
     Cascade,
     Linear,
     fit_choices,
@@ -38,6 +39,7 @@ from tabagent_cli.head.settings import AUTO, HeadSettings
 from tabagent_cli.head.space import Catalog, Reader, TextSpace, centred, read_candidates
 from tabagent_cli.head.sparse import Floats, Mask
 from tabagent_cli.head.storage import Parts, TrainingRecord, description_hash, hashes_of
+from tabagent_cli.head.token_matching import tokens_pay
 from tabagent_cli.head.transformer import MeaningSpace, Transformer, encoder_for
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.fields import context_features
@@ -68,7 +70,7 @@ def usable_settings(train: DecisionSet, settings: HeadSettings) -> tuple[HeadSet
     wanted = encoder_for(wordings(train))
     for name in dict.fromkeys((wanted, MINILM, STATIC)):
         with suppress(WeightsUnavailable):
-            _transformer_named(name)
+            _transformer_named(name, with_tokens=False)
             break
     note = (
         f"This head has the {name} encoder, and is less accurate for it: the weights of {wanted} are not here and could"
@@ -77,14 +79,15 @@ def usable_settings(train: DecisionSet, settings: HeadSettings) -> tuple[HeadSet
     return settings.model_copy(update={"encoder": name}), [note] * (name != wanted)
 
 
-def _transformer_named(name: str) -> Transformer | None:
-    return None if name == STATIC else Transformer(name)
+def _transformer_named(name: str, with_tokens: bool) -> Transformer | None:
+    return None if name == STATIC else Transformer(name, with_tokens=with_tokens)
 
 
 def _fitted_head(train: DecisionSet, settings: HeadSettings, card: Card | None) -> Head:
     if len(train.ids) > MAX_CANDIDATES:
         raise TabAgentError(f"{len(train.ids):,} candidates are more than the limit of {MAX_CANDIDATES:,}")
-    transformer, reader = _transformer_named(settings.encoder), Reader()
+    with_tokens = "tokens" not in settings.without and tokens_pay(len(train.ids), len(train.decisions))
+    transformer, reader = _transformer_named(settings.encoder, with_tokens), Reader()
     try:
         with one_thread():
             if not train.decisions:
@@ -143,6 +146,7 @@ def _from_catalog(
     used = layout.named(FROM_DESCRIPTIONS) & ~left_out(layout, settings.without)
     static = Linear(starting_weights(layout, used & layout.is_static)[: layout.static_count], np.zeros(1, np.float32))
     full = Linear(starting_weights(layout, used), static.bias)
+    sure_lead = SURE_LEAD if settings.encoder == MINILM else None
     return _parts(
         train,
         settings=settings,
@@ -152,7 +156,7 @@ def _from_catalog(
         linear=static,
         newcomer=static,
         trees=None,
-        cascade=Cascade(full, full) if transformer else None,
+        cascade=Cascade(full, full, sure_lead=sure_lead) if transformer else None,
         calibrator=Calibrator.unmeasured(train.kind, layout.static_count),
         quality={"decisions": 0, "groups": 0},
     )

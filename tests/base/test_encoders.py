@@ -114,14 +114,14 @@ def test_a_long_text_keeps_its_start_and_as_much_of_its_end_as_asked(tiny):
 
 
 def test_the_cache_computes_each_text_once_and_is_bounded():
-    asked, cache = [], VectorCache(capacity=3)
+    asked, cache = [], VectorCache(max_bytes=12)
 
     def lengths(texts):
         asked.append(texts)
         return np.array([[len(text)] for text in texts], np.float32)
 
     for texts in (["a", "bb", "a"], ["bb", "ccc"], ["ccc", "dddd"], ["a"]):
-        assert cache.get(texts, lengths).ravel().tolist() == list(map(len, texts))
+        assert np.ravel(cache.get(texts, lengths)).tolist() == list(map(len, texts))
     assert asked == [["a", "bb"], ["ccc"], ["dddd"], ["a"]]
 
 

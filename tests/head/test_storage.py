@@ -42,7 +42,7 @@ def test_the_command_saves_a_head_that_decides_without_heavy_libraries_or_its_te
     [
         ("arrays.safetensors", lambda content: content[:-1], "arrays.safetensors: is damaged"),
         ("head.json", lambda content: content.replace(b"sign_in", b"sign_up"), "head.json: is damaged"),
-        ("manifest.json", lambda content: content.replace(b'"version": 3', b'"version": 9'), "upgrade tabagent-cli"),
+        ("manifest.json", lambda content: content.replace(b'"version": 4', b'"version": 9'), "upgrade tabagent-cli"),
         ("manifest.json", lambda content: b"[]", "does not describe a head"),
     ],
 )
@@ -53,7 +53,7 @@ def test_a_damaged_or_newer_head_says_so(head, tmp_path, name, change, message):
         tabagent_cli.load(tmp_path)
 
 
-@pytest.mark.parametrize("version", ["1", "2", "3", "3-minilm"])
+@pytest.mark.parametrize("version", ["1", "2", "3", "3-minilm", "4-minilm"])
 def test_a_stored_head_gives_the_answer_that_it_gave_when_it_was_saved(version, request):
     tolerance = 1e-4
     if version.endswith("minilm"):

@@ -11,6 +11,8 @@ import pytest
 import tabagent_cli
 from tabagent_cli.base.encoders import forget_vectors
 from tabagent_cli.base.weights import WEIGHTS
+from tabagent_cli.decisions import Query
+from tabagent_cli.head.requests import Newcomer
 from tabagent_cli.head.transformer import Transformer, encoder_for
 from tests.set_files import TOOLS, travel_decisions, write_folder
 
@@ -156,3 +158,27 @@ def test_a_head_whose_encoder_was_a_folder_needs_that_folder_no_more_once_saved_
     folder.rename(tmp_path / "moved")
     forget_vectors()
     assert tabagent_cli.load(tmp_path / "head").decide(request, k=9) == head.decide(request, k=9)
+
+
+def test_from_a_catalog_the_transformer_reads_only_the_requests_that_leave_doubt(train, minilm, monkeypatch):
+    head, read, original = train([], encoder=minilm), [], Transformer.requests
+    monkeypatch.setattr(Transformer, "requests", lambda self, texts: read.extend(texts) or original(self, texts))
+    answers = head.decide_many([TOOLS["get_weather"][0], "I'm starving"])
+    assert [answer.ids[0] for answer in answers] == ["get_weather", "find_food"]
+    assert read == ["I'm starving"]
+
+
+def test_matching_by_token_is_the_same_alone_in_a_batch_after_saving_and_for_a_new_candidate(train, minilm, tmp_path):
+    head = train(travel_decisions(24, noise=0.1), encoder=minilm)
+    head.save(tmp_path)
+    twin = {"id": "get.weather", "description": TOOLS["get_weather"][0]}
+    texts = ["is a thunderstorm on its way?", "", "any sushi? " * 200]
+    requests = [{"context": text, "candidates": offer, "k": 9} for text in texts for offer in (None, [*TOOLS, twin])]
+    answers = head.decide_many(requests)
+    assert tabagent_cli.load(tmp_path).decide_many(requests) == answers
+    for request, batched in zip(requests, answers, strict=True):
+        assert head.decide(**request).probabilities == pytest.approx(batched.probabilities, abs=1e-4)
+
+    ranked = head.rank([Query({"request": texts[0]}, [], None)], (Newcomer(**twin),))
+    matches = ranked.features[0, head.parts.featurizer.layout.names.index("description-tokens")]
+    assert matches[-1] == matches[ranked.ids.index("get_weather")] == matches.max() > 0
