@@ -17,7 +17,7 @@ from tabagent_cli.evaluation.baselines.settings import (
 )
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.card import Card, DiscoverySettings
-from tabagent_cli.synth.settings import SynthSettings
+from tabagent_cli.synth import SynthSettings
 
 
 class MethodSettings(Settings):

@@ -17,8 +17,7 @@ from tabagent_cli.head.head import Head
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import train_head
 from tabagent_cli.schema.card import Card
-from tabagent_cli.synth import with_synthesis
-from tabagent_cli.synth.settings import SynthKind, SynthSettings
+from tabagent_cli.synth import SynthKind, SynthSettings, with_synthesis
 
 INNER_FOLDS = FoldSettings(count=4, pinned=False)
 MIN_GROUPS = 8

@@ -105,8 +105,14 @@ class Checker:
         self._whole = TrainingTable.of(train)
         self._sample = TrainingTable.of(train.with_decisions(self.guard.decisions[: 2 + MAX_ROWS // len(train.ids)]))
         self._encoder = encoder_named(STATIC)
+        self._checked: dict[Feature, Checked] = {}
 
     def check(self, feature: Feature) -> Checked:
+        if (key := feature.model_copy(update={"name": "", "reason": ""})) not in self._checked:
+            self._checked[key] = self._try(feature)
+        return self._checked[key]
+
+    def _try(self, feature: Feature) -> Checked:
         try:
             read = source_values(feature, self._whole)
             if feature.operator == feature.type:  # A text, category or number is the source itself.

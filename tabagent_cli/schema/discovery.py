@@ -78,13 +78,15 @@ class Discovery(Settings):
     notes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, kept: Sequence[Feature], verdicts: dict[Feature, list[Verdict]], by: str = "measurement") -> Self:
+    def of(
+        cls, kept: Sequence[Feature], verdicts: dict[Feature, list[Verdict]], by: str, notes: Sequence[str] = ()
+    ) -> Self:
         """List the kept features first, and then the others that have verdicts."""
         proposals = tuple(
             Proposal(feature=feature, kept=feature in kept, verdicts=tuple(verdicts.get(feature, ())))
             for feature in dict.fromkeys([*kept, *verdicts])
         )
-        return cls(card=Card(features=tuple(kept)), proposals=proposals, by=by)
+        return cls(card=Card(features=tuple(kept)), proposals=proposals, by=by, notes=tuple(notes))
 
     def proposal_named(self, name: str) -> Proposal:
         by_name = {proposal.feature.name: proposal for proposal in self.proposals}
@@ -174,7 +176,7 @@ def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
             if passes(feature, _impact(current, with_it, feature in fields)):
                 kept.append(feature)
                 current = with_it
-    return Discovery.of(kept, verdicts)
+    return Discovery.of(kept, verdicts, by="measurement")
 
 
 def screen(train: DecisionSet) -> Discovery:

@@ -79,9 +79,12 @@ class Extraction(BaseModel):
     features: Few[Entry]
 
 
-class Check(BaseModel):
+class Comment(BaseModel):
     name: Name
     reason: Remark
+
+
+class Check(Comment):
     verdict: Annotated[Word, _hint(enum=["valid", "invented field", "differs from plan"])]
 
 
@@ -89,18 +92,11 @@ class Validation(BaseModel):
     features: Few[Check]
 
 
-class Removal(BaseModel):
-    name: Name
-    reason: Remark
-
-
 class Aggregation(BaseModel):
-    remove: Many[Removal]
+    remove: Many[Comment]
 
 
-class Opinion(BaseModel):
-    name: Name
-    reason: Remark
+class Opinion(Comment):
     score: Grade
     confidence: Grade
 
@@ -109,9 +105,7 @@ class Judgement(BaseModel):
     features: Many[Opinion]
 
 
-class Ruling(BaseModel):
-    name: Name
-    reason: Remark
+class Ruling(Comment):
     score: Grade
     verdict: Annotated[Word, _hint(enum=["accept", "conditional", "reject"])]
 

@@ -18,8 +18,11 @@ from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind
 from tabagent_cli.schema.fields import FieldPath, as_text, id_words, replaced, text_paths
 from tabagent_cli.schema.table import best_ids
-from tabagent_cli.synth.settings import MAX_VARIANTS
 
+MAX_VARIANTS = 12
+"""There are four paraphrase rules, each in three wordings."""
+MAX_SENTENCES = 2
+MAX_ARGUMENTS = 8
 DESCRIBED = "~described:"
 """Starts the group of the decisions that come from a candidate's description. It has no fold, so it only trains."""
 
@@ -125,7 +128,7 @@ _WORDINGS = (
     _Wording("Assignment:", "I would be glad of a hand here:", "The user writes:", "Tell me how it goes."),
 )
 _RULE_COUNT = len(_Wording._fields)
-_SENTENCE_GAP = re.compile(r"(?<=[.!?]) ")
+_SENTENCE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
 
 
 def paraphrase(text: str, index: int) -> str:
@@ -182,12 +185,6 @@ def _other(found: re.Match[str], index: int) -> str:
     return re.sub(r"\d", lambda _: random.choice(digits[1:]), entity)
 
 
-MAX_SENTENCES = 2
-MAX_ARGUMENTS = 8
-
-_SENTENCE_OR_LINE_GAP = re.compile(r"(?<=[.!?])\s+|\n+")
-
-
 def cold_start(decision_set: DecisionSet) -> DecisionSet:
     """Add requests from every candidate's description. Picking the rare ones would use labels that may be held out."""
     refuse_policy(decision_set)
@@ -205,7 +202,7 @@ def _requests(candidate: Candidate) -> Iterator[str]:
     arguments = list(given) if isinstance(given, list | dict) and given else listed.split(",")
     words = [id_words(name) for name in arguments if isinstance(name, str) and id_words(name)][:MAX_ARGUMENTS]
     name = id_words(candidate.id)
-    sentences = list(filter(None, _SENTENCE_OR_LINE_GAP.split(description.strip())))[:MAX_SENTENCES]
+    sentences = list(filter(None, _SENTENCE_GAP.split(description.strip())))[:MAX_SENTENCES]
     yield from sentences
     if name:
         yield name

@@ -10,7 +10,7 @@ from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.head.training import default_card, train_head
 from tabagent_cli.schema.card_files import Checker
-from tabagent_cli.schema.llm_discovery import Executor, Failed, discover_with_llm, dry_run
+from tabagent_cli.schema.llm_discovery import discover_with_llm, dry_run, execute
 from tabagent_cli.schema.llm_prompts import Entry
 from tabagent_cli.schema.operators import OPERATORS
 from tests.discovery.scripted_designer import Designer, asked_for, entry
@@ -203,14 +203,13 @@ SOURCES = ["@", "context.request", "context.tags", "context.size", "history", "h
     st.sampled_from([None, None, *SOURCES]),
 )
 def test_an_entry_fails_with_a_reason_or_a_head_trains_on_it(operator, family, source, against):
-    ran = Executor(Checker(TRAIN)).run(
-        Entry(name="f", family=family, operator=operator, source=source, against=against)
-    )
-    if isinstance(ran, Failed):
-        assert ran.fault
-    elif not ran.checked.refusal and ran.checked.varies:
+    checker = Checker(TRAIN)
+    result = execute(Entry(name="f", family=family, operator=operator, source=source, against=against), checker)
+    if isinstance(result, str):
+        assert result
+    elif not (checked := checker.check(result)).refusal and checked.varies:
         card = default_card(TRAIN.with_decisions(TRAIN.decisions[:1]))
-        card = card.model_copy(update={"features": (*card.features, ran.feature)})
+        card = card.model_copy(update={"features": (*card.features, result)})
         assert train_head(TRAIN, HeadSettings(without=("history",)), card).decide("fly me to Oslo").ids
 
 

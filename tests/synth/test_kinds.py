@@ -15,8 +15,7 @@ from tabagent_cli.base.llm import LlmSettings
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.evaluation.baselines import paper_recipe as boosting
 from tabagent_cli.evaluation.baselines.paper_recipe import PaperRecipe
-from tabagent_cli.synth import source_id, synthesize, with_synthesis
-from tabagent_cli.synth.settings import SynthSettings
+from tabagent_cli.synth import SynthSettings, source_id, synthesize, with_synthesis
 from tabagent_cli.synth.variants import cold_start, swap_entities
 
 CATALOG = [

@@ -5,8 +5,7 @@ from hypothesis import strategies as st
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.decisions import Candidate, Decision, DecisionSet
 from tabagent_cli.synth import source_id, synthesize
-from tabagent_cli.synth.settings import MAX_VARIANTS
-from tabagent_cli.synth.variants import paraphrase
+from tabagent_cli.synth.variants import MAX_VARIANTS, paraphrase
 
 CATALOG = [Candidate(id="a"), Candidate(id="b")]
 texts = st.text("ab .?\n", max_size=12)
