@@ -6,7 +6,7 @@ from sklearn.linear_model import LogisticRegression
 
 from tabagent_cli.base.encoders import E5, encoder_named
 from tabagent_cli.base.errors import NotAvailable
-from tabagent_cli.decisions import Candidate, Kind, Query
+from tabagent_cli.decisions import Candidate, Decision, DecisionSet, Kind, Query
 from tabagent_cli.evaluation.baselines.embedding import DenseRetrieval, EmbeddingClassifier
 from tabagent_cli.evaluation.baselines.settings import DsrSettings
 from tests.tickets import ANSWER_TO, DESKS, set_of, tickets
@@ -61,9 +61,14 @@ def test_a_regression_too_large_for_memory_is_not_run(monkeypatch):
 
 
 def test_a_candidate_that_training_never_chose_is_found_when_no_task_repeats():
-    trades = ("baker", "plumber", "dentist", "pilot", "lawyer", "farmer", "tailor", "teacher", "painter", "driver")
-    catalog = [Candidate(id=trade, description=f"Finds a {trade}") for trade in trades]
-    asked = "Hello, I am new in town and my week is very busy. Please could you find me a good {}?"
-    train = set_of(*({"context": asked.format(trade), "chosen": trade} for trade in trades[:7]), candidates=catalog)
-    scores = EmbeddingClassifier().fit(train).score([Query({"request": asked.format(trade)}) for trade in trades[7:]])
+    trades = ["baker", "dentist", "driver", "farmer", "lawyer", "painter", "pilot", "plumber", "tailor", "teacher"]
+    catalog = [Candidate(id=trade, description="A service") for trade in trades]
+    asked = "Hello, I am new in town, my week is very busy, and it rains all day. Please could you find me a good {}?"
+    tasks = [
+        Decision(id=f"{trade}-{run}", group=trade, context=asked.format(trade), chosen=trade)
+        for trade in trades[:7]
+        for run in range(5)
+    ]
+    method = EmbeddingClassifier().fit(DecisionSet.build(catalog, tasks))
+    scores = method.score([Query({"request": asked.format(trade)}) for trade in trades[7:]])
     assert np.argmax(scores, axis=1).tolist() == [7, 8, 9]

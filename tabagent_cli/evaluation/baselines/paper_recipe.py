@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from catboost import CatBoost, Pool
 from scipy.sparse import csc_array, csc_matrix, hstack
 
 from tabagent_cli.base.encoders import E5, STATIC, encoder_named, model_checksums, model_label, usable_threads
@@ -17,6 +16,9 @@ from tabagent_cli.schema.operators import CentredCosine, Jaccard, operator_for
 from tabagent_cli.schema.operators_base import Columns, row_owners
 from tabagent_cli.schema.table import Catalog, Indices, Numbers, Table, TrainingTable
 from tabagent_cli.synth import source_id
+
+if TYPE_CHECKING:
+    from catboost import CatBoost, Pool
 
 PAPER_SETTINGS = {"iterations": 300, "learning_rate": 0.08, "depth": 6, "l2_leaf_reg": 3}
 MAX_THREADS = 4
@@ -135,6 +137,8 @@ class _Trees:
         self._trees: CatBoost | None = None
 
     def _grow(self, features: csc_array, targets: Numbers | Indices, loss: str) -> None:
+        from catboost import CatBoost
+
         self._columns = informative_columns(features)
         self._trees = None
         if len(self._columns) and targets.min() < targets.max():
@@ -148,10 +152,12 @@ class _Trees:
         values = self._trees.get_feature_importance(self._pool(features), type="ShapValues", thread_count=threads())
         return values.reshape(len(values), -1, values.shape[-1])[..., :-1] @ owners[self._columns]
 
-    def _probabilities(self, trees: CatBoost, features: csc_array) -> Numbers:
+    def _probabilities(self, trees: "CatBoost", features: csc_array) -> Numbers:
         return trees.predict(self._pool(features), prediction_type="Probability", thread_count=threads())
 
-    def _pool(self, features: csc_array, targets: Numbers | Indices | None = None) -> Pool:
+    def _pool(self, features: csc_array, targets: Numbers | Indices | None = None) -> "Pool":
+        from catboost import Pool
+
         # Given sparse columns, CatBoost bundles those that never overlap, and scans a bundle as one.
         return Pool(csc_matrix(features[:, self._columns]), targets, thread_count=threads())
 

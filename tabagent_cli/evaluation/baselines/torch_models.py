@@ -106,6 +106,8 @@ class FineTuned(Generic[ModelSettings]):
         random, size = np.random.default_rng(self.seed), self.settings.batch_size
         adapters = [each for each in network.parameters() if each.requires_grad]
         optimizer = torch.optim.AdamW(adapters, self.settings.learning_rate)
+        # On an H100, cuDNN's attention gives NaN gradients for some padded lengths (pytorch/pytorch#196678).
+        torch.backends.cuda.enable_cudnn_sdp(False)
         # The cache of cast weights would go on serving them after the optimizer has changed them.
         mixed_precision = torch.autocast(best_device(), torch.bfloat16, has_bfloat16(), cache_enabled=False)
         with self._within_memory(), mixed_precision:
