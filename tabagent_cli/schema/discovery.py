@@ -19,7 +19,7 @@ from tabagent_cli.decisions import DecisionSet, Kind, cluster_error, inner_folds
 from tabagent_cli.schema.card import MAX_TEXT_FIELDS, Card, Family, Feature, is_text_field
 from tabagent_cli.schema.card_files import CARD, FEATURE_COLUMNS, UNREAD, card_yaml, feature_cells, formula
 from tabagent_cli.schema.fields import as_text, attribute_features, context_features
-from tabagent_cli.schema.guard import Guard, screened_fields
+from tabagent_cli.schema.guard import Guard, main_text, screened_fields
 from tabagent_cli.schema.operators import feature_of
 from tabagent_cli.schema.table import Catalog, state_record
 
@@ -140,7 +140,7 @@ def _number(number: float | None) -> str:
 
 
 def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
-    """Find a card, which always starts with the request. `measure` gives the losses of any features on the sample."""
+    """Find a card, which starts with the main text. `measure` gives the losses of any features on the sample."""
     guard = Guard(sample)
     verdicts: dict[Feature, list[Verdict]] = {}
 
@@ -155,7 +155,8 @@ def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
         is_full = is_text_field(feature) and sum(map(is_text_field, kept)) == MAX_TEXT_FIELDS
         return not is_full or passes(feature, Verdict(judge="compile", passed=False, reason=UNREAD))
 
-    request, *every_field = context_features(sample.decisions)
+    request = main_text(sample)
+    every_field = [each for each in context_features(sample.decisions)[1:] if each.name != request.name]
     kept, fields = [request], list(filter(is_safe, every_field))
     by_name = {feature.name: feature for feature in derived_features([request, *fields], sample)}
     proposed = [*fields, *filter(is_safe, list(by_name.values())[:MAX_DERIVED])]
@@ -181,9 +182,9 @@ def discover(sample: DecisionSet, measure: MeasureCard) -> Discovery:
 
 def screen(train: DecisionSet) -> Discovery:
     """Make the card of every field that passes the leak guard, without measuring any."""
-    fields = screened_fields(train)
-    verdicts = {field: _objection(why) for field, why in fields.items()}
-    return Discovery.of([field for field, why in fields.items() if not why], verdicts, by="the leak guard")
+    request, (_, *fields) = main_text(train), screened_fields(train).items()
+    verdicts = {field: _objection(why) for field, why in fields if field.name != request.name}
+    return Discovery.of([request, *(field for field in verdicts if not verdicts[field])], verdicts, by="the leak guard")
 
 
 def _objection(why: str | None) -> list[Verdict]:

@@ -118,9 +118,8 @@ class Guard:
         columns: dict[FieldPath, dict[int, list[Any]]] = defaultdict(lambda: defaultdict(list))
         for number, record in enumerate(self._records):
             for path, value in walk(record["context"], MAX_DEPTH):
-                if path and not isinstance(value, list):
-                    # The items of a list share its path. An object's own value is its keys, which can name a candidate.
-                    keys = tuple(key for key in path if key != ITEM)
+                # The items of a list share its path. An object's own value is its keys, which can name a candidate.
+                if not isinstance(value, list) and (keys := tuple(key for key in path if key != ITEM)):
                     columns[keys][number].append(" ".join(value) if isinstance(value, dict) else value)
         for path, column in sorted(columns.items()):
             why = _leak_by_name(path)
@@ -145,8 +144,17 @@ def safe_fields(train: DecisionSet) -> tuple[Feature, ...]:
     return tuple(field for field, objection in screened_fields(train).items() if not objection)
 
 
+def main_text(train: DecisionSet) -> Feature:
+    """Return what a discovered card starts with: the request or, where no decision has one, another field as text."""
+    if any(decision.context.get("request") for decision in train.decisions):
+        return context_features(())[0]
+    request, *fields = safe_fields(train)
+    field = next((each for each in fields if each.type == "text"), fields[0] if fields else request)
+    return field.model_copy(update={"type": "text", "operator": "text"})
+
+
 def safe_attributes(train: DecisionSet) -> tuple[Feature, ...]:
-    """Return the same of the candidates' attributes, which are judged by their names alone."""
+    """Return the candidates' attributes that vary and do not leak. They are judged by their names alone."""
     return tuple(each for each in attribute_features(train.candidates) if not _leak_by_name((each.name,)))
 
 

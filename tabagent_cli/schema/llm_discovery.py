@@ -24,8 +24,7 @@ from tabagent_cli.schema import llm_prompts as prompts
 from tabagent_cli.schema.card import MAX_TEXT_FIELDS, READ_NO_SOURCE, Feature, is_text_field
 from tabagent_cli.schema.card_files import UNREAD, Checked, Checker, computation
 from tabagent_cli.schema.discovery import Discovery, Verdict
-from tabagent_cli.schema.fields import context_features
-from tabagent_cli.schema.guard import Guard
+from tabagent_cli.schema.guard import Guard, main_text
 from tabagent_cli.schema.llm_prompts import MAX_EXPRESSION, MAX_JUDGED, Entry, Point
 from tabagent_cli.schema.operators import OPERATORS
 
@@ -66,7 +65,7 @@ def discover_with_llm(
     if not proposed:
         raise client.failure(f"wrote no card entry that runs: {'; '.join(notes[:3]) or 'it proposed nothing'}")
 
-    request = Contender(context_features(train.decisions[:1])[0], Checked())
+    request = Contender(main_text(train), Checked())
     request.record("compile", True, "the head's main text")
     contenders = [each for each in proposed if computation(each.feature) != computation(request.feature)]
     _name_apart([request, *contenders])

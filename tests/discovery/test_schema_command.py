@@ -61,6 +61,17 @@ def test_a_discovered_card_is_shown_checked_trained_and_evaluated(tmp_path):
     assert scores["bare.yaml"] < 60 < 95 < scores["found/card.yaml"]
 
 
+@pytest.mark.parametrize("field", ["task", "page"])
+def test_a_card_that_is_found_for_contexts_with_no_request_can_be_trained_on(tmp_path, field):
+    lines = map(json.loads, (tmp_path / "set" / "decisions.jsonl").read_text().splitlines())
+    write_folder(tmp_path / "own", [each | {"context": {"[]": 1, "query": each["context"][field]}} for each in lines])
+    run("schema", "discover", "own", "--out", "found")
+    run("schema", "check", "found", "own")
+    run("train", "own", "--card", "found")
+    first = json.loads(run("schema", "show", "found", "--json"))["card"]["features"][0]
+    assert (first["source"], first["type"]) == ("context.query", "text")
+
+
 def test_an_edited_card_is_never_replaced(tmp_path, server):
     run("schema", "discover", "set", "--out", "found", "--llm", *server.options)
     write_card(tmp_path / "found" / "card.yaml", REQUEST)
