@@ -5,6 +5,7 @@ import threading
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import NamedTuple
+from unittest.mock import patch
 
 from tabagent_cli.base.llm import LlmSettings
 
@@ -12,7 +13,7 @@ from tabagent_cli.base.llm import LlmSettings
 class Answer(NamedTuple):
     body: str
     status: int = 200
-    headers: tuple = (("retry-after-ms", "1"),)
+    headers: tuple = ()
     broken_off: bool = False
 
 
@@ -94,7 +95,7 @@ class ScriptedLlm(ThreadingHTTPServer):
 
 @contextmanager
 def serving():
-    with ScriptedLlm() as server:
+    with ScriptedLlm() as server, patch("tabagent_cli.base.llm.FIRST_PAUSE_SECONDS", 0):
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         try:
             yield server

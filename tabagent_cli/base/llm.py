@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
 from threading import Condition, Event
+from time import sleep
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 from urllib.parse import urlsplit
 
@@ -24,12 +25,13 @@ from tabagent_cli.base.places import cache_folder
 from tabagent_cli.base.reading import Model, Settings, validate
 
 if TYPE_CHECKING:
-    from openai import OpenAI
+    from openai import APIStatusError, OpenAI
 
 BYTES_PER_TOKEN = 4
 STRUCTURED_ATTEMPTS = 3
 STRUCTURED_TOKENS = 1024
 MAX_SHOWN_BYTES = 4000
+FIRST_PAUSE_SECONDS, LONGEST_PAUSE_SECONDS = 0.5, 60
 _TOKENS_PRICED = 1_000_000
 _MAX_CAUSE, _MAX_QUOTED = 200, 300
 """How many characters of a validation error, and of an endpoint's error, go into a message."""
@@ -222,6 +224,14 @@ class Quote(NamedTuple):
     """If the reply is as long as it may be, at four bytes a token for the prompt."""
 
 
+class _Setback(NamedTuple):
+    """A fault of the endpoint that may pass."""
+
+    cause: str
+    seconds_to_wait: int = 0
+    """What the endpoint asked for, if anything."""
+
+
 class LlmClient:
     """Every failure of the endpoint is a `NotAvailable` that says what to change."""
 
@@ -328,40 +338,51 @@ class LlmClient:
         return replies
 
     def _fetch(self, api: "OpenAI", request: Request) -> Reply:
-        settings = self._settings
-        # No token is shorter than a byte.
-        most_input, most_output = len(orjson.dumps(request)), request[settings.limit_parameter]
-        most = self._price(most_input, most_output)
-        for _ in range(settings.retries + 1):
-            with self._budget.reserving(most, settings.spend_cap) as charge:
-                body = self._post(api, request)
-                charge.dollars = most
-                try:
-                    reply = Reply.of_completion(body)
-                except ValidationError:
-                    continue
-                charge.dollars = self._price(reply.input_tokens or most_input, reply.output_tokens or most_output)
-            if reply.cut and not reply.text.strip():
-                raise self.failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
-            return reply.model_copy(update={"text": self._without_key(reply.text)})
-        raise self.failure("keeps sending something that is not a chat completion; check llm.base_url")
+        """Send a request, and again after a fault that may pass. Retries inside `openai` would escape the cap."""
+        for attempt in range(1 + self._settings.retries):
+            if isinstance(outcome := self._attempt(api, request), Reply):
+                if outcome.cut and not outcome.text.strip():
+                    raise self.failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
+                return outcome.model_copy(update={"text": self._without_key(outcome.text)})
+            if attempt < self._settings.retries:
+                sleep(min(outcome.seconds_to_wait or FIRST_PAUSE_SECONDS * 2**attempt, LONGEST_PAUSE_SECONDS))
+        raise self.failure(outcome.cause)
 
-    def _post(self, api: "OpenAI", request: Request) -> bytes:
-        """Send one request. The `openai` package retries after a 429, a server error, a timeout or a broken line."""
+    def _attempt(self, api: "OpenAI", request: Request) -> Reply | _Setback:
+        """Send a request once. Where the endpoint may have worked on it and reports no usage, book the worst case."""
         import openai
 
-        try:
-            return api.chat.completions.with_raw_response.create(**request).content
-        except (openai.AuthenticationError, openai.PermissionDeniedError) as error:
-            # Not quoted, because providers repeat part of the key.
-            raise self.failure(f"refused access (HTTP {error.status_code}); check llm.api_key_variable") from None
-        except openai.APIStatusError as error:
-            said = printable(" ".join(self._without_key(error.response.text).split()))[:_MAX_QUOTED]
-            raise self.failure(f"answered HTTP {error.status_code}: {said}") from None
-        except openai.APITimeoutError:
-            raise self.failure(f"did not answer in {self._settings.timeout:g} seconds; raise llm.timeout") from None
-        except openai.APIError:
-            raise self.failure("cannot be reached, or breaks off; check llm.base_url and the server") from None
+        # No token is shorter than a byte.
+        most_input, most_output = len(orjson.dumps(request)), request[self._settings.limit_parameter]
+        most = self._price(most_input, most_output)
+        with self._budget.reserving(most, self._settings.spend_cap) as charge:
+            try:
+                body = api.chat.completions.with_raw_response.create(**request).content
+            except openai.APIStatusError as error:
+                return self._refusal(error)
+            except openai.APITimeoutError:
+                charge.dollars = most
+                return _Setback(f"did not answer in {self._settings.timeout:g} seconds; raise llm.timeout")
+            except openai.APIError:
+                return _Setback("cannot be reached, or breaks off; check llm.base_url and the server")
+            try:
+                reply = Reply.of_completion(body)
+            except ValidationError:
+                charge.dollars = most
+                return _Setback("keeps sending something that is not a chat completion; check llm.base_url")
+            charge.dollars = self._price(reply.input_tokens or most_input, reply.output_tokens or most_output)
+            return reply
+
+    def _refusal(self, error: "APIStatusError") -> _Setback:
+        """Explain an HTTP error, and raise it unless it may pass."""
+        status, headers = error.status_code, error.response.headers
+        if status in (401, 403):  # Not quoted, because providers repeat part of the key.
+            raise self.failure(f"refused access (HTTP {status}); check llm.api_key_variable") from None
+        said = printable(" ".join(self._without_key(error.response.text).split()))[:_MAX_QUOTED]
+        if status < 500 and status not in (408, 409, 429):
+            raise self.failure(f"answered HTTP {status}: {said}") from None
+        seconds = headers.get("retry-after", "")
+        return _Setback(f"answered HTTP {status}: {said}", int(seconds) if seconds.isdecimal() else 0)
 
     def _connect(self) -> "OpenAI":
         try:
@@ -375,7 +396,7 @@ class LlmClient:
             api_key=self._key() or "none",
             default_headers=no_account,
             timeout=self._settings.timeout,
-            max_retries=self._settings.retries,
+            max_retries=0,
             # A redirect would send the prompt to an address that the user never named.
             http_client=openai.DefaultHttpxClient(follow_redirects=False),
         )

@@ -3,6 +3,7 @@ import threading
 
 import pytest
 
+from tabagent_cli.base import llm
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.base.llm import Budget, LlmClient, LlmSettings
 from tabagent_cli.base.reading import validate
@@ -113,6 +114,20 @@ def test_what_reports_no_usage_is_charged_in_full_and_a_refusal_not_at_all(serve
     server.script = [Answer("{}", 429), JUNK[0], completion("a", usage=None)]
     ask(server, "a", budget=(budget := Budget()), spend_cap=100, **DOLLAR_A_TOKEN)
     assert budget.spent == 40
+
+
+def test_a_request_that_times_out_counts_towards_the_cap(server):
+    server.shutdown()
+    with pytest.raises(NotAvailable, match=r"llm\.spend_cap"):
+        ask(server, "a", budget=(budget := Budget()), timeout=0.1, spend_cap=55, **DOLLAR_A_TOKEN)
+    assert budget.spent == 40
+
+
+def test_a_retry_waits_as_long_as_the_endpoint_asks_or_else_longer_each_time(server, monkeypatch):
+    monkeypatch.setattr(llm, "FIRST_PAUSE_SECONDS", 0.5)
+    monkeypatch.setattr(llm, "sleep", (pauses := []).append)
+    server.script = [Answer("{}", 503), Answer("{}", 503), Answer("{}", 429, (("retry-after", "7"),))]
+    assert (ask(server, "a"), pauses) == (["a"], [0.5, 1, 7])
 
 
 def test_parameters_can_suit_the_endpoint(server):
