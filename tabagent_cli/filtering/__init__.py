@@ -23,7 +23,7 @@ from tabagent_cli.decisions import Kind
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, Caching, Provider, Search, caching_of, text_in
 from tabagent_cli.filtering.ledger import Ledger
 from tabagent_cli.filtering.offer import Addition, Call, FilterSettings, Shortlist, Terms, Tool
-from tabagent_cli.filtering.shortlists import MAX_SEARCHES, PAUSED, Habits, Shortlister
+from tabagent_cli.filtering.shortlists import MAX_SEARCHES, Habits, Shortlister, likely_queries
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.traces.messages import Transcript
 from tabagent_cli.traces.run import Event, ModelStep, ToolCall, UserText
@@ -57,6 +57,8 @@ SEARCH_TOOL: dict[str, Any] = {
     },
 }
 REMEMBERED_CALLS = 2048
+BUSY_WARMTH = 0.9
+"""With so warm a cache a wrong list is dear and conversations are many, so a head has to prove itself first."""
 
 logger = logging.getLogger(__name__)
 
@@ -125,8 +127,8 @@ class ToolFilter:
         self.settings = settings = validate(FilterSettings, dict(settings or {}) | more, "settings")
         if self.head.parts.kind is Kind.POLICY:
             raise TabAgentError("a policy head weighs rewards, and cannot say which tools a conversation needs")
-        self.ledger = Ledger(settings)
         self._habits = Habits.of(self.head)
+        self.ledger = Ledger(settings, is_trained=bool(self._habits.shares))
         self._shortlister = lru_cache(maxsize=64)(self._new_shortlister)
         for name in sorted(set(settings.aliases.values()).difference(self.head.ids)):
             logger.warning(f"An alias leads to {name!r}, which the head does not know{suggestion(name, self.head.ids)}")
@@ -175,7 +177,11 @@ class ToolFilter:
         reranks = self.settings.policy == "rerank"
         if reranks or (search == "resend" and not grow) or shortlister.has_own_search:
             search = None
-        warmth = next(each for each in (self.settings.shared_cache, caching.warmth, 1) if each is not None)
+        warmth = caching.warmth if self.settings.shared_cache is None else self.settings.shared_cache
+        if warmth is None:
+            warmth = 1
+        elif warmth >= BUSY_WARMTH and caching.enabled:
+            self.ledger.require_proof()
         limit = self.settings.tool_limit if tool_limit is ... else tool_limit
         terms = Terms(search, caching._replace(warmth=warmth), grow, prompt_size / CHARACTERS_PER_TOKEN, limit)
         before, key, call = None, None, Call(0, 0, 0)
@@ -188,12 +194,11 @@ class ToolFilter:
             if previous is not None and (is_fixed or not reranks):
                 call, before = calls[-1][1], shortlister.from_state(previous, terms)
                 turn = seen[calls[-2][1].end if len(calls) > 1 else 0 :]
+                before = self._with_likely_searches(shortlister, before, turn, call, terms)
                 shortlist = before if is_fixed else shortlister.next(before, turn, call, terms)
             else:
-                may_pause = search == "resend" or (search == "append" and keeps_state)
-                is_paused = may_pause and self.ledger.is_overdrawn and shortlister.weighs_cost(terms)
-                if len(calls) == 1 and may_pause:
-                    self._forget_if_stale(calls[0][0], is_paused)
+                may_pause = keeps_state if search == "append" else search == "resend" and not locked
+                is_paused = may_pause and self.ledger.is_paused and shortlister.weighs_cost(terms)
                 if is_fixed:
                     calls = calls[:1]
                 elif reranks:
@@ -210,7 +215,7 @@ class ToolFilter:
                 shortlist = replace(before, reason=reason)
         source = _Source(shortlister, shortlist, terms, shortlister.places_of(forced), len(seen), key, call)
         selection = _selection(source)
-        selection.saving = self._book(source, selection.kept, before)
+        selection.saving = self._book(source, before)
         return selection
 
     def find_tools(self, query: Any, selection: Selection) -> Found:
@@ -227,7 +232,9 @@ class ToolFilter:
             logger.warning(f"Finding every tool, because scoring failed with {type(error).__name__}")
             found = shortlister.hidden(shortlist, terms)
         after = _selection(selection._source._replace(shortlist=shortlister.with_found(shortlist, found, end, terms)))
-        self.ledger.add_search(terms, call, *(shortlister.tokens_sent(each.kept, terms) for each in (selection, after)))
+        if found:  # A model that searches on when it has every tool says nothing about other conversations.
+            sizes = [shortlister.tokens_sent(each.kept, terms) for each in (selection, after)]
+            self.ledger.add_search(terms, call, sizes[0], sizes[1], is_real=True)
         more = f"If none fits, search again: {len(after.hidden)} are still hidden." if after.hidden else "That is all."
         result = {"tools": shortlister.names_of(found), "note": f"You can call these tools now. {more}"}
         return Found(found, json.dumps(result, ensure_ascii=False), after)
@@ -257,15 +264,21 @@ class ToolFilter:
         keys, calls = zip(*keyed, strict=True)
         with self._lock:
             done = next((at for at in reversed(range(len(calls) - 1)) if keys[at] in self._lists), 0)
-            shortlist = self._lists.get(keys[done])
-        before, shortlist = None, shortlist or shortlister.first(events[: calls[0].end], calls[0], terms, is_paused)
+            is_remembered = bool(shortlist := self._lists.get(keys[done]))
+        before, shortlist = None, shortlist or shortlister.first(events[: calls[0].end], calls[0], terms)
+        if len(calls) == 1 or not is_remembered:
+            shortlist = replace(shortlist, is_paused=is_paused and shortlist.listed is not None)
         # With "append" the provider refuses a request whose first list has changed, so that is never given up.
         deadline = time.monotonic() + ((terms.search != "append" and self.settings.time_budget) or math.inf)
         while done + 1 < len(calls) and (before is None or time.monotonic() < deadline):
             turn = events[calls[done].end : calls[done + 1].end]
-            before, shortlist = shortlist, shortlister.next(shortlist, turn, calls[done + 1], terms)
-            done += 1
-        self._store(keys[done], shortlist)  # Also after a timeout, so that the next call goes on from here.
+            done, before = done + 1, shortlist
+            if done + 1 == len(calls):  # The ledger has had the earlier turns, here or in another process.
+                before = self._with_likely_searches(shortlister, before, turn, calls[done], terms)
+            shortlist = shortlister.next(before, turn, calls[done], terms)
+        # Under "append", a conversation that opened alike before the pause has to find its own first list again.
+        if not (shortlist.is_paused and terms.search == "append"):
+            self._store(keys[done], shortlist)  # Also after a timeout, so that the next call goes on from here.
         if done + 1 < len(calls):
             raise TimeoutError
         return before, shortlist
@@ -277,24 +290,43 @@ class ToolFilter:
             if len(self._lists) > REMEMBERED_CALLS:
                 self._lists.popitem(last=False)
 
-    def _forget_if_stale(self, key: int, is_paused: bool) -> None:
-        """Drop the first list of an earlier conversation that opened alike, if hiding has paused or resumed since."""
-        with self._lock:
-            if key in self._lists and (self._lists[key].reason == PAUSED) != is_paused:
-                del self._lists[key]
+    def _with_likely_searches(
+        self, shortlister: Shortlister, shortlist: Shortlist, turn: Sequence[Event], call: Call, terms: Terms
+    ) -> Shortlist:
+        """In a pause, play and book the searches that the model would have needed for the tools that it called."""
+        if not shortlist.is_paused:
+            return shortlist
+        every, needed, kept = (
+            shortlister.tokens.sum(),
+            set(shortlister.called(turn)),
+            shortlister.kept(shortlist, terms)[0],
+        )
+        earlier, sent = Call(0, call.earlier, 0), shortlister.tokens_sent(kept, terms)
+        if needed and not shortlist.called:  # Until now nothing showed whether the first list was any good.
+            self.ledger.add_first_call(terms, earlier, every, sent, hash((shortlister, *kept)), is_real=False)
+        for query in likely_queries(turn, ""):
+            if needed.issubset(kept):
+                break
+            shortlist = shortlister.with_found(shortlist, shortlister.search(query, shortlist, terms), call.end, terms)
+            kept = shortlister.kept(shortlist, terms)[0]
+            self.ledger.add_search(terms, earlier, sent, sent := shortlister.tokens_sent(kept, terms), is_real=False)
+        return shortlist
 
-    def _book(self, source: _Source, kept: list[int], before: Shortlist | None) -> float:
+    def _book(self, source: _Source, before: Shortlist | None) -> float:
         """Enter a call in the ledger, and give the USD that it saves against the same call with every tool."""
-        shortlister, terms, call = source.shortlister, source.terms, source.call
+        shortlister, shortlist, terms, forced, *_, call = source
+        kept, is_real = shortlister.kept(shortlist, terms, forced)[0], not shortlist.is_paused
         every, sent = shortlister.tokens.sum(), shortlister.tokens_sent(kept, terms)
+        if before is None and is_real:
+            return self.ledger.add_first_call(terms, call, every, sent, hash((shortlister, *kept)), is_real)
         if before is None:
-            return self.ledger.add_first_call(terms, call, every, sent, hash((shortlister, *kept)))
-        if source.shortlist.in_a_row:
-            return 0.0  # This call follows a search, and `find_tools` has booked it.
+            self.ledger.add_paused_start(terms, call, every)
+        if before is None or shortlist.in_a_row:  # A call that follows a search was booked with it.
+            return 0.0
         earlier = shortlister.kept(before, terms)[0]
         keeps_cache = kept == earlier or terms.search == "append"
         cached = min(sent, shortlister.tokens_sent(earlier, terms)) if keeps_cache else None
-        return self.ledger.add_later_call(terms, call, every, sent, cached)
+        return is_real * self.ledger.add_later_call(terms, call, every, sent, cached, is_real)
 
 
 def tools_of(tools: Sequence[Any]) -> tuple[Tool, ...]:
@@ -339,6 +371,8 @@ def _calls(events: Sequence[Event], key: int, characters: int, has_begun: bool) 
 
 def _selection(source: _Source) -> Selection:
     shortlister, shortlist, terms, forced, end, *_ = source
+    if shortlist.is_paused:
+        shortlist = Shortlist("paused", scores=shortlist.scores)
     kept, is_cut = shortlister.kept(shortlist, terms, forced)
     gone = sorted(set(range(len(shortlister.tokens))).difference(kept))
     hides, added = shortlist.listed is not None, list(shortlist.added)

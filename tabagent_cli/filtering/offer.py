@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from heapq import nlargest
 from typing import Any, Literal, NamedTuple, Self
 
 import numpy as np
@@ -112,6 +113,8 @@ class Shortlist:
     """How many the latest request is expected to take."""
     in_a_row: tuple[tuple[int, ...], ...] = ()
     """What each search found since the user last spoke or the model last called another tool."""
+    is_paused: bool = False
+    """Every tool is sent. The rest is what hiding would have done, for the ledger."""
 
 
 class Scores(NamedTuple):
@@ -157,11 +160,19 @@ class Offer:
     def state_of(self, shortlist: Shortlist) -> dict[str, Any]:
         listed = None if shortlist.listed is None else self.names_of(shortlist.listed)
         called = self.names_of(shortlist.called)
-        return {"reason": shortlist.reason, "listed": listed, "called": called, "searches": shortlist.searches}
+        state = {"reason": shortlist.reason, "listed": listed, "called": called, "searches": shortlist.searches}
+        if shortlist.is_paused:
+            scores = self.by_name(shortlist.scores)
+            state["paused"] = {name: scores[name] for name in nlargest(MAX_RESENT, scores, scores.__getitem__)}
+        return state
 
     def from_state(self, state: Mapping[str, Any], terms: Terms) -> Shortlist:
         listed = None if state["listed"] is None else tuple(self.places_of(state["listed"]))
         shortlist = Shortlist(state["reason"], listed, tuple(self.places_of(state["called"])))
+        if (scores := state.get("paused")) is not None:
+            shortlist = replace(
+                shortlist, is_paused=True, scores=np.array([scores.get(it, 0.0) for it in self._offered])
+            )
         return replace(shortlist, first=tuple(self.kept(shortlist, terms)[0]), searches=state["searches"])
 
     def kept(self, shortlist: Shortlist, terms: Terms, forced: Sequence[int] = ()) -> tuple[list[int], bool]:

@@ -1,10 +1,8 @@
 """Play logged conversations through the filter, searches included, and bill them against sending every tool."""
 
-import re
 from collections import Counter, defaultdict, deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import cycle, islice
 
 import numpy as np
 
@@ -12,14 +10,14 @@ from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import Decision
 from tabagent_cli.evaluation.metrics import Metric
 from tabagent_cli.evaluation.statistics import ALPHA, BootstrapSettings, Estimate, Interval, bootstrap
-from tabagent_cli.filtering import MAX_SEARCHES, FilterSettings, Selection, ToolFilter
+from tabagent_cli.filtering import FilterSettings, Selection, ToolFilter
 from tabagent_cli.filtering.conversations import Conversation, Logged, LoggedCall
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, REPLY_TOKENS, SHARED_WINDOW, Prices, text_in
-from tabagent_cli.filtering.ledger import Ledger
 from tabagent_cli.filtering.offer import SEARCH_TOKENS
+from tabagent_cli.filtering.shortlists import likely_queries
 from tabagent_cli.head.head import Head
 from tabagent_cli.traces.logs import Progress
-from tabagent_cli.traces.run import ToolCall, UserText
+from tabagent_cli.traces.run import UserText
 
 NAMES_SHOWN = 5
 
@@ -128,7 +126,7 @@ def replay_held_out(
     # The agent has been sending every tool, so that is what a shared cache holds at the start.
     start = _Bill(conversations[0], settings).keys(None)
     ours, theirs = (deque([start], maxlen=SHARED_WINDOW) for _ in range(2))
-    cold_ledger, shared_ledger = Ledger(settings), Ledger(settings)  # Each cache is one agent, whatever the head.
+    cold_ledger, shared_ledger = (ToolFilter(usual, settings).ledger for _ in range(2))  # One for all the heads.
     rows, totals = [], {name: Counter[str]() for name in ("reasons", "reasons_shared", "missed", "searched")}
     for number, conversation in enumerate(conversations):
         tool_filter = filters[head_of_group.get(conversation.group, usual)]
@@ -260,7 +258,8 @@ def _play(tool_filter: ToolFilter, bill: _Bill, warmth: float) -> _Played:
         )
         played.reasons[selection.reason] += 1
         lacking = unseen = set(call.needed).intersection(selection.hidden)
-        for query in islice(_queries(conversation, call), MAX_SEARCHES):
+        asked = next((event.text for event in reversed(events[: call.end]) if isinstance(event, UserText)), "")
+        for query in likely_queries(events[call.end : call.end + len(call.needed)], asked):
             if not (unseen and selection.search):
                 break
             bill.add(call, selection, REPLY_TOKENS)
@@ -278,19 +277,6 @@ def _play(tool_filter: ToolFilter, bill: _Bill, warmth: float) -> _Played:
             history += sum(len(text_in(event)) for event in events[start : call.end])
             state, start = selection.state, call.end
     return played
-
-
-def _queries(conversation: Conversation, call: LoggedCall) -> Iterator[str]:
-    """Give what the model might search for: what it wrote before its call, and the user's latest message, in turn.
-
-    The logged model could see every tool, so the names of those that it then called are taken out of its words.
-    """
-    said = reply.said if isinstance(reply := conversation.events[call.end], ToolCall) else ""
-    for name in call.needed:
-        for spelling in (name, re.split(r"__|\.", name)[-1] or name):
-            said = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", "", said, flags=re.IGNORECASE)
-    asked = (event.text for event in reversed(conversation.events[: call.end]) if isinstance(event, UserText))
-    yield from cycle([text for text in (said.strip(), next(asked, "")) if text] or [""])
 
 
 def _figures(rows: Sequence[Mapping[str, float]], groups: Sequence[str]) -> dict[str, Interval]:

@@ -7,8 +7,9 @@ carrying it costs less than the search that it may save. Where it cannot, only t
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import cycle, islice
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -52,9 +53,6 @@ RESENDS = 0.4
 """Without a search, the assumed chance that a miss or a later message makes a conversation resend with every tool."""
 SURPRISES = 0.1
 """The searches to expect in a request beyond those that the head foresees."""
-
-PAUSED = "paused"
-"""The reason for sending every tool while hiding has cost more than it saved."""
 
 _NAME = re.compile(r"[\w.-]*\w")
 _QUOTED = re.compile(r'"([^"\\]+)"')
@@ -114,15 +112,13 @@ class Shortlister(Offer):
         self._found_tokens = min(max(FOUND_TOKENS, FEWEST_FOUND * typical), min(MOST_FOUND, len(self._free)) * typical)
         self._shares = self._spread(habits.shares)
 
-    def first(self, events: Sequence[Event], call: Call, terms: Terms, is_paused: bool) -> Shortlist:
+    def first(self, events: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
         """Choose the list for the call after `events`, where no earlier list binds it."""
         settings, whole = self._settings, Shortlist("all_needed", called=self.called(events))
         if settings.policy == "all":
             return self.within_limit(whole, terms)
         if len(self.places) <= (settings.max_tools or 1):
             return self.within_limit(replace(whole, reason="few_tools"), terms)
-        if is_paused:
-            return replace(whole, reason=PAUSED)
         if not (terms.search or any(isinstance(event, UserText) for event in events)):
             return replace(whole, reason="no_user_text")
         scores, forecast = self._ask(events), self._forecast(terms, call.history)
@@ -189,7 +185,9 @@ class Shortlister(Offer):
 
     def search(self, query: str, shortlist: Shortlist, terms: Terms) -> list[int]:
         """Give the hidden tools that fit a query best, and more of them with each search in a row."""
-        named, scores = self.places_of(_NAME.findall(query)), self._ask([UserText(query)]).probabilities
+        named, scores = self.places_of(_NAME.findall(query)), shortlist.scores if shortlist.is_paused else None
+        if query or scores is None:  # A pause plays searches without the user's words, whose scores it has.
+            scores = self._ask([UserText(query)]).probabilities
         if shortlist.called and self._head.reads_history:  # The calls so far hint at the next one too.
             after = self._ask([UserText(query), *map(ToolCall, self.names_of(shortlist.called))]).probabilities
             scores = scores + after * scores.sum() / (after.sum() or 1)
@@ -350,6 +348,19 @@ class Shortlister(Offer):
     def weighs_cost(self, terms: Terms) -> bool:
         """Whether cost decides. Over the provider's limit some tools are hidden in any case."""
         return self._settings.weigh_cost and self._settings.policy != "rerank" and not self._is_over_limit(terms)
+
+
+def likely_queries(reply: Sequence[Event], asked: str) -> Iterator[str]:
+    """Give what a model that saw every tool might have searched for: its own words and the user's, in turn.
+
+    The names of the tools that it then called are taken out of its words.
+    """
+    calls = [event for event in reply if isinstance(event, ToolCall)]
+    said = calls[0].said if calls else ""
+    for call in calls:
+        for spelling in (call.name, re.split(r"__|\.", call.name)[-1] or call.name):
+            said = re.sub(rf"(?<!\w){re.escape(spelling)}(?!\w)", "", said, flags=re.IGNORECASE)
+    return islice(cycle([said.strip(), asked] if said.strip() else [asked]), MAX_SEARCHES)
 
 
 def _searches(needs: Floats, listed: Sequence[int]) -> float:

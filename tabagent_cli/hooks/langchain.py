@@ -1,11 +1,12 @@
 """Middleware for LangChain's `create_agent`. A search and its result stay in the agent's messages, like any call."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections import OrderedDict
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
-from tabagent_cli.filtering import SEARCH_TOOL, Provider, Selection, Tool
+from tabagent_cli.filtering import REMEMBERED_CALLS, SEARCH_TOOL, Provider, Selection, Tool
 from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing, provider_of
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT
 from tabagent_cli.traces.values import as_text, dig
@@ -13,9 +14,12 @@ from tabagent_cli.traces.values import as_text, dig
 with needing("langchain"):
     from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
     from langchain.agents.structured_output import ProviderStrategy, ToolStrategy
-    from langchain_core.messages import AIMessage, ToolMessage
+    from langchain_core.messages import AIMessage, BaseMessage, ToolMessage
     from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
+
+STATE_KEY = "tabagent"
+"""In a reply's `response_metadata`: the filter's state, for a conversation that began while hiding was paused."""
 
 
 class ToolFilterMiddleware(Hook, AgentMiddleware):
@@ -24,6 +28,8 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
     def __init__(self, head: HeadOrPath, *, name: str = "ToolFilterMiddleware", **settings: Any) -> None:
         super().__init__(head, **settings)
         self._name = name
+        self._paused: OrderedDict[int, Any] = OrderedDict()
+        """The same states by the hash of their replies, for callers who keep only a message's content."""
 
     @property
     def name(self) -> str:
@@ -41,9 +47,9 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
 
     def _trimmed(self, request: ModelRequest) -> tuple[ModelRequest, Selection]:
         tools, (caching, search, grow) = request.tools, _provider(request)
-        # Other middleware may pass on only the latest messages, which would change the list at every call.
-        messages = request.state.get("messages") or request.messages
-        forced = _texts_in(request.tool_choice)
+        messages, forced = _history(request), _texts_in(request.tool_choice)
+        replies = [message for message in messages if isinstance(message, AIMessage) and search == "append"]
+        states = (it.response_metadata.get(STATE_KEY) or self._paused.get(_key(messages, it)) for it in replies[::-1])
         selection = self.select(
             [*map(_tool, tools), *[Tool(None)] * _output_tools(request.response_format)],
             messages,
@@ -52,6 +58,8 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
             grow=grow,
             forced=forced,
             prompt_size=len(request.system_prompt or ""),
+            previous=next(filter(None, states), None),
+            keeps_state=not replies,
         )
         if selection.search and search == "append":
             plain = {*selection.first, *(place for place, tool in enumerate(tools) if _name(tool) in forced)}
@@ -63,9 +71,15 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
 
     def _answered(self, response: ModelResponse, request: ModelRequest, selection: Selection) -> ModelResponse:
         """Add the result of each search. LangChain then runs the reply's other calls, or asks the model again."""
-        replies = [message for message in response.result if isinstance(message, AIMessage) and selection.search]
-        results = []
-        for call in (call for reply in replies for call in reply.tool_calls if call["name"] == SEARCH_TOOL["name"]):
+        replies = [message for message in response.result if isinstance(message, AIMessage)]
+        if selection.reason == "paused" and _provider(request).search == "append":
+            # Claude's thinking is bound to its tools, so this conversation must not begin to defer them later.
+            for reply in replies:
+                reply.response_metadata[STATE_KEY] = self._paused[_key(_history(request), reply)] = selection.state
+            if len(self._paused) > REMEMBERED_CALLS:
+                self._paused.popitem(last=False)
+        calls, results = [call for reply in replies for call in reply.tool_calls if selection.search], []
+        for call in (call for call in calls if call["name"] == SEARCH_TOOL["name"]):
             found, content, selection = self.filter.find_tools(call["args"].get("query"), selection)
             references: list[Any] = [{"type": "tool_reference", "tool_name": _name(request.tools[at])} for at in found]
             is_deferred = found and _provider(request).search == "append"
@@ -73,6 +87,15 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
                 ToolMessage(references if is_deferred else content, tool_call_id=call["id"], name=call["name"])
             )
         return replace(response, result=[*response.result, *results]) if results else response
+
+
+def _history(request: ModelRequest) -> Sequence[BaseMessage]:
+    """Other middleware may pass on only the latest messages, which would change the list at every call."""
+    return request.state.get("messages") or request.messages
+
+
+def _key(history: Sequence[BaseMessage], reply: AIMessage) -> int:
+    return hash((history[0].text if history else "", as_text(reply.content)))
 
 
 def _provider(request: ModelRequest) -> Provider:

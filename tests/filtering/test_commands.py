@@ -86,7 +86,8 @@ def test_a_head_that_knows_nothing_costs_no_more_than_no_filter(search):
 
 
 @pytest.mark.parametrize("search", ["resend", "append"])
-def test_requests_that_fit_the_wrong_descriptions_pause_the_hiding(search):
+@pytest.mark.parametrize(("conversations", "most_cold"), [(20, 112), (200, 102)])
+def test_requests_that_fit_the_wrong_descriptions_pause_the_hiding(search, conversations, most_cold):
     random = Random(0)
     cues = {f"tool_{number}": " ".join(random.sample(WORDS, 4)) for number in range(100)}
     tools = [{"name": name, "description": cue, "parameters": {"title": "x" * 1500}} for name, cue in cues.items()]
@@ -94,11 +95,12 @@ def test_requests_that_fit_the_wrong_descriptions_pause_the_hiding(search):
     tabagent_cli.train([], candidates=[{"id": name, "description": cue} for name, cue in cues.items()]).save("catalog")
     records = (
         {"messages": [user(cue), *(each for name in random.sample(list(cues), 4) for each in call(name))]}
-        for cue in random.choices(list(cues.values()), k=300)
+        for cue in random.choices(list(cues.values()), k=conversations)
     )
     write_log(Path("new.jsonl"), [{"task_id": str(number)} | each for number, each in enumerate(records)])
     outcome = found("replay", "catalog", "new.jsonl", "--catalog", "tools.json", "--search", search)["policies"]["grow"]
-    assert max(outcome["figures"][name]["value"] for name in ("cost_cold", "cost_shared")) <= 102
+    assert outcome["figures"]["cost_cold"]["value"] <= most_cold
+    assert outcome["figures"]["cost_shared"]["value"] <= 102
     assert "paused" in outcome["reasons"] | outcome["reasons_shared"], outcome
 
 

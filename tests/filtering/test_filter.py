@@ -238,21 +238,43 @@ def test_a_head_from_a_catalog_alone_hides_tools_only_where_they_can_be_searched
     assert select(head, [ROUTER], search=None).reason == "no_search"
 
 
-def overdrawn(head, **settings):
+def overdrawn(head, searches=12, **settings):
     """Give a filter whose searches have cost more than it saved, and the selection of its first conversation."""
     tool_filter = ToolFilter(head, **settings)
     selection = tool_filter.select(MANY, FLIGHT[:1], search="resend")
-    for _ in range(12):
+    for _ in range(searches):
         tool_filter.find_tools("spare", selection)
-    assert tool_filter.ledger.is_overdrawn
+    assert tool_filter.ledger.is_paused
     return tool_filter, selection
 
 
-def test_hiding_pauses_while_it_loses_and_is_tried_again_later(stepwise):
+def reasons_of(tool_filter, messages, search, conversations):
+    """Play one conversation again and again as the proxy does, and give the reason of each first call."""
+    for _ in range(conversations):
+        first = selection = tool_filter.select(MANY, messages[:1], search=search, keeps_state=True)
+        for end in range(3, len(messages), 2):
+            state = json.loads(json.dumps(selection.state))
+            selection = tool_filter.select(MANY, messages[:end], search=search, previous=state)
+            assert first.reason != "paused" or (selection.hidden, selection.search, selection.saving) == ([], False, 0)
+        yield first.reason
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_one_conversation_that_searches_endlessly_pauses_hiding_for_a_few_others_only(stepwise, search):
+    reasons = list(reasons_of(overdrawn(stepwise, searches=300)[0], PARCEL, search, 10))
+    assert (reasons[0], reasons[-1]) == ("paused", "trimmed")
+
+
+@pytest.mark.parametrize("search", SEARCHES)
+def test_a_pause_lasts_while_the_model_calls_tools_that_hiding_would_have_lost_money_on(stepwise, search):
+    misfit = [FLIGHT[0], *call("spare_399"), reply("Done.")]
+    assert set(reasons_of(overdrawn(stepwise)[0], misfit, search, 20)) == {"paused"}
+
+
+def test_a_pause_also_ends_for_a_caller_who_keeps_no_state(stepwise):
     tool_filter, _ = overdrawn(stepwise)
-    reasons = (tool_filter.select(MANY, FLIGHT[:1], search="resend").reason for _ in range(3000))
-    assert next(reasons) == "paused"
-    assert "trimmed" in reasons
+    reasons = [tool_filter.select(MANY, PARCEL[:end], search="resend").reason for end in (1, 3, 5, 7) * 10]
+    assert (reasons[:4], reasons[-4]) == (["paused"] * 4, "trimmed")
 
 
 def test_a_pause_changes_no_list_that_must_stay_or_that_the_user_insists_on(stepwise):

@@ -6,7 +6,7 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain_anthropic import ChatAnthropic
-from langchain_core.messages import ChatMessage
+from langchain_core.messages import AIMessage, ChatMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langchain_openai import custom_tool as custom
@@ -180,6 +180,35 @@ def test_claude_gets_deferred_tools_so_that_its_thinking_and_its_cache_hold(head
     assert [message.text for message in messages].count("ran stranger_139") == 2
     assert len(first.shown) < 30
     assert all(request.body["tools"] == first.body["tools"] for request in later)
+
+
+@pytest.mark.parametrize("kept", ["metadata", "process"])
+def test_claudes_deferred_tools_pause_and_every_conversation_keeps_its_own_list(head, upstream, kept):
+    def claude(hook):
+        model = ChatAnthropic(model="claude-opus-5-5", max_retries=0, max_tokens=99)
+        return create_agent(model, list(map(tool, MANY)), middleware=[hook])
+
+    made = claude(hook := ToolFilterMiddleware(head))
+    upstream.play(needs(STRANGERS[-1], query="a parcel", thinking=True))
+    before = ask(made, PARCEL)
+    while not hook.filter.ledger.is_paused:
+        assert len(upstream.requests) < 50
+        ask(made, PARCEL)
+    upstream.play(needs("track_parcel", thinking=True))
+    during = ask(made, PARCEL)
+    ask(made, *before, INVOICE)
+    assert len(upstream.requests[0].shown) == len(MANY)
+    assert any(tool.get("defer_loading") for tool in upstream.requests[-1].body["tools"])
+
+    if kept == "metadata":
+        made = claude(hook := ToolFilterMiddleware(head))
+    else:
+        during = [AIMessage(it.content, tool_calls=it.tool_calls) if it.type == "ai" else it for it in during]
+        while hook.filter.ledger.is_paused:
+            assert len(upstream.requests) < 200
+            ask(made, PARCEL)
+    ask(made, *during, INVOICE)
+    assert (hook.last.reason, upstream.requests[-1].body["tools"]) == ("paused", upstream.requests[0].body["tools"])
 
 
 @pytest.mark.parametrize(("settings", "sent"), [({}, len(NAMES)), ({"max_tools": 1}, 1)])
