@@ -126,8 +126,9 @@ class Experiment(Choices):
         return validate(Choices, given, f"decisions.{decision}").model_copy(update=inherited)
 
     def listed(self, names: Sequence[str]) -> list[str]:
-        """Keep the methods that get cells. A quick run leaves the costly ones out altogether."""
-        return [name for name in names if not (self.quick and name in METHODS and METHODS[name].cost != "cheap")]
+        """Keep the methods that get cells. A quick run leaves the costly ones out, unless they were asked for."""
+        only_cheap = self.quick and not self.neural
+        return [name for name in names if not (only_cheap and name in METHODS and METHODS[name].cost != "cheap")]
 
     def everywhere(self, *keys: str) -> Self:
         """Let the top level's value under the path `keys` hold for every decision."""

@@ -148,10 +148,6 @@ class CrossValidation:
     def held_out_in(self, fold: int) -> list[Decision]:
         return [decision for decision in self.scored if self.fold_of[decision.group] == fold]
 
-    def run(self, makers: Sequence[Callable[[], Method]]) -> dict[str, Measures]:
-        """Return each decision's held-out measures by its id, averaged over the makers: one for each seed."""
-        return self.measures(self.held_out(makers))
-
     def held_out(
         self, makers: Sequence[Callable[[], Method]], after_fit: Callable[[], None] = lambda: None
     ) -> Iterator[HeldOut]:
@@ -183,6 +179,7 @@ class CrossValidation:
         return {name: metric.measure(scored) for name, metric in self.metrics.items()}
 
     def measures(self, held_out: Iterable[HeldOut]) -> dict[str, Measures]:
+        """Return each decision's measures by its id, averaged over the seeds."""
         measures: dict[str, list[Measures]] = defaultdict(list)
         for decision, scored, _ in held_out:
             measures[decision.id].append(self.measure(scored))

@@ -3,9 +3,8 @@
 All of it is settled before anything is fitted, so that a mistake shows at once.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import reduce
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -43,16 +42,124 @@ GIVEN_CARD = (
 )
 
 
-@dataclass(frozen=True)
-class Request:
-    """The options of `reproduce` or `eval`."""
+class _Parameters(BaseModel):
+    model_config = ConfigDict(extra="allow")
 
-    overrides: Sequence[str] = ()
-    methods: Sequence[str] = ()
-    decisions: Sequence[str] = ()
-    edition: Edition | None = None
-    quick: bool = False
-    neural: bool = False
+
+class Request:
+    """The options of `reproduce` or `eval`. Each `--set` option goes to whatever reads it, or else is refused."""
+
+    def __init__(
+        self,
+        overrides: Sequence[str] = (),
+        methods: Sequence[str] = (),
+        decisions: Sequence[str] = (),
+        edition: Edition | None = None,
+        quick: bool = False,
+        neural: bool = False,
+    ) -> None:
+        self.overrides, self.decisions, self.quick = list(overrides), decisions, quick
+        self.brought: dict[str, OwnMethod | RunFile] = {}
+        self.methods = [self._method_name(text) for text in dict.fromkeys(methods)]
+        self._switches = {"edition": edition, "quick": quick, "neural": neural or bool(methods)}
+        self.refuse(["benchmark"], "a benchmark's name comes from its config or its folder")
+        if methods:
+            self.refuse(["methods"], "--method names the methods already")
+
+    def refuse(self, keys: Container[str], why: str) -> None:
+        """Refuse a `--set` option under one of these keys. `head.seed` always counts, as the seed of every method."""
+        for override in self.overrides:
+            if (path := override_keys(spelled_out(override)))[0] in keys and path != ["head", "seed"]:
+                raise TabAgentError(f"--set {override.partition('=')[0]}: has no effect, since {why}")
+
+    def switched(self, experiment: Experiment) -> Experiment:
+        """Apply `--edition`, `--quick` and `--neural`. One that is not given leaves the config's own value."""
+        return experiment.model_copy(update={key: value for key, value in self._switches.items() if value})
+
+    def read(self, path: Path) -> Experiment:
+        return self.switched(read_experiment(path, self.overrides))
+
+    def benchmarks(self, paths: Sequence[Path]) -> dict[Path, Experiment]:
+        """Read configs. Under `--decision`, one that lists other decisions only is left out."""
+        experiments = {path: self.read(path).with_methods(self.methods) for path in paths}
+        if not self.decisions:
+            return experiments
+        any_decision = dict.fromkeys(self.decisions, DecisionSettings())
+        listed = {path: each.decisions or any_decision for path, each in experiments.items()}
+        _check_decisions("--decision", self.decisions, [name for names in listed.values() for name in names])
+        return {
+            path: experiment.model_copy(update={"decisions": kept})
+            for path, experiment in experiments.items()
+            if (kept := {name: settings for name, settings in listed[path].items() if name in self.decisions})
+        }
+
+    def studies(self, studies: dict[Path, Study], with_benchmarks: bool) -> dict[Path, Study]:
+        """Apply the options that are meant for the studies themselves, and keep the others for their sources."""
+        if studies and (self.quick or self.decisions):
+            name = next(iter(studies.values())).study
+            raise TabAgentError(f"{name} is a study, which takes no --quick or --decision; use --set to change it")
+        has_source = with_benchmarks or any(isinstance(study, SetStudy) for study in studies.values())
+        for override in list(self.overrides):
+            takers = [path for path, each in studies.items() if override_keys(override)[0] in type(each).model_fields]
+            is_for_a_source = has_source and override_keys(spelled_out(override))[0] in Experiment.model_fields
+            if not (takers or is_for_a_source):
+                takers = list(studies)[:1]  # Which will refuse the key, and suggest one of its own.
+            studies = studies | {path: studies[path].overridden(override) for path in takers}
+            if takers and not (with_benchmarks and is_for_a_source):
+                self.overrides.remove(override)
+        if not with_benchmarks and all(getattr(study, "metrics", ()) for study in studies.values()):
+            self.refuse(["metrics"], "this study has metrics of its own")
+        return {path: study.with_methods(self.methods) if self.methods else study for path, study in studies.items()}
+
+    def _method_name(self, text: str) -> str:
+        """Resolve one `--method` to the name of its rows. A class or a run file is loaded into `brought`."""
+        where, _, name = text.rpartition(":")
+        if where and name.isidentifier():
+            method: OwnMethod | RunFile = load_own_method(text, self._take_parameters(name))
+        elif (file := where or text).endswith(".py"):
+            raise TabAgentError(f"--method {text}: name the class too, as in {file}:MyMethod")
+        elif text not in METHOD_NAMES and (Path(text).is_file() or Path(text).suffix in (".run", ".trec", ".txt")):
+            name, method = Path(text).stem, RunFile.read(Path(text))
+        else:
+            return known_methods([text])[0]
+        if name in METHOD_NAMES or name in self.brought:
+            raise TabAgentError(f"--method {text}: there is another method named {name!r}; rename this one")
+        self.brought[name] = method
+        return name
+
+    def _take_parameters(self, class_name: str) -> dict[str, Any]:
+        own = [override for override in self.overrides if override_keys(override)[0] == class_name]
+        self.overrides = [override for override in self.overrides if override not in own]
+        parameters = with_overrides(_Parameters(), own).model_dump().get(class_name, {})
+        if not isinstance(parameters, dict):
+            raise TabAgentError(f"--set {class_name}: expected {class_name}.PARAMETER=VALUE")
+        return parameters
+
+
+def plan_evaluation(folder: Path, settings: DecisionSettings, request: Request, card: Path | None = None) -> "Plan":
+    """Plan `eval`: the methods on one decision set."""
+    request.refuse(["data", "edition", "sets"], "eval reads the set that it is given")
+    plan = Plan(request, no_report)
+    plan.add_benchmark(plan.load_folder(folder, settings, card))
+    plan.refuse_unread_settings()
+    return plan
+
+
+def plan_reproduction(names: Sequence[str], request: Request, report: Report = no_report) -> "Plan":
+    """Plan `reproduce`: the benchmarks that the names or paths stand for, and then the studies."""
+    plan, shipped = Plan(request, report, keeps_going=ALL in names), shipped_configs("studies")
+    paths = [path for name in names for path in ([shipped[name]] if name in shipped else config_paths(name, shipped))]
+    studies = {path: study for path in paths if (study := read_study(path))}
+    benchmarks = [path for path in paths if path not in studies]
+    studies = request.studies(studies, with_benchmarks=bool(benchmarks))
+    for path, experiment in request.benchmarks(benchmarks).items():
+        plan.add_benchmark(plan.load(experiment, path))
+    if ALL in names and not (request.quick or request.methods or request.decisions):
+        studies = {path: study for path in shipped.values() if (study := read_study(path))} | studies
+    for path, study in studies.items():
+        plan.add_study(study, path)
+    plan.refuse_unread_settings()
+    return plan
 
 
 class Loaded(NamedTuple):
@@ -66,36 +173,6 @@ class Loaded(NamedTuple):
     """Why the data could not be loaded."""
 
 
-def plan_evaluation(folder: Path, settings: DecisionSettings, request: Request, card: Path | None = None) -> "Plan":
-    """Plan `eval`: the methods on one decision set."""
-    plan = Plan(request, no_report)
-    _refuse_keys(plan.overrides, ("data", "edition", "sets"), "eval reads the set that it is given")
-    plan.add_benchmark(plan.load_folder(folder, settings, card))
-    plan.refuse_unread_settings()
-    return plan
-
-
-def plan_reproduction(names: Sequence[str], request: Request, report: Report = no_report) -> "Plan":
-    """Plan `reproduce`: the benchmarks that the names or paths stand for, and then the studies."""
-    plan, shipped = Plan(request, report, keeps_going=ALL in names), shipped_configs("studies")
-    paths = [path for name in names for path in ([shipped[name]] if name in shipped else config_paths(name, shipped))]
-    studies = {path: read_study(path) for path in paths}
-    named = {path: study for path, study in studies.items() if study}
-    benchmarks = [path for path in studies if path not in named]
-    if named and (request.quick or request.decisions):
-        name = next(iter(named.values())).study
-        raise TabAgentError(f"{name} is a study, which takes no --quick or --decision; use --set to change it")
-    named = plan.take_study_overrides(named, with_benchmarks=bool(benchmarks))
-    for path, experiment in _with_only(request.decisions, {path: plan.read(path) for path in benchmarks}).items():
-        plan.add_benchmark(plan.load(experiment.with_methods(plan.methods), path))
-    if ALL in names and not (request.quick or request.methods or request.decisions):
-        named = {path: study for path in shipped.values() if (study := read_study(path))} | named
-    for path, study in named.items():
-        plan.add_study(study, path)
-    plan.refuse_unread_settings()
-    return plan
-
-
 class Plan:
     """The `units` to compute, and the `draft` of the results that their outcomes complete."""
 
@@ -103,15 +180,8 @@ class Plan:
         """If it `keeps_going`, as `reproduce all` does, a benchmark's failure is recorded and the others still run."""
         self.draft, self.units = Draft(), list[Unit]()
         self._request, self._report, self._keeps_going = request, report, keeps_going
-        self.methods, self._brought, self.overrides = _chosen_methods(request.methods, request.overrides)
         self._loaded: dict[Path, Loaded] = {}
         self._read_keys: set[str] = set()
-        _refuse_keys(self.overrides, ("benchmark",), "a benchmark's name comes from its config or its folder")
-        if self.methods:
-            _refuse_keys(self.overrides, ("methods",), "--method names the methods already")
-
-    def read(self, path: Path) -> Experiment:
-        return self._with_switches(read_experiment(path, self.overrides))
 
     def load(self, experiment: Experiment, path: Path) -> Loaded:
         try:
@@ -120,23 +190,23 @@ class Plan:
                 benchmark = _own_sets(experiment, path.parent)
             else:
                 benchmark = Source(experiment.benchmark, experiment.data, path).load(experiment.edition, self._report)
-            _check_decisions(experiment, benchmark, path)
+            known = [*(task.name for task in benchmark.tasks), *benchmark.missing]
+            _check_decisions(f"{path}: decisions", experiment.decisions, known)
         except Exception as error:
             failure = as_failure(error, self._keeps_going)
             return self._noted(Loaded(experiment, Benchmark(experiment.edition or "no", []), path, failure))
         return self._noted(Loaded(experiment, benchmark, path))
 
     def load_folder(self, folder: Path, settings: DecisionSettings, card: Path | None = None) -> Loaded:
-        experiment = Experiment(benchmark=folder.resolve().name, **settings.given).overridden(self.overrides)
+        experiment = Experiment(benchmark=folder.resolve().name, **settings.given).overridden(self._request.overrides)
         decision_set = read_set(folder, experiment.kind)
         if card:
             experiment = experiment.model_copy(update={"card": read_card(card, decision_set)})
         task = Task(decision_set.kind.value, decision_set, differs_from_paper=OWN_DATA)
         notes = [*([GIVEN_CARD] if card else []), *leak_warnings(decision_set, experiment.card)]
-        benchmark = Benchmark(OWN_EDITION, [task], notes=notes)
-        _check_decisions(experiment, benchmark, folder)
-        experiment = self._with_switches(experiment).with_methods(self.methods)
-        return self._noted(Loaded(experiment, benchmark, folder / DECISIONS))
+        _check_decisions(f"{folder}: decisions", experiment.decisions, [task.name])
+        experiment = self._request.switched(experiment).with_methods(self._request.methods)
+        return self._noted(Loaded(experiment, Benchmark(OWN_EDITION, [task], notes=notes), folder / DECISIONS))
 
     def add_benchmark(self, loaded: Loaded) -> None:
         experiment, benchmark, place, failure = loaded
@@ -151,29 +221,11 @@ class Plan:
                 tasks.append(_not_run(loaded, name, "strict", reason))
         for task in (task for task in benchmark.tasks if task.name in wanted or not wanted):
             try:
-                draft, units = self._task_plan(loaded, task).draft()
+                draft, fits = self._task_plan(loaded, task).draft()
             except Exception as error:
-                draft, units = _not_run(loaded, task.name, task.protocol, "", as_failure(error, self._keeps_going)), []
+                draft, fits = _not_run(loaded, task.name, task.protocol, "", as_failure(error, self._keeps_going)), []
             tasks.append(draft)
-            self.units += units
-
-    def take_study_overrides(self, studies: dict[Path, Study], with_benchmarks: bool) -> dict[Path, Study]:
-        """Apply the options that are meant for the studies themselves, and keep the others for their sources."""
-        left = []
-        for override in self.overrides:
-            key = override_keys(override)[0]
-            takers = [path for path, study in studies.items() if key in type(study).model_fields]
-            is_of_source = override_keys(spelled_out(override))[0] in Experiment.model_fields
-            has_source = with_benchmarks or any(isinstance(study, SetStudy) for study in studies.values())
-            if not takers and not (is_of_source and has_source):
-                takers = list(studies)[:1]  # Which will refuse the key, and suggest one of its own.
-            studies = studies | {path: studies[path].overridden(override) for path in takers}
-            if not takers or (with_benchmarks and is_of_source):
-                left.append(override)
-        if not with_benchmarks and all(getattr(study, "metrics", ()) for study in studies.values()):
-            _refuse_keys(left, ("metrics",), "this study has metrics of its own")
-        self.overrides = left
-        return {path: study.with_methods(self.methods) if self.methods else study for path, study in studies.items()}
+            self.units += fits
 
     def add_study(self, study: Study, path: Path) -> None:
         self.draft.configs.append(study.model_dump(mode="json"))
@@ -185,19 +237,10 @@ class Plan:
         self.draft.studies.append(draft)
 
     def refuse_unread_settings(self) -> None:
-        """Refuse a `--set` option that none of the planned methods reads. `head.seed` counts, as the seed of all."""
-        if not self.units or any(loaded.failure for loaded in self._loaded.values()):
-            return  # The run will say what is missing, which matters more.
-        overrides = [each for each in self.overrides if override_keys(spelled_out(each)) != ["head", "seed"]]
-        unread = MethodSettings.model_fields.keys() - self._read_keys
-        _refuse_keys(overrides, tuple(unread), "no method that runs here reads it")
-
-    def _with_switches(self, experiment: Experiment) -> Experiment:
-        """Apply `--edition`, `--quick` and `--neural`. One that is not given leaves the config's own value."""
-        request = self._request
-        neural = request.neural or bool(self.methods)
-        switches = {"edition": request.edition, "quick": request.quick, "neural": neural}
-        return experiment.model_copy(update={key: value for key, value in switches.items() if value})
+        """Refuse a `--set` option that none of the planned methods reads, unless there is worse to report."""
+        if self.units and not any(loaded.failure for loaded in self._loaded.values()):
+            unread = MethodSettings.model_fields.keys() - self._read_keys
+            self._request.refuse(unread, "no method that runs here reads it")
 
     def _noted(self, loaded: Loaded) -> Loaded:
         self._loaded[loaded.place] = loaded
@@ -207,7 +250,7 @@ class Plan:
 
     def _task_plan(self, loaded: Loaded, task: Task, fits_methods: bool = True) -> TaskPlan:
         experiment, benchmark, place, _ = loaded
-        planned = TaskPlan(experiment, benchmark.edition, task, place, self._brought, self._keeps_going)
+        planned = TaskPlan(experiment, benchmark.edition, task, place, self._request.brought, self._keeps_going)
         self._read_keys.update(key for name in planned.to_fit if fits_methods for key in planned.entry(name).reads)
         return planned
 
@@ -217,11 +260,7 @@ class Plan:
         try:
             loaded = self._source(choice.source)
             where = loaded.experiment.benchmark, loaded.benchmark.edition
-            own = study.choices_for(choice)
-            if card := loaded.experiment.study_cards.get(choice.decision or ""):
-                own["paper_card"] = card
-            experiment = reduce(Experiment.everywhere, own, loaded.experiment.model_copy(update=own))
-            task = _studied_task(choice, loaded)
+            experiment, task = study.experiment_for(choice, loaded.experiment), _studied_task(choice, loaded)
             kind = experiment.choices(task.name, where[1], task.protocol).kind or task.decisions.kind
             if kind not in study.kinds:
                 needed = " or ".join(study.kinds)
@@ -238,46 +277,7 @@ class Plan:
         if source not in shipped_configs() and (folder := Path(source)).is_dir():
             return self._loaded.get(folder / DECISIONS) or self.load_folder(folder, DecisionSettings())
         (path,) = config_paths(source)
-        return self._loaded.get(path) or self.load(self.read(path), path)
-
-
-class _Parameters(BaseModel):
-    model_config = ConfigDict(extra="allow")
-
-
-def _chosen_methods(
-    given: Sequence[str], overrides: Sequence[str]
-) -> tuple[list[str], dict[str, OwnMethod | RunFile], list[str]]:
-    """Resolve `--method`. Returns the names of the rows, what the user brought, and the overrides that are left."""
-    names: list[str] = []
-    brought: dict[str, OwnMethod | RunFile] = {}
-    for text in dict.fromkeys(given):
-        where, _, name = text.rpartition(":")
-        if where and name.isidentifier():
-            own = [override for override in overrides if override_keys(override)[0] == name]
-            overrides = [override for override in overrides if override not in own]
-            parameters: Any = with_overrides(_Parameters(), own).model_dump().get(name, {})
-            if not isinstance(parameters, dict):
-                raise TabAgentError(f"--set {name}: expected {name}.PARAMETER=VALUE")
-            method: OwnMethod | RunFile = load_own_method(text, parameters)
-        elif (file := where or text).endswith(".py"):
-            raise TabAgentError(f"--method {text}: name the class too, as in {file}:MyMethod")
-        elif text not in METHOD_NAMES and (Path(text).is_file() or Path(text).suffix in (".run", ".trec", ".txt")):
-            name, method = Path(text).stem, RunFile.read(Path(text))
-        else:
-            names += known_methods([text])
-            continue
-        if name in METHOD_NAMES or name in brought:
-            raise TabAgentError(f"--method {text}: there is another method named {name!r}; rename this one")
-        names.append(name)
-        brought[name] = method
-    return names, brought, list(overrides)
-
-
-def _refuse_keys(overrides: Sequence[str], keys: Sequence[str], why: str) -> None:
-    for override in overrides:
-        if override_keys(spelled_out(override))[0] in keys:
-            raise TabAgentError(f"--set {override.partition('=')[0]}: has no effect, since {why}")
+        return self._loaded.get(path) or self.load(self._request.read(path), path)
 
 
 def _own_sets(experiment: Experiment, beside: Path) -> Benchmark:
@@ -289,27 +289,10 @@ def _own_sets(experiment: Experiment, beside: Path) -> Benchmark:
     return Benchmark(OWN_EDITION, tasks, notes=notes)
 
 
-def _check_decisions(experiment: Experiment, benchmark: Benchmark, place: Path) -> None:
-    known = [*(task.name for task in benchmark.tasks), *benchmark.missing]
-    for name in experiment.decisions:
-        if name not in known:
-            raise TabAgentError(f"{place}: decisions: unknown decision {name!r}{suggestion(name, known)}")
-
-
-def _with_only(names: Sequence[str], experiments: dict[Path, Experiment]) -> dict[Path, Experiment]:
-    """Apply `--decision`. A config that lists no decisions stands for any; one that lists none of these is left out."""
-    if not names:
-        return experiments
-    listed = {path: each.decisions or dict.fromkeys(names, DecisionSettings()) for path, each in experiments.items()}
-    known = [name for decisions in listed.values() for name in decisions]
+def _check_decisions(place: str, names: Iterable[str], known: Sequence[str]) -> None:
     for name in names:
         if name not in known:
-            raise TabAgentError(f"--decision: unknown decision {name!r}{suggestion(name, known)}")
-    return {
-        path: experiment.model_copy(update={"decisions": kept})
-        for path, experiment in experiments.items()
-        if (kept := {name: settings for name, settings in listed[path].items() if name in names})
-    }
+            raise TabAgentError(f"{place}: unknown decision {name!r}{suggestion(name, known)}")
 
 
 def _studied_task(choice: SetChoice, loaded: Loaded) -> Task:

@@ -65,10 +65,15 @@ class Estimate:
         low, high = np.quantile(resampled, levels).round(_NOISE_DECIMALS)
         return float(low), float(high)
 
+    @property
+    def least_p_value(self) -> float:
+        """The limit that the number of resamples sets, or the chance that all groups lean the same way by luck."""
+        return max(1 / (1 + int(np.isfinite(self.resampled).sum())), 0.5 ** (len(self.left_out) - 1))
+
     def p_value(self, method: str) -> float:
         """Return the smallest alpha at which the interval excludes 0, so that the two can never disagree.
 
-        It is two-sided, and at least 1 / (1 + resamples).
+        It is two-sided, and at least `least_p_value`.
         """
         resampled = np.sort(self.resampled[np.isfinite(self.resampled)])
         correction = self._bca(resampled) if method == "bca" else None
@@ -80,7 +85,7 @@ class Estimate:
                 w = _NORMAL.inv_cdf(level) - bias
                 level = _NORMAL.cdf(w / max(1 + acceleration * w, 1e-9) - bias)
             tails.append(level)
-        return float(np.clip(2 * min(tails), 1 / (1 + len(resampled)), 1))
+        return float(np.clip(2 * min(tails), self.least_p_value, 1))
 
     def _bca(self, resampled: Floats) -> tuple[float, float] | None:
         """Return the bias and the acceleration by which BCa shifts the percentile levels, where they are defined."""

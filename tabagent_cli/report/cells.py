@@ -310,8 +310,8 @@ def differences(
     tested = zip(rows, leads, p_values.transform(holm), p_values.transform(holm_alphas), strict=True)
     corrected = []
     for row, lead, p_holm, alpha in tested:
-        # Too few resamples cannot show where so wide an interval ends.
-        found = Interval.of(lead, kind, alpha) if alpha * (1 + len(lead.resampled)) > 1 else Interval(lead.value)
+        # Too few resamples or groups cannot show where an interval of this level ends.
+        found = Interval.of(lead, kind, alpha) if alpha > lead.least_p_value else Interval(lead.value)
         verdict = "above" if found.is_above(0) else "below" if found.is_below(0) else NO_CLEAR_DIFFERENCE
         row = row._replace(ci_low=found.low, ci_high=found.high, ci_level=round(100 * (1 - alpha), 4))
         corrected.append(row._replace(p_holm=p_holm, verdict=verdict))

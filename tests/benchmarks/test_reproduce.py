@@ -87,6 +87,7 @@ def test_quick_runs_the_cheap_methods_with_one_seed(reproduce, bpo, made):
     cells, _ = reproduce("bpo", "--quick", bpo=bpo | {"methods": methods, "seeds": [4, 5]})
     assert [cell["method"] for cell in cells] == ["tabagent", "bm25"]
     assert [call[:2] for call in made] == [("tabagent", 4)]
+    assert [cell["method"] for cell in reproduce("bpo", "--quick", "-m", "dsr-ft")[0]] == ["dsr-ft"]
 
 
 def test_the_most_specific_setting_wins_and_changes_only_what_it_names(reproduce, bpo, made):

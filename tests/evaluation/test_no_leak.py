@@ -32,14 +32,15 @@ def random_labels(kind, grouped=True):
     return DecisionSet.build([Candidate(id=arm) for arm in ARMS], decisions, kind)
 
 
-def validation(decisions):
+def measured(decisions, make):
     name = "route_at_1" if decisions.kind is Kind.POLICY else "p_at_r"
     folds = fold_of_groups(decisions, FoldSettings(count=3))
-    return CrossValidation(decisions, folds, {"hit": metric_named(name, decisions.kind)})
+    validation = CrossValidation(decisions, folds, {"hit": metric_named(name, decisions.kind)})
+    return validation.measures(validation.held_out([make]))
 
 
 def assert_at_chance(method, decisions):
-    measures = validation(decisions).run([partial(METHODS[method].make, MethodSettings(), 0)])
+    measures = measured(decisions, partial(METHODS[method].make, MethodSettings(), 0))
     hits = np.mean([measure["hit"] for measure in measures.values()])
     assert abs(hits - 0.25) < MARGIN, f"{hits:.0%} is not chance"
 
@@ -74,6 +75,6 @@ def test_a_method_never_trains_on_a_tested_group_and_scores_bare_queries():
             tested.extend(queries)
             return [np.zeros(len(ARMS)) for _ in queries]
 
-    measures = validation(real.with_decisions([*real.decisions, *copies])).run([Spy])
+    measures = measured(real.with_decisions([*real.decisions, *copies]), Spy)
     assert sorted(measures) == [decision.id for decision in real.decisions]
     assert len(tested) == len(real.decisions)

@@ -35,6 +35,16 @@ def test_a_comparable_cell_is_judged_by_its_interval_and_the_papers_rounding(sav
     assert (cell["comparable"], cell["verdict"], cell["reason"]) == ("true", verdict, "")
 
 
+@pytest.mark.parametrize(
+    ("groups", "p_value", "verdict", "low"), [(5, 1 / 16, "no clear difference", ""), (6, 1 / 32, "above", "25")]
+)
+def test_a_handful_of_groups_shows_no_difference_even_if_they_all_agree(saved, groups, p_value, verdict, low):
+    few = task({"bm25": around(50), "chance": around(25)})
+    del few.decisions[groups:]
+    found = row(saved(few) / "comparisons.csv")
+    assert (float(found["p_value"]), found["verdict"], found["ci_low"]) == (p_value, verdict, low)
+
+
 def test_another_protocol_a_caveat_and_a_missing_cell_each_prevent_a_verdict(saved):
     values = {"bm25": around(65), "dsr-zs": around(51), "popularity": around(9)}
     cells = saved(task(values, caveats={"dsr-zs": "another encoder"}, not_run=["dsr-ft"])) / "cells.csv"

@@ -9,7 +9,7 @@ import time
 from collections import ChainMap
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from pathlib import Path
 from pkgutil import resolve_name
@@ -25,7 +25,7 @@ from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
 from tabagent_cli.evaluation.cache import asks_an_llm, local_models, names_users_operator
 from tabagent_cli.evaluation.collect import Outcome
 from tabagent_cli.evaluation.comparison import Comparison, Maker
-from tabagent_cli.evaluation.config import Methods
+from tabagent_cli.evaluation.config import Experiment, Methods
 from tabagent_cli.evaluation.cross_validation import HeldOut, Measures
 from tabagent_cli.evaluation.metrics import Floats
 from tabagent_cli.evaluation.results import WHOLE, DecisionResult, Measurement, MethodRun, TaskResult
@@ -111,10 +111,14 @@ class SetStudy(Study):
     def with_methods(self, names: Sequence[str]) -> Self:
         return self._for_every_set(methods=tuple(names)) if self.fits_methods else super().with_methods(names)
 
-    def choices_for(self, choice: SetChoice) -> dict[str, Any]:
-        """Return the keys of a source's config that this study sets."""
+    def experiment_for(self, choice: SetChoice, source: Experiment) -> Experiment:
+        """Give a source's config this study's methods, seeds and metrics, and any card that it keeps for studies."""
         own: dict[str, Any] = {"methods": choice.methods or self.methods, "seeds": choice.seeds or self.seeds}
-        return own | ({"metrics": self.metrics} if self.metrics else {})
+        if self.metrics:
+            own["metrics"] = self.metrics
+        if card := source.study_cards.get(choice.decision or ""):
+            own["paper_card"] = card
+        return reduce(Experiment.everywhere, own, source.model_copy(update=own))
 
     def unit(self, choice: SetChoice, plan: TaskPlan, path: Path) -> Unit:
         """Make one unit of the whole study of a set, because most studies look into their fitted methods."""
