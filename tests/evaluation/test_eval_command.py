@@ -80,7 +80,7 @@ def with_decisions(decisions):
     ("damage", "options", "message"),
     [
         (lambda folder: (folder / "candidates.jsonl").unlink(), (), "has no candidates.jsonl"),
-        (with_line('{"id": "cut'), (), "decisions.jsonl, line 21, column 12: not valid JSON"),
+        (with_line('{"id": "cut'), (), "decisions.jsonl, line 21, column 8: not valid JSON"),
         (with_line('{"id":1,"group":1,"context":{},"chosen":["x"]}'), (), "line 21: 'chosen' names the unknown"),
         (with_decisions(travel_decisions(3)), (), "5 folds need at least 5 groups"),
         (with_decisions([{**d, "fold": n % 2} for n, d in enumerate(travel_decisions(9))]), (), "which would leak"),
