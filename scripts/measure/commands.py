@@ -3,13 +3,12 @@
 import json
 import sys
 import tempfile
-from collections.abc import Iterator
 from pathlib import Path
 from random import Random
 
 from bench import TABAGENT, Bench, NotRun, Record, Rows, run, write_lines
 
-LIMIT_SECONDS = 600
+LIMIT_SECONDS = 300
 COMMANDS = {
     "scan": "scan log --catalog tools.json",
     "extract": "extract log --catalog tools.json --out set",
@@ -92,24 +91,26 @@ def write_logs(bench: Bench, folder: Path, size: int) -> None:
     write_lines(folder / "recent", map(logged, decisions[-(size // 5) :]))
 
 
-def figures_of(folder: Path, with_those_of_one_size: bool) -> Iterator[tuple[str, float, int]]:
-    """Give each command's and entry point's name, seconds and peak memory."""
-    commands = COMMANDS | {each.partition(" tools.json")[0]: each for each in OF_ONE_SIZE if with_those_of_one_size}
-    for name, command in commands.items():
-        refused = [1] if name == "promote" else []
-        done = run(*TABAGENT, *command.split(), folder=folder, limit=LIMIT_SECONDS, allowed=[0, *refused])
-        yield f"tabagent {name}", done.seconds, done.peak_mb
-    for name, (before, timed) in ENTRY_POINTS.items():
-        done = run(sys.executable, "-c", PROGRAM.format(before=before, timed=timed), folder=folder, limit=LIMIT_SECONDS)
-        yield f"{name}()", float(done.output), done.peak_mb
+def timed(command: tuple[str, ...], folder: Path, prints_seconds: bool = False) -> Record:
+    """One command that fails or takes too long says so in its row, and does not cost the others' figures."""
+    try:
+        done = run(*command, folder=folder, limit=LIMIT_SECONDS, allowed=(0, 1) if "promote" in command else (0,))
+    except (NotRun, RuntimeError) as error:
+        print(error, file=sys.stderr)
+        return {"seconds": str(error) if isinstance(error, NotRun) else "failed", "peak_mb": None}
+    return {"seconds": round(float(done.output) if prints_seconds else done.seconds, 2), "peak_mb": done.peak_mb}
 
 
 def at_size(bench: Bench, factor: int) -> Rows:
-    size = bench.size(bench.runs * factor, 40)
+    logs = {"text": bench.text, "runs": bench.size(bench.runs * factor, 40)}
+    commands = COMMANDS | {each.partition(" tools.json")[0]: each for each in OF_ONE_SIZE if factor == 1}
     with tempfile.TemporaryDirectory() as scratch:
-        write_logs(bench, folder := Path(scratch), size)
-        for name, seconds, peak_mb in figures_of(folder, with_those_of_one_size=factor == 1):
-            yield {"name": name, "text": bench.text, "runs": size, "seconds": round(seconds, 2), "peak_mb": peak_mb}
+        write_logs(bench, folder := Path(scratch), logs["runs"])
+        for name, command in commands.items():
+            yield {"name": f"tabagent {name}", **logs, **timed((*TABAGENT, *command.split()), folder)}
+        for name, (before, call) in ENTRY_POINTS.items():
+            program = sys.executable, "-c", PROGRAM.format(before=before, timed=call)
+            yield {"name": f"{name}()", **logs, **timed(program, folder, prints_seconds=True)}
 
 
 def usual(bench: Bench) -> Rows:

@@ -164,11 +164,12 @@ def languages_summary(rows: list[Row]) -> str:
 
 
 def commands_summary(rows: list[Row]) -> str:
-    seconds = {row["name"]: float(row["seconds"]) for row in rows}
-    return (
-        f"On {int(rows[0]['runs']):,} runs from `{rows[0]['text']}`, `onboard` takes"
-        f" {seconds['tabagent onboard'] / seconds['evaluate()']:.1f} times as long as `evaluate` of our head alone."
-    )
+    seconds = {row["name"]: float(row["seconds"]) for row in rows if row["peak_mb"]}
+    logs = f"The logs have {int(rows[0]['runs']):,} runs from `{rows[0]['text']}`."
+    if not {"tabagent onboard", "evaluate()"} <= seconds.keys():
+        return logs
+    ratio = seconds["tabagent onboard"] / seconds["evaluate()"]
+    return f"{logs} `onboard` takes {ratio:.1f} times as long as `evaluate` of our head alone."
 
 
 SUMMARIES: dict[str, Callable[[list[Row]], str]] = {

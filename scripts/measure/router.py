@@ -12,12 +12,12 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import orjson
-from bench import Bench, Rows, percent
+from bench import Bench, Rows, percent, write_lines
 from server_process import Server
 
 import tabagent_cli
-from tabagent_cli.extraction.choices import step_decision
-from tabagent_cli.traces.messages import Transcript
+from tabagent_cli.extraction import Options
+from tabagent_cli.extraction.survey import survey
 
 SYSTEM = {"role": "system", "content": "Name the intent of the customer's message."}
 
@@ -41,13 +41,14 @@ def measure(bench: Bench) -> Rows:
         for part, text, label in rows
         if part == "train"
     ]
-    decisions = tabagent_cli.extract(log, f"{step_decision(Transcript([SYSTEM]).step)}.intent")
     schema = {"type": "object", "properties": {"intent": {"enum": sorted({label for *_, label in rows})}}}
     wanted = {"type": "json_schema", "json_schema": {"name": "intent", "schema": schema}}
 
     with tempfile.TemporaryDirectory() as folder, ThreadingHTTPServer(("127.0.0.1", 0), StandIn) as llm:
         threading.Thread(target=llm.serve_forever, daemon=True).start()
-        tabagent_cli.train(decisions).save(head := Path(folder, "head"))
+        write_lines(log_file := Path(folder, "runs.jsonl"), log)
+        *_, decision = survey([log_file], Options())[1]  # The step's name, as `tabagent scan` lists it.
+        tabagent_cli.train(tabagent_cli.extract(log_file, decision)).save(head := Path(folder, "head"))
         proxy = Server(Path(folder), "proxy", head, "--upstream", f"http://127.0.0.1:{llm.server_port}")
         try:
             client, right = HTTPConnection("127.0.0.1", proxy.port), []
