@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="List, get and verify the benchmarks' data and the encoders' weights.", no_args_is_help=True)
 
-
 EditionName = Annotated[
     Literal["paper", "compact"] | None,
     typer.Option(
@@ -52,7 +51,8 @@ def get(name: Name = MODELS, edition: EditionName = None, overrides: Overrides =
                 data_sets.append(source.get(edition, report))
             except TabAgentError as error:
                 failures.append(str(error))
-    for model in [name] if name in WEIGHTS else [] if name == "example" else USED_BY_DEFAULT:
+    wanted = [name] if name in WEIGHTS else USED_BY_DEFAULT
+    for model in wanted if name != "example" else ():  # The made-up example uses no model.
         weights = WEIGHTS[model]
         try:
             weights.paths()

@@ -1,7 +1,4 @@
-"""Options that several commands share.
-
-The options for unattended runs: where units are computed, and the check against stored results.
-"""
+"""Options that several commands share."""
 
 from pathlib import Path
 from typing import Annotated

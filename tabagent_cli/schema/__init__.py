@@ -1,1 +1,1 @@
-"""TabSchema: the feature card and its operators."""
+"""TabSchema: cards (lists of features), their operators, their discovery, and the guard against leaking fields."""

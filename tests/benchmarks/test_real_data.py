@@ -21,11 +21,10 @@ def task_of(name, decision, protocol="strict"):
     return next(task for task in compact(name).tasks if (task.name, task.protocol) == (decision, protocol))
 
 
-def groups(decision_set, without=()):
+def groups(decision_set):
     members = defaultdict(set)
     for decision in decision_set.decisions:
-        if decision.id not in without:
-            members[decision.group].add(decision.id)
+        members[decision.group].add(decision.id)
     return set(map(frozenset, members.values()))
 
 
@@ -47,9 +46,7 @@ def test_a_loader_gives_its_reference_set(mirror, reference_sets, reference, whe
     task, expected = task_of(*where), read_set(reference_sets / reference)
     loaded = task.apart[domain] if domain else task.decisions
     assert (len(loaded.decisions), len(groups(loaded)), len(loaded.ids)) == counts
-    # The τ² references trust ToolOrchestra's task ids, which are wrong, and so have 3 airline and 2 retail groups more.
-    regrouped = {each.id for each in loaded.decisions if getattr(each, "agent", "") == "toolorchestra"}
-    assert (loaded.ids, groups(loaded, regrouped)) == (expected.ids, groups(expected, regrouped))
+    assert (loaded.ids, groups(loaded)) == (expected.ids, groups(expected))
     for ours, theirs in zip(loaded.decisions, expected.decisions, strict=True):
         assert (ours.labels, ours.history) == (theirs.labels, theirs.history)
         assert ours.context.items() >= theirs.context.items()
