@@ -59,6 +59,8 @@ class _Seen:
     file: str
     run: Run | None
     """While it is held back."""
+    earlier: int
+    """How many of its events the log itself gives as history."""
     has_snapshots: bool = False
 
     @property
@@ -83,7 +85,7 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
         if not states or not run.request:
             yield run
             continue
-        new = _Seen(checksums, run.conversation, run.id.partition(", ")[0], run)
+        new = _Seen(checksums, run.conversation, run.id.partition(", ")[0], run, run.repeated)
         # A resumed session has a new id, and is known by its calls' ids.
         salt = hash((run.request, run.conversation))
         start = (hash(run.request) if checksums.has_random_id else salt) + states[checksums.first_call]
@@ -101,6 +103,8 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
             continue
         if shared == len(old.checksums.states) and old.run:
             skipped[LOGGED_AGAIN] += 1
+            if new.earlier >= shared:  # Its history lacks what was logged about each call, such as its usage.
+                run.events[:shared], new.earlier = old.run.events, old.earlier
             # A snapshot may say of its last reply alone that a head gave it.
             pairs = zip(run.events, old.run.events, strict=False)
             mark_as_the_heads(event for event, earlier in pairs if getattr(earlier, "by_head", False))
@@ -108,7 +112,7 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
             del held[old]
             held_events -= shared
         else:
-            run.repeated = shared
+            run.repeated = max(run.repeated, shared)
         previous = by_start[start] = by_end[salt + states[-1]] = new
         held[new] = None
         held_events += len(states)
@@ -124,14 +128,16 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
 def _shared_events(old: _Seen, new: _Seen, are_neighbours: bool) -> int:
     """Count the events that two runs open with, if they are one conversation."""
     ours, theirs = new.checksums.states, old.checksums.states
-    if ours[0] != theirs[0]:
+    assert new.run
+    if ours[0] != theirs[0] or old.earlier > new.earlier:
         return 0
+    if old.earlier < new.earlier and old.run and old.run.succeeded != new.run.succeeded:
+        return 0  # The turns of one conversation, each a trace with an outcome of its own.
     shared = sum(one == other for one, other in zip(ours, theirs, strict=False))
     if new.checksums.has_random_id and shared > new.checksums.first_call:
         return shared
     if shared < min(len(ours), len(theirs)) or old.conversation != new.conversation:
         return 0
-    assert new.run
     is_copy = new.checksums.record and new.checksums.record == old.checksums.record and new.file != old.file
     if new.conversation or is_copy:
         return shared

@@ -129,7 +129,7 @@ class Run:
     conversation: str = field(default="", compare=False)
     """The id of the session or thread, where a list of messages was logged with one."""
     repeated: int = field(default=0, compare=False)
-    """How many of the first events an earlier run has shown already. They are history, and no choices."""
+    """How many of the first events belong to an earlier run or trace. They are history, and no choices."""
 
     @property
     def tools_called(self) -> list[str]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.messages import Transcript, is_message, request_in
+from tabagent_cli.traces.reader import Malformed
 from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import as_text, names_a_head, parsed
@@ -60,10 +61,15 @@ class Trace:
         timeline = _Timeline(self)
         events = timeline.events()
         catalog = merged(model.catalog for model in self.models)
+        earlier = events[: timeline.earlier]
+        if any(isinstance(event, ToolCall) for event in earlier) and UserText(request) in earlier:
+            request = ""  # The trace's input is a later turn of a conversation, whose request is its first message.
         request, unread = request or request_in(events), self.unread + timeline.unread
         if not (request and any(isinstance(event, ToolCall) for event in events)):
             unread += [_EMPTY for model in self.models if not (model.prompt or model.reply)]
-        return Run("", None, request, events, None, catalog, record, format, timeline.system, unread)
+        return Run(
+            "", None, request, events, None, catalog, record, format, timeline.system, unread, repeated=len(earlier)
+        )
 
 
 def seconds_of(span: Span) -> float | None:
@@ -76,6 +82,8 @@ class _Timeline:
     def __init__(self, trace: Trace) -> None:
         self.system = ""
         self.unread: list[str] = []
+        self.earlier = 0
+        """How many of the events took place before the trace, and are known only from its first prompt."""
         self._trace = trace
         self._events: list[Event] = []
         self._running: list[ToolSpan] = []
@@ -107,6 +115,9 @@ class _Timeline:
         self.system = self.system or transcript.system
         self.unread += transcript.unread[unread_before:]
         reply = [event for event in transcript.events[asked:] if not isinstance(event, UserText | ClientText)]
+        for event in transcript.events:
+            if isinstance(event, ModelStep):
+                event.name = "-".join(filter(None, [model.span.name, event.name]))
         self._catch_up([event for event in transcript.events[:asked] if not isinstance(event, ClientText)])
         if not reply or self._is_another_layer(model, reply):
             return
@@ -117,13 +128,14 @@ class _Timeline:
                 event.offered = model.catalog
                 self._unmatched.append(event)
                 self._call_ids[event.id] = model.span
-            elif isinstance(event, ModelStep):
-                event.name = "-".join(filter(None, [model.span.name, event.name]))
         self._events += reply
 
     def _catch_up(self, prompt: list[Event]) -> None:
         """A prompt repeats the whole history. New in it are a user's last words, and a result that no span showed."""
         said = [event.text for event in prompt if isinstance(event, UserText)]
+        if said and not self._events and len(said) < len(prompt):  # Often each turn or call is a trace of its own.
+            self._events += prompt
+            self._request, self._last_user, self.earlier, self._has_new_result = said[0], said[-1], len(prompt), True
         if said and not self._request:
             self._request = self._last_user = said[0]
             self._events.append(UserText(said[0]))
@@ -156,6 +168,8 @@ class _Timeline:
         if call := next(same_id, None) or next(same_name, None):
             self._unmatched = [other for other in self._unmatched if other is not call]
             tool.tool = call.name
+        elif not tool.tool:
+            raise Malformed("a tool's span has no name")
         else:
             self._events.append(ToolCall(tool.tool, parsed(tool.arguments), by_head=names_a_head(tool.call_id)))
         self._running.append(tool)

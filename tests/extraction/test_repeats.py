@@ -1,12 +1,13 @@
 """History that is logged again counts once, and a conversation that only looks like another counts too."""
 
 import json
+from itertools import permutations
 
 import pytest
 
-from tabagent_cli.extraction import Options, extract_set
+from tabagent_cli.extraction import Options, extract_set, logged_usage
 from tabagent_cli.traces import repeats
-from tests.log_files import CHAT, chat_run, write_lines
+from tests.log_files import CHAT, chat_run, model_calls, write_lines
 
 TOOLS = ("search", "open", "edit", "submit")
 
@@ -86,3 +87,35 @@ def test_a_tool_that_only_the_history_of_a_resumed_run_has_is_a_candidate():
     resumed = with_provider_ids(chat_run("Fix the total", "search", "edit", success=True))
     decision_set, _ = extract_set([failed, resumed], options=Options(catalog=[{"name": "edit"}]))
     assert [(each.history, each.chosen) for each in decision_set.decisions] == [(("search",), ("edit",))]
+
+
+def traces_of_one_call_each(call_ids):
+    chat = json.loads(json.dumps(CHAT).replace('"a"', f'"{call_ids}"'))
+    return [
+        {
+            "id": f"t{start}",
+            "input": [message for message in prompt if message["role"] == "user"][-1:],
+            "observations": [{"type": "GENERATION", "input": prompt, "output": reply, "usage": {"input": start}}],
+        }
+        for start, prompt, reply in model_calls(chat)
+    ]
+
+
+@pytest.mark.parametrize("call_ids", ["a", "call_Zx81Kq7LmP02aa9Q"])
+@pytest.mark.parametrize("order", list(permutations(range(3))))
+def test_a_trace_for_each_call_gives_the_decisions_of_the_whole_conversation(order, call_ids):
+    def shown(decisions):
+        return [(each.history, each.context, each.chosen) for each in decisions]
+
+    traces = traces_of_one_call_each(call_ids)
+    decisions = extract_set([traces[at] for at in order])[0].decisions
+    decisions = sorted(decisions, key=lambda each: len(each.history))
+    assert shown(decisions) == shown(extract_set([{"messages": CHAT}])[0].decisions)
+    assert [usage and usage.input_tokens for usage in map(logged_usage, decisions)] == [10, None, 60]
+
+
+def test_the_calls_of_a_failed_turn_are_only_history_for_the_next():
+    first, _, last = traces_of_one_call_each("call_Zx81Kq7LmP02aa9Q")
+    first["scores"], last["scores"] = ([{"name": "success", "value": value}] for value in (0, 1))
+    (decision,) = extract_set([first, last])[0].decisions
+    assert (decision.history, decision.chosen) == (("track", "weather"), ("cancel",))
