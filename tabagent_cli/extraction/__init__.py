@@ -138,6 +138,8 @@ def _cause(summary: Summary, decision: str, options: Options) -> str:
         )
     if failed == summary.runs:
         return f"all {failed} runs failed; --success defines success another way, and --all-runs keeps failed runs"
+    if unasked == summary.runs and options.mapping:
+        return f"{options.mapping} finds no request; check its 'request' or 'messages', where letter case matters"
     if unasked and failed + unjudged + unasked == summary.runs:
         return "no request was logged, so there is nothing to decide from; use logs that hold the user's messages" + (
             f" (these have {unread})" if unread else ""

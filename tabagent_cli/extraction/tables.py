@@ -32,6 +32,7 @@ MOST_REQUESTS_OF_A_TASK = 10
 _NEVER_A_VALUE = re.compile(r"|--?|\\N|#N/A|#[A-Z/0]+[!?]")
 """What databases and spreadsheets write for a missing value or an error."""
 _PERHAPS_MISSING = {"n/a", "nan", "null"}
+_SUMMARY = re.compile(r"(?i)(?:grand |sub)?(?:totals?|sum|average|mean|overall):?")
 _NO_NUMBER = {*_PERHAPS_MISSING, "na", "none"}
 _EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[,.]\d{3}")
 _CODE = re.compile(r"[+0]\d+|\d{13,}|\d+[eE]\d+")
@@ -102,6 +103,8 @@ class _Table:
         self._cases: dict[Any, _Case] = {}
         self._cut_requests = 0
         self._columns: dict[str, dict[str, Any]] = {}
+        self._keys: dict[str, str] = {}
+        """A context's keys as they were first spelled, since files may spell one header in several ways."""
         self.skipped: Counter[str] = Counter()
         self.notes: list[str] = []
         self.choices: Counter[str] = Counter()
@@ -171,7 +174,7 @@ class _Table:
             self.skipped[reason] += 1
             return
         self._cut_requests += len(request) > TEXT_LENGTH
-        known = {header.strip(): self._value(row, header) for header in roles.context}
+        known = {self._keys.setdefault(folded(one), one.strip()): self._value(row, one) for one in roles.context}
         context = {**(mask_value(known) if masked else known), "request": shortened(request, masked)}
         group, case_id = (cell_text(row.cells[header]) if header else "" for header in (roles.group, roles.id))
         group = hidden(group, roles.group) if roles.group and masked else group
@@ -215,6 +218,8 @@ class _Table:
     ) -> str | None:
         if not request:
             return "rows with no request"
+        if not roles.choices and _SUMMARY.fullmatch(request):
+            return "rows of totals"
         if roles.choices and not labels:
             return "rows with no choice"
         if self._options.success is not None and self._selector.is_table:

@@ -213,3 +213,17 @@ def test_candidates_given_with_a_table_in_memory_keep_their_attributes():
     candidates = [{"id": "refund", "description": "Pay back.", "app": "billing"}, {"id": "track", "app": "post"}]
     seen = tabagent_cli.evaluate(rows, "chance", folds=2, candidates=candidates).validation.decision_set
     assert [each.model_dump(exclude_defaults=True) for each in seen.candidates] == candidates
+
+
+def test_a_row_of_totals_is_no_request(extracted, tmp_path):
+    (tmp_path / "t.csv").write_text("prompt,reward_a,reward_b\nAdd up,1,0\nTotal of my bill,0,1\nTotal,1,1\n")
+    summary, decision_set = extracted(tmp_path / "t.csv")
+    assert [each.context["request"] for each in decision_set.decisions] == ["Add up", "Total of my bill"]
+    assert summary.skipped == {"rows of totals": 1}
+
+
+def test_a_context_column_has_one_key_however_the_files_spell_it(extracted, tmp_path):
+    (tmp_path / "a.csv").write_text("request,label,plan\nWhere is it?,track,free\n")
+    (tmp_path / "b.csv").write_text("Request,Label,Plan\nMoney back,refund,paid\n")
+    _, decision_set = extracted(tmp_path / "a.csv", tmp_path / "b.csv", columns=Columns(context="plan"))
+    assert [each.context["plan"] for each in decision_set.decisions] == ["free", "paid"]
