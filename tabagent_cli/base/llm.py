@@ -134,8 +134,8 @@ class _Alternative(BaseModel):
     logprob: float | None
 
 
-def _at(*path: str | int, default: Any = None) -> Any:
-    return Field(default, validation_alias=AliasPath(*path))
+def _at(key: str, *path: str | int, default: Any = None) -> Any:
+    return Field(default, validation_alias=AliasPath(key, *path))
 
 
 class _Completion(BaseModel):
@@ -339,14 +339,15 @@ class LlmClient:
 
     def _fetch(self, api: "OpenAI", request: Request) -> Reply:
         """Send a request, and again after a fault that may pass. Retries inside `openai` would escape the cap."""
-        for attempt in range(1 + self._settings.retries):
-            if isinstance(outcome := self._attempt(api, request), Reply):
-                if outcome.cut and not outcome.text.strip():
-                    raise self.failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
-                return outcome.model_copy(update={"text": self._without_key(outcome.text)})
-            if attempt < self._settings.retries:
-                sleep(min(outcome.seconds_to_wait or FIRST_PAUSE_SECONDS * 2**attempt, LONGEST_PAUSE_SECONDS))
-        raise self.failure(outcome.cause)
+        attempts = 1
+        while isinstance(outcome := self._attempt(api, request), _Setback):
+            if attempts > self._settings.retries:
+                raise self.failure(outcome.cause)
+            sleep(min(outcome.seconds_to_wait or FIRST_PAUSE_SECONDS * 2 ** (attempts - 1), LONGEST_PAUSE_SECONDS))
+            attempts += 1
+        if outcome.cut and not outcome.text.strip():
+            raise self.failure("used up llm.max_reply_tokens before it wrote anything; raise that limit")
+        return outcome.model_copy(update={"text": self._without_key(outcome.text)})
 
     def _attempt(self, api: "OpenAI", request: Request) -> Reply | _Setback:
         """Send a request once. Where the endpoint may have worked on it and reports no usage, book the worst case."""
