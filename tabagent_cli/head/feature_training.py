@@ -21,6 +21,7 @@ from tabagent_cli.head.features import (
     Signals,
     add_transformer,
     assemble,
+    joint_familiarity,
     transformer_scores,
 )
 from tabagent_cli.head.learner import (
@@ -56,6 +57,9 @@ CHARACTERS_KEPT = 3_000_000
 CENTRING_DECISIONS = 20
 """The mean of few requests says more of them than of requests at large, so with this many it counts half."""
 JOINT_SHARE = 0.7
+AGREEMENT_WEIGHT, MOSTLY_ONE_CHOICE = 0.25, 1.5
+"""A request that is out of scope often lies between the examples of several candidates. Where decisions choose more
+than this many on average, ordinary requests do so too, and it is no sign."""
 TEXTS_KEPT = 2
 
 Value = TypeVar("Value", bound=Hashable)
@@ -204,7 +208,7 @@ class FeatureTrainer:
         if meaning is None or meaning_matches is None:
             return Learned(featurizer, signals, [], None)
         joint_scores = transformer_scores(meaning, meaning_matches, joint[0], held.prior)
-        return Learned(featurizer, signals, joint_scores, joint[0].nearest)
+        return Learned(featurizer, signals, joint_scores, joint_familiarity(meaning, joint[0]))
 
     def _texts(self, features: tuple[Feature, ...]) -> _Texts:
         """Read the texts, or reuse them: most cards that are tried on one set differ in something else."""
@@ -265,6 +269,8 @@ class FeatureTrainer:
     ) -> tuple[MeaningSpace, MeaningColumn, list[Floats]]:
         whole = np.concatenate([transformer.requests(batch).whole for batch in _batches(requests)])
         space = MeaningSpace.of(transformer, self.train.candidates, whole.mean(axis=0) * np.float32(centring))
+        if not self.outcomes.is_policy and self.labels.sum(axis=1).mean() < MOSTLY_ONE_CHOICE:
+            space.agreement_weight = AGREEMENT_WEIGHT
         column = MeaningColumn(
             space.centred(whole), space.centred_descriptions, 1.0 if self.crosses_languages else JOINT_SHARE
         )

@@ -260,7 +260,12 @@ class Featurizer:
         if len(rows) < len(encoded.requests):
             texts, state = [field.take(rows) for field in texts], state and state.take(rows)
         joint = self.memory.recall(texts, state, len(self.prior), space.centred(requests.whole))
-        return transformer_scores(space, matches, joint, self.prior), joint.nearest
+        return transformer_scores(space, matches, joint, self.prior), joint_familiarity(space, joint)
+
+
+def joint_familiarity(space: MeaningSpace, joint: NeighbourScores) -> Floats:
+    """Judge how near a request is to some examples, and how far they agree on a candidate for it."""
+    return joint.nearest + np.float32(space.agreement_weight) * np.maximum.reduce(joint.ridge, axis=1)
 
 
 def transformer_scores(

@@ -14,21 +14,13 @@ import numpy as np
 from tabagent_cli.base.encoders import STATIC
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.base.weights import weights_named
-from tabagent_cli.decisions import Decision, Query
+from tabagent_cli.decisions import Decision, Kind, Query
 from tabagent_cli.head.calibration import Ranking
 from tabagent_cli.head.features import FAMILIES, FEATURES, add_transformer, assemble
 from tabagent_cli.head.learner import Cascade, floored
 from tabagent_cli.head.memory import NEAREST
-from tabagent_cli.head.requests import (
-    Context,
-    DescriptionMatcher,
-    Newcomer,
-    Offer,
-    arguments_of,
-    checked_k,
-    checked_query,
-    read_offer,
-)
+from tabagent_cli.head.renames import WHOLESALE, DescriptionMatcher, Inheritance
+from tabagent_cli.head.requests import Context, Newcomer, Offer, arguments_of, checked_k, checked_query, read_offer
 from tabagent_cli.head.space import Catalog, Described, Reader, read_candidates
 from tabagent_cli.head.sparse import Floats, Mask, Offers, chunks
 from tabagent_cli.head.storage import (
@@ -109,9 +101,11 @@ class Head:
         self._transformer = Transformer(meaning.model, weights, meaning.tokens is not None) if meaning else None
         self._layout = parts.featurizer.layout
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
+        self._matcher = DescriptionMatcher(parts.featurizer, self._reader, self._transformer, self.ids, parts.inherits)
         # An agent offers the same few lists again and again.
         self._catalog_of = lru_cache(maxsize=16)(self._index_newcomers)
         self._offer_of = lru_cache(maxsize=64)(self._index_offer)
+        self._inheritance_of = lru_cache(maxsize=16)(self._find_inheritance)
         self._recognised = lru_cache(maxsize=64)(self._recognise)
 
     def __reduce__(self) -> tuple:
@@ -237,9 +231,18 @@ class Head:
         return Explanation(families, {self.parts.examples[shard.decisions[at]]: float(similar[at]) for at in nearest})
 
     def renamed(self, candidates: Offer) -> dict[str, str]:
-        """Find the ids among `candidates` that `decide` takes for a trained one's new name, each with the old name."""
-        names = self._prepare("", (), candidates)[1].inner_names
-        return {new: old for new, old in names.items() if old in self._column_of}
+        """Find the ids among `candidates` that `decide` takes for a trained one's new name, each with the old name.
+
+        Candidates that only inherit from trained ones count if most of the offer has such a likely match.
+        """
+        offer = self._prepare("", (), candidates)[1]
+        names = {new: old for new, old in offer.inner_names.items() if old in self._column_of}
+        if offer.ids and offer.newcomers and (inheritance := self._inheritance_of(offer.ids, offer.newcomers)):
+            on_offer = {inner: name for name, inner in offer.inner_names.items()}
+            likely = {on_offer.get(new, new): old for new, old in inheritance.former_names.items()}
+            if len(names) + len(likely) >= WHOLESALE * len(offer.ids):
+                return names | likely
+        return names
 
     def save(self, folder: str | os.PathLike, with_weights: bool = False) -> None:
         """Write the head. `with_weights` adds its transformer's files, for a machine that cannot download them."""
@@ -264,6 +267,31 @@ class Head:
         return (self.rank(queries[start : start + step], newcomers) for start in range(0, len(queries), step))
 
     def rank(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...] = ()) -> Ranked:
+        """Rank the trained candidates and the `newcomers`, which may inherit from those that are not on offer."""
+        ranked = self._ranked(queries, newcomers)
+        for row, query in enumerate(queries) if newcomers else ():
+            # Training says nothing of an unfamiliar request, so there is nothing to inherit.
+            if not self.parts.calibrator.is_unfamiliar(ranked.familiarity[row]):
+                self._inherit(query, newcomers, ranked, row)
+        return ranked
+
+    def _inherit(self, query: Query, newcomers: tuple[Newcomer, ...], ranked: Ranked, row: int) -> None:
+        """Rank the query again as if the absent candidates were back, and blend that into its `row` of `ranked`."""
+        offered, (order, probabilities, confidence) = ranked.offers.offered[row], ranked.ranking
+        inheritance = self._inheritance_of(query.candidates and tuple(query.candidates), newcomers)
+        if inheritance is None:
+            return
+        history = [inheritance.former_names.get(name, name) for name in query.history]
+        restored = [self.ids[column] for column in (*offered[: len(self.ids)].nonzero()[0], *inheritance.absent)]
+        trained = self._ranked([Query(query.context, history, restored)], ())
+        own = Ranking(order[row : row + 1], probabilities[row : row + 1], confidence[row : row + 1])
+        blended = inheritance.blend(own, trained.ranking, offered, self.parts.kind is Kind.SINGLE_CLASS)
+        order[row], probabilities[row], confidence[row] = (part[0] for part in blended)
+
+    def _find_inheritance(self, ids: tuple[str, ...] | None, newcomers: tuple[Newcomer, ...]) -> Inheritance | None:
+        return self._matcher.inheritance(newcomers, self._offer_of(ids, newcomers).offered[0, : len(self.ids)])
+
+    def _ranked(self, queries: Sequence[Query], newcomers: tuple[Newcomer, ...]) -> Ranked:
         """Score every candidate by the static features, and again with the transformer where that is needed."""
         parts, (ids, column_of) = self.parts, self._columns_with(newcomers)
         encoded = parts.featurizer.encode(queries, self._reader)
@@ -324,8 +352,7 @@ class Head:
 
     def _recognise(self, ids: tuple[str, ...], described: tuple[Newcomer, ...]) -> _Offer:
         """Set apart the trained ids that now mean something else, and match new ids with absent trained ones."""
-        column_of, hashes = self._column_of, self.parts.record.descriptions
-        matcher = DescriptionMatcher(self.parts.featurizer, self._reader, self._transformer)
+        column_of, hashes, matcher = self._column_of, self.parts.record.descriptions, self._matcher
         rewritten = [
             each
             for each in described

@@ -76,6 +76,8 @@ class Parts:
     cascade: Cascade | None = None
     margins: Floats | None = None
     """For each candidate, if its scores are `floored`."""
+    inherits: bool = False
+    """Whether new candidates inherit from absent trained ones, as they do from version 4 on."""
 
 
 def description_hash(description: str) -> int:

@@ -217,6 +217,7 @@ def _fit(training: FeatureTrainer, card: Card) -> Parts:
         trees=trees,
         cascade=cascade,
         margins=margins,
+        inherits=not outcomes.is_policy,
         calibrator=calibrator,
         quality=measure_quality(calibrator, held)
         | ({} if needed is None else {"transformer_share": float(needed.mean())}),

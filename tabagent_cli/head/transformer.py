@@ -151,6 +151,8 @@ class MeaningSpace:
     descriptions: Floats
     centre: Floats
     tokens: DescriptionTokens | None = None
+    agreement_weight: float = 0.0
+    """How much the best score of the joint ridge adds to a request's familiarity."""
 
     @classmethod
     def of(cls, transformer: Transformer, candidates: Sequence[Described], centre: Floats | None) -> Self:

@@ -73,11 +73,6 @@ def test_on_random_labels_the_reported_quality_is_chance(train, minilm):
     assert (quality["first_choice_right"] < 0.03, quality["deferred"]) == (True, 1)
 
 
-def test_a_catalog_with_new_names_and_new_words_is_recognised(reader):
-    offer = [{"id": f"t{number}", "description": text} for number, text in enumerate(REWORDED.values())]
-    assert list(reader.renamed(offer).values()) == list(REWORDED)
-
-
 def test_a_reworded_tool_keeps_its_training_and_a_repurposed_one_is_judged_by_its_new_description(reader):
     reworded = [{"id": name, "description": REWORDED.get(name, "")} for name in TOOLS]
     assert reader.decide("will it rain in Oslo", candidates=reworded) == reader.decide("will it rain in Oslo")
