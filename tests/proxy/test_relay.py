@@ -111,7 +111,7 @@ UNREAD = {
     "cut short": (b'{"tools": [', "unreadable"),
     "a list": (b"[1]", "unreadable"),
     "not text": (b"\xff\xfe\xfd", "unreadable"),
-    "deep": (b'{"tools":' + b"[" * 5000 + b"]" * 5000 + b"}", "unreadable"),
+    "deep": (b'{"tools":' + b"[" * 500_000 + b"]" * 500_000 + b"}", "unreadable"),
     "huge": (None, "too_large"),
 }
 

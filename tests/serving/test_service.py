@@ -149,7 +149,7 @@ def test_headers_that_do_not_end_are_cut_off(service):
         assert b"headers are larger than the limit" in caller.makefile("rb").read()
 
 
-WHOLE = b"GET / HTTP/1.1\r\n\r\n"
+WHOLE = b"GET / HTTP/1.1\r\nHost: 127.0.0.1\r\n\r\n"
 
 
 @pytest.mark.parametrize("parts", [[], [WHOLE[:9]], [WHOLE, b"\r\n"], [WHOLE, WHOLE[:9]]])
