@@ -7,7 +7,6 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from functools import partial
 from pathlib import Path
 from random import Random
 from statistics import fmean
@@ -15,14 +14,13 @@ from typing import NamedTuple, cast
 
 import numpy as np
 
-from tabagent_cli.base.encoders import STATIC
+from tabagent_cli.base.encoders import MINILM, STATIC
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.masking import mask_start
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
+from tabagent_cli.evaluation.baselines.embedding import EmbeddingClassifier
 from tabagent_cli.evaluation.comparison import Comparison, MethodLike, cross_validate
-from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.metrics import Scored
-from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.evaluation.wrappers import WithCard
 from tabagent_cli.extraction import Options, Summary
@@ -187,8 +185,15 @@ def _add_embedding_baseline(comparison: Comparison, settings: HeadSettings, prog
     if settings.encoder == STATIC:  # Whoever asks for the static head expects no download.
         return {EMBEDDING: "it needs a transformer, and this head has none"}
     progress(f"Cross-validating {EMBEDDING}", 0, None)
+    fits: list[EmbeddingClassifier] = []
+
+    def make(seed: int) -> EmbeddingClassifier:
+        # No verdict rests on it, so it takes MiniLM in the head's quick 8-bit form, and tries its two forms only once.
+        fits.append(EmbeddingClassifier(MINILM, fits[-1].blends if fits else None))
+        return fits[-1]
+
     try:
-        comparison.add(EMBEDDING, partial(METHODS[EMBEDDING].make, MethodSettings()))
+        comparison.add(EMBEDDING, make)
     except NotAvailable as error:
         return {EMBEDDING: str(error)}
     return {}

@@ -14,7 +14,6 @@ import tabagent_cli
 from tabagent_cli import TabAgentError
 from tabagent_cli.cli import app
 from tabagent_cli.decisions import Kind
-from tabagent_cli.evaluation.baselines.embedding import EmbeddingClassifier
 from tabagent_cli.evaluation.statistics import Interval
 from tabagent_cli.onboarding import measurement, pipeline
 from tabagent_cli.onboarding.verdict import Bill, Saving, judge
@@ -135,7 +134,7 @@ def test_the_embedding_baseline_is_shown_or_said_not_to_have_run(tmp_path, tiny,
     assert "minilm-lr: not run: it needs a transformer" in run("onboard", table, "--set", "encoder=static").stdout
     without_weights = onboard(table, "--set", "encoder=tiny")["held_out"]
     assert (list(without_weights["not_run"]), "minilm-lr" in without_weights["methods"]) == (["minilm-lr"], False)
-    monkeypatch.setattr(EmbeddingClassifier, "ENCODER", "tiny")
+    monkeypatch.setattr("tabagent_cli.onboarding.measurement.MINILM", "tiny")
     found = onboard(table, "--set", "encoder=tiny")
     lead = found["held_out"]["methods"]["minilm-lr"]["head_lead"]["value"]
     assert (found["held_out"]["not_run"], f"(minilm-lr) is {lead:+.1f}" in found["grounds"][2]) == ({}, True)

@@ -84,6 +84,10 @@ class EmbeddingClassifier:
     model = f"{model_label(ENCODER)}, logistic regression or BM25 blend"
     checksums = model_checksums(ENCODER)
 
+    def __init__(self, encoder: str | None = None, blends: bool | None = None) -> None:
+        """`blends` settles the form for a fit with few decisions, which otherwise tries both and then sets it."""
+        self._encoder, self.blends = encoder or self.ENCODER, blends
+
     def fit(self, train: DecisionSet) -> Self:
         self._texts, self._classifier = DecisionTexts(train), None
         descriptions = [f"{record['id_words']}. {record['description']}" for record in self._texts.catalog.records]
@@ -91,10 +95,12 @@ class EmbeddingClassifier:
         examples = sum(len(self._texts.right_positions(decision)) for decision in decisions)
         if examples and (examples + len(descriptions)) * len(descriptions) > self.MAX_CELLS:
             raise NotAvailable(f"a logistic regression on over {self.MAX_CELLS:,} examples x candidates is too large")
-        self._described = encoder_named(self.ENCODER).encode(descriptions, "passage")
+        self._described = encoder_named(self._encoder).encode(descriptions, "passage")
         if len(decisions) < self.AMPLE_DECISIONS * len(descriptions):
             self._bm25 = Bm25(stem_length=6).fit(train)
-            if not decisions or self._blend_is_better(decisions):
+            if decisions and self.blends is None:
+                self.blends = self._blend_is_better(decisions)
+            if not decisions or self.blends:
                 return self
         self._classifier = self._regression(decisions)
         return self
@@ -143,7 +149,7 @@ class EmbeddingClassifier:
 
     def _requests(self, queries: Sequence[Query]) -> Vectors:
         texts = [plain_text(query.context.get("request")) or self._texts.context(query) for query in queries]
-        return encoder_named(self.ENCODER).encode(texts, "query")
+        return encoder_named(self._encoder).encode(texts, "query")
 
 
 def _share_candidates(train: DecisionSet) -> bool:
