@@ -5,6 +5,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import groupby, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ from tabagent_cli.extraction.choices import (
     ARGUMENT,
     NEXT_TOOL,
     STEP,
+    TASK_TOOLS,
     TOOL_DECISIONS,
+    Choice,
     allowed_values,
     chooser,
     hidden,
@@ -29,6 +32,8 @@ from tabagent_cli.traces import Run, UserText
 from tabagent_cli.traces.context import GAP, TEXT_LENGTH, shortened
 
 IN_MEMORY_BYTES = 16 * 2**20
+FEWEST_RUNS_WITH_PREAMBLE = 20
+EXAMPLES = "examples that every prompt repeats"
 _NAMES_SHOWN = 5
 
 
@@ -54,6 +59,40 @@ class Built:
         return replace(DecisionSet.build(self.candidates, decisions), masked=self.masked, decision=self.decision)
 
 
+class _Preamble:
+    """Finds what all runs open with: instructions or worked examples that the prompt holds as a user's messages.
+
+    They are no requests, so runs are grouped by what follows them, and the examples' answers are no decisions.
+    """
+
+    def __init__(self) -> None:
+        self.grouper = Grouper()
+        self.runs = 0
+        self._said: list[str] = []
+        self._choices: list[Any] = []
+
+    def add(self, task: str | None, said: list[str], choices: Sequence[Choice], masked: bool) -> None:
+        self.runs += 1
+        if self._said or self.runs == 1:
+            made = [(choice.context.get("last_user"), choice.chosen) for choice in choices[:-1]]
+            self._said = _shared_start(self._said, said[:-1]) if self.runs > 1 else said[:-1]
+            self._choices = _shared_start(self._choices, made) if self.runs > 1 else made
+            self.grouper.add(task, [shortened(text, masked) for text in said[len(self._said) :]] or [""])
+
+    @property
+    def is_found(self) -> bool:
+        return bool(self._said) and self.runs >= FEWEST_RUNS_WITH_PREAMBLE
+
+    @property
+    def examples(self) -> int:
+        """How many of each run's first choices are the same examples."""
+        return len(self._choices) if self.is_found else 0
+
+
+def _shared_start(one: list[Any], other: list[Any]) -> list[Any]:
+    return [entry for entry, _ in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False))]
+
+
 class SetBuilder:
     """`add` the runs, `correct` them if there are corrections, `build` the set, and `close`."""
 
@@ -61,7 +100,7 @@ class SetBuilder:
         self._decision, self._selector, self._masked = decision, selector, selector.options.masked
         self._choices_of = chooser(decision, self._masked)
         self._given = selector.catalog if decision in TOOL_DECISIONS else None
-        self._grouper = Grouper()
+        self._grouper, self._preamble = Grouper(), _Preamble()
         self._logged: dict[str, Candidate] = {}
         self._offers: dict[frozenset[str], int] = {frozenset(): 0}
         self._last_catalog: Sequence[Candidate] | None = None
@@ -94,10 +133,13 @@ class SetBuilder:
             return None
         request = choices[0].context["request"] or shortened(run.request, self._masked)
         self._cut_requests += len(run.request) > TEXT_LENGTH and GAP in request
-        later = [event.text for event in run.events if isinstance(event, UserText) and event.text != run.request]
+        said = [event.text for event in run.events if isinstance(event, UserText)]
+        later = [text for text in said if text != run.request]
         later[:1] = [shortened(text, self._masked) for text in later[:1] if len(request) < 100]
         task = hidden(run.task) if run.task and self._masked else run.task
         number = self._add_run(task, [request, *later], run.format if run.succeeded is None else None)
+        if self._decision != TASK_TOOLS:  # Its context is the first message alone.
+            self._preamble.add(task, said, choices, self._masked)
         place = run.id.rpartition("/")[2]
         place = mask(place) if self._masked else place
         name = f"{number:07}"
@@ -156,6 +198,7 @@ class SetBuilder:
                 self._write(line, run, offer)
         for request in unmatched:
             number, (answers, place) = self._add_run(None, [request], None), corrections[request]
+            self._preamble.grouper.add(None, [request])
             context = next_query(self._decision, [UserText(request)], masked=False).context
             self._write({"id": f"{number:07}/0000", "context": context, "chosen": answers, "place": place}, number, 0)
         self._notes.append(
@@ -172,16 +215,23 @@ class SetBuilder:
         candidates = [
             stored(described.get(name) or Candidate(id=name), self._masked) for name in sorted(described.keys() | seen)
         ]
-        groups = [None if self._is_unjudged(run) else name for run, name in enumerate(self._grouper.names())]
+        grouper = self._preamble.grouper if self._preamble.is_found else self._grouper
+        groups = [None if self._is_unjudged(run) else name for run, name in enumerate(grouper.names())]
         self._skipped[NO_OUTCOME] = groups.count(None)
+        group_of_decision: list[str | None] = []
+        for run, decisions in groupby(self._run_of_decision):
+            count = len(list(decisions))
+            examples = min(count, self._preamble.examples) if groups[run] and run < self._preamble.runs else 0
+            group_of_decision += [None] * examples + [groups[run]] * (count - examples)
+            self._skipped[EXAMPLES] += examples
         return Built(
             candidates,
-            self._lines(groups, len(candidates)),
-            decisions=sum(groups[run] is not None for run in self._run_of_decision),
+            self._lines(group_of_decision, len(candidates)),
+            decisions=len(group_of_decision) - group_of_decision.count(None),
             groups=len(set(groups) - {None}),
             masked=self._masked,
             skipped=self._skipped,
-            notes=[*self._notes, *self._grouper.notes, *self._catalog_notes(described), *cut_notes(self._cut_requests)],
+            notes=[*self._notes, *grouper.notes, *self._catalog_notes(described), *cut_notes(self._cut_requests)],
             decision=self._decision,
         )
 
@@ -250,14 +300,18 @@ class SetBuilder:
             )
 
     def _lines(self, groups: list[str | None], catalog_size: int) -> Iterator[bytes]:
-        """Give the spooled lines, with the keys that are known only now put in before their closing brace."""
+        """Give the spooled lines, with the keys that are known only now put in before their closing brace.
+
+        `groups` has the group of each decision, or None for one that is left out.
+        """
         offers = [
             b',"candidates":' + orjson.dumps(sorted(names)) if 0 < len(names) < catalog_size else b""
             for names in self._offers
         ]
         self._spool.seek(0)
-        for line, run, offer in zip(self._spool, self._run_of_decision, self._offer_of_decision, strict=True):
-            if (group := groups[run]) is not None:
+        about = zip(groups, self._run_of_decision, self._offer_of_decision, strict=True)
+        for line, (group, run, offer) in zip(self._spool, about, strict=True):
+            if group is not None:
                 task = b"" if self._tasks[run] in (None, group) else b',"task":' + orjson.dumps(self._tasks[run])
                 # `line[:-2]` is the line without its closing brace and its newline.
                 yield b'%b,"group":%b%b%b}\n' % (line[:-2], orjson.dumps(group), task, offers[offer])

@@ -12,6 +12,7 @@ from tabagent_cli.decisions import Candidate, DecisionSet
 from tabagent_cli.extraction import Options, Summary
 from tabagent_cli.extraction.builder import SetBuilder
 from tabagent_cli.extraction.selection import RunSelector
+from tabagent_cli.extraction.tables import apply_corrections
 from tabagent_cli.filtering import Provider, Tool
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, PROMPT_TOKENS, REPLY_TOKENS, TOOL_TOKENS, text_in
 from tabagent_cli.traces.logs import Progress
@@ -81,6 +82,7 @@ def read_logged(
         for run in islice((run for run, is_kept in selector.runs(progress) if is_kept), MAX_RUNS):
             runs.append((run, _provider(run), builder.add(run)))
             run.record = None
+        apply_corrections(selector, builder)
         built = builder.build()
         if not built.decisions:
             raise TabAgentError(f"{paths[0]}: no run that was kept calls a tool; `tabagent scan` says what is there")

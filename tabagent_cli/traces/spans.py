@@ -147,6 +147,8 @@ class _Timeline:
             self._has_new_result = True
 
     def _is_another_layer(self, model: ModelSpan, reply: Sequence[Event]) -> bool:
+        if model.span.id is not None and model.span.id in self._replies:  # The same span, in exports that overlap.
+            return True
         calls = [(event.name, event.id) for event in reply if isinstance(event, ToolCall)]
         self._replies[model.span.id] = calls
         outer = self._nearest_taken(model.span)

@@ -7,7 +7,7 @@ import pytest
 
 from tabagent_cli.extraction import Options, extract_set, logged_usage
 from tabagent_cli.traces import repeats
-from tests.log_files import CHAT, chat_run, model_calls, write_lines
+from tests.log_files import CHAT, chat_run, model_calls, span, write_lines
 
 TOOLS = ("search", "open", "edit", "submit")
 
@@ -119,3 +119,23 @@ def test_the_calls_of_a_failed_turn_are_only_history_for_the_next():
     first["scores"], last["scores"] = ([{"name": "success", "value": value}] for value in (0, 1))
     (decision,) = extract_set([first, last])[0].decisions
     assert (decision.history, decision.chosen) == (("track", "weather"), ("cancel",))
+
+
+def test_a_span_that_two_exports_hold_counts_once():
+    sides = {"gen_ai.input.messages": "Charged twice", "gen_ai.output.messages": "billing"}
+    assert len(extract_set([span("m", 1, sides, name="")] * 2, "step:reply")[0].decisions) == 1
+
+
+@pytest.mark.parametrize("as_trace", [False, True])
+def test_a_prompts_worked_examples_are_no_decisions_and_no_request(as_trace):
+    def turn(request, answer):
+        return [{"role": "user", "content": request}, {"role": "assistant", "content": answer}]
+
+    requests = [f"Question about {letter * 5}" for letter in "abcdefghijklmnopqrstuvwa"]
+    records = [turn("Charged twice", "billing") + turn("Lost box", "parcels") + turn(one, "legal") for one in requests]
+    if as_trace:
+        calls = ({"type": "GENERATION", "input": messages[:-1], "output": messages[-1]} for messages in records)
+        records = [{"id": "t", "observations": [call]} for call in calls]
+    decisions = extract_set(records, "step:reply")[0].decisions
+    assert [(each.context["last_user"], *each.chosen) for each in decisions] == [(one, "legal") for one in requests]
+    assert (len({each.group for each in decisions}), decisions[0].group) == (23, decisions[-1].group)

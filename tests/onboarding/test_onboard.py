@@ -421,3 +421,8 @@ def test_the_verdict_says_when_tasks_were_guessed(tmp_path):
     assert "guessed" not in str(onboard(log)["grounds"])
     log.write_text(log.read_text().replace("task_id", "other"))
     assert "guessed" in onboard(log)["grounds"][-1]
+
+
+def test_the_verdict_on_tools_is_for_a_head_that_learned_the_corrections(tmp_path):
+    (tmp_path / "fixes.csv").write_text(f"request,label\n{request(ASKS['t1'], 0)},t2\nWill it rain?,t3\n")
+    assert onboard(write_log(tmp_path / "log", 24), "fixes.csv")["held_out"]["decisions"] == 25
