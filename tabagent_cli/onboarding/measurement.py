@@ -36,6 +36,8 @@ HEAD, EMBEDDING, BM25, POPULARITY, CHANCE = "tabagent", "minilm-lr", "bm25", "po
 FOLDS, QUICK_FOLDS = 5, 3
 FEWEST_GROUPS = 5
 MAX_DECISIONS = 10_000
+LARGE_CATALOG = 100
+"""With more candidates, five logistic regressions would take longer than all of the head's fits."""
 MISSES_SHOWN = 5
 QUOTED_LENGTH = 160
 
@@ -81,6 +83,8 @@ class Measurement:
     right_when_answering: float | None
     learning_curve: list[CurvePoint]
     worst_misses: list[Miss]
+    on_half: list[str]
+    """The baselines that trained on half of the groups. The head's lead is that of a head which did so too."""
 
 
 class Answered(NamedTuple):
@@ -121,11 +125,14 @@ def measure(
     """Cross-validate in full. `find_card` sees the training part of one fold at a time."""
     baselines = (POPULARITY, CHANCE) if sample.kind is Kind.POLICY else (BM25, POPULARITY, CHANCE)
     comparison = _compare(sample, settings, find_card, baselines, FOLDS, progress)
-    not_run = _add_embedding_baseline(comparison, settings, progress)
     progress("Measuring the learning curve", 0, None)
-    methods, groups = _results(comparison), count_groups(sample)
     # Two folds train on half of the tasks each, and still score every decision. That takes 4 fits, and not 10.
     halves = _compare(sample, settings, find_card, (), 2, lambda *_: None)
+    beside = halves if len(sample.ids) > LARGE_CATALOG else comparison
+    not_run = _add_embedding_baseline(beside, settings, progress)
+    methods, groups = _results(comparison), count_groups(sample)
+    on_half = [name for name in halves.methods if name != HEAD]
+    methods |= {name: _results(halves)[name] for name in on_half}
     curve = {size: Interval.of(score) for size, score in halves.learning_curve(HEAD, [groups // 4], True).items()}
     curve[groups * (FOLDS - 1) / FOLDS] = methods[HEAD].score
     answers = _answers(comparison)
@@ -141,6 +148,7 @@ def measure(
         right_when_answering=fmean(kept) if kept else None,
         learning_curve=[CurvePoint(round(size), score) for size, score in curve.items()],
         worst_misses=_worst_misses(answers, sample.ids),
+        on_half=on_half,
     ), answers
 
 

@@ -89,6 +89,9 @@ def _methods(measured: Measurement) -> Table:
     width = len(header) if measured.methods[HEAD].size_for_95 else 3
     basis = f"{measured.decisions:,} decisions of {measured.groups:,} tasks in {FOLDS} folds, with 95% intervals."
     notes = [basis, _METRICS[measured.metric], *(f"{name}: not run: {why}" for name, why in measured.not_run.items())]
+    notes += [
+        f"To save time, {name} and the lead over it are from training on half the tasks." for name in measured.on_half
+    ]
     return Table("On held-out tasks", header[:width], range(1, width), [[row[:width] for row in rows]], notes)
 
 
@@ -105,7 +108,8 @@ def further_grounds(measured: Measurement) -> Iterator[str]:
     """Say how the embedding baseline did, how long a shortlist has to be, and what more runs have added."""
     if EMBEDDING in measured.methods:
         lead = measured.methods[EMBEDDING].head_lead
-        yield f"Its lead over MiniLM with a logistic regression ({EMBEDDING}) is {lead:+z.1f} points."
+        both = ", when both train on half of the tasks" if EMBEDDING in measured.on_half else ""
+        yield f"Its lead over MiniLM with a logistic regression ({EMBEDDING}) is {lead:+z.1f} points{both}."
     if (head := measured.methods[HEAD]).size_for_95:
         yield (
             f"Of {measured.mean_offered:.0f} candidates on offer, the first {head.size_for_95} hold 95% of the needed"

@@ -138,6 +138,11 @@ def test_the_embedding_baseline_is_shown_or_said_not_to_have_run(tmp_path, tiny,
     found = onboard(table, "--set", "encoder=tiny")
     lead = found["held_out"]["methods"]["minilm-lr"]["head_lead"]["value"]
     assert (found["held_out"]["not_run"], f"(minilm-lr) is {lead:+.1f}" in found["grounds"][2]) == ({}, True)
+    monkeypatch.setattr("tabagent_cli.onboarding.measurement.LARGE_CATALOG", 2)
+    found = onboard(table, "--set", "encoder=tiny")
+    baseline, half = found["held_out"]["methods"]["minilm-lr"], found["held_out"]["learning_curve"][-2]
+    assert baseline["score"]["value"] + baseline["head_lead"]["value"] == pytest.approx(half["score"]["value"])
+    assert found["grounds"][2].endswith("when both train on half of the tasks.")
 
 
 def test_without_weights_onboard_says_that_its_head_is_static_and_scan_needs_none(tabagent, tmp_path, monkeypatch):
