@@ -174,26 +174,19 @@ class ToolFilter:
             raise TabAgentError(f"search: expected 'resend', 'append' or None, not {search!r}")
         offer = tools_of(tools)
         shortlister = self._shortlister(offer)
-        reranks = self.settings.policy == "rerank"
-        if reranks or (search == "resend" and not grow) or shortlister.has_own_search:
-            search = None
-        warmth = caching.warmth if self.settings.shared_cache is None else self.settings.shared_cache
-        if warmth is None:
-            warmth = 1
-        elif warmth >= BUSY_WARMTH and caching.enabled:
-            self.ledger.require_proof()
-        limit = self.settings.tool_limit if tool_limit is ... else tool_limit
-        terms = Terms(search, caching._replace(warmth=warmth), grow, prompt_size / CHARACTERS_PER_TOKEN, limit)
+        terms = self._terms(shortlister, search, caching, grow, prompt_size, tool_limit)
+        search, reranks = terms.search, self.settings.policy == "rerank"
+        is_fixed = search != "append" and (locked or not grow)
         before, key, call = None, None, Call(0, 0, 0)
         seen: Sequence[Event] = ()
         try:
+            if previous is not None and (is_fixed or not reranks):
+                before = shortlister.from_state(previous, terms)
             seen, system = _events_of(events)
             terms = terms._replace(prompt_tokens=terms.prompt_tokens or len(system) / CHARACTERS_PER_TOKEN)
             calls = _calls(seen, hash((offer, terms)), history_size, has_begun=not grow or search == "append")
-            is_fixed = search != "append" and (locked or not grow)
-            if previous is not None and (is_fixed or not reranks):
-                call, before = calls[-1][1], shortlister.from_state(previous, terms)
-                turn = seen[calls[-2][1].end if len(calls) > 1 else 0 :]
+            if before:
+                call, turn = calls[-1][1], seen[calls[-2][1].end if len(calls) > 1 else 0 :]
                 before = self._with_likely_searches(shortlister, before, turn, call, terms)
                 shortlist = before if is_fixed else shortlister.next(before, turn, call, terms)
             else:
@@ -243,6 +236,26 @@ class ToolFilter:
         """Keep what searches found for the next call of a conversation whose messages will not hold the searches."""
         if (source := selection._source) and source.key is not None:
             self._store(source.key, replace(source.shortlist, in_a_row=()))
+
+    def _terms(
+        self,
+        shortlister: Shortlister,
+        search: Search | None,
+        caching: Caching,
+        grow: bool,
+        prompt_size: int,
+        tool_limit: int | EllipsisType | None,
+    ) -> Terms:
+        """Join what the caller says of a conversation with the settings."""
+        if self.settings.policy == "rerank" or (search == "resend" and not grow) or shortlister.has_own_search:
+            search = None
+        warmth = caching.warmth if self.settings.shared_cache is None else self.settings.shared_cache
+        if warmth is None:
+            warmth = 1
+        elif warmth >= BUSY_WARMTH and caching.enabled:
+            self.ledger.require_proof()
+        limit = self.settings.tool_limit if tool_limit is ... else tool_limit
+        return Terms(search, caching._replace(warmth=warmth), grow, prompt_size / CHARACTERS_PER_TOKEN, limit)
 
     def _new_shortlister(self, tools: Sequence[Tool]) -> Shortlister:
         if offered := [tool.name for tool in tools if tool.name]:
@@ -296,13 +309,10 @@ class ToolFilter:
         """In a pause, play and book the searches that the model would have needed for the tools that it called."""
         if not shortlist.is_paused:
             return shortlist
-        every, needed, kept = (
-            shortlister.tokens.sum(),
-            set(shortlister.called(turn)),
-            shortlister.kept(shortlist, terms)[0],
-        )
+        needed, kept = set(shortlister.called(turn)), shortlister.kept(shortlist, terms)[0]
         earlier, sent = Call(0, call.earlier, 0), shortlister.tokens_sent(kept, terms)
         if needed and not shortlist.called:  # Until now nothing showed whether the first list was any good.
+            every = shortlister.tokens.sum()
             self.ledger.add_first_call(terms, earlier, every, sent, hash((shortlister, *kept)), is_real=False)
         for query in likely_queries(turn, ""):
             if needed.issubset(kept):

@@ -101,6 +101,15 @@ def call_bill(prices: Prices, prompt: float, cached: float, reply: float = 0, wr
     return (uncached * prices.input_price + cached * prices.cached_price + reply * prices.output_price) / 1e6
 
 
+def added_up(earlier: Any, later: Any) -> Any:
+    """Add two usages, count by count."""
+    if isinstance(earlier, dict) and isinstance(later, dict):
+        return {key: added_up(earlier.get(key), later.get(key)) for key in earlier | later}
+    if type(earlier) in (int, float, list) and type(later) in (int, float, list):
+        return earlier + later
+    return earlier if later is None else later
+
+
 class Forecast(NamedTuple):
     """The expected cost in USD of the calls that serve one request, for any size of their list of tools."""
 

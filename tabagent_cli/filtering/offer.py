@@ -160,7 +160,10 @@ class Offer:
     def state_of(self, shortlist: Shortlist) -> dict[str, Any]:
         listed = None if shortlist.listed is None else self.names_of(shortlist.listed)
         called = self.names_of(shortlist.called)
-        state = {"reason": shortlist.reason, "listed": listed, "called": called, "searches": shortlist.searches}
+        state: dict[str, Any] = {"reason": shortlist.reason, "searches": shortlist.searches}
+        state |= {"listed": listed, "called": called}
+        if shortlist.in_a_row:
+            state["in_a_row"] = list(map(self.names_of, shortlist.in_a_row))
         if shortlist.is_paused:
             scores = self.by_name(shortlist.scores)
             state["paused"] = {name: scores[name] for name in nlargest(MAX_RESENT, scores, scores.__getitem__)}
@@ -168,7 +171,8 @@ class Offer:
 
     def from_state(self, state: Mapping[str, Any], terms: Terms) -> Shortlist:
         listed = None if state["listed"] is None else tuple(self.places_of(state["listed"]))
-        shortlist = Shortlist(state["reason"], listed, tuple(self.places_of(state["called"])))
+        in_a_row = tuple(tuple(self.places_of(found)) for found in state.get("in_a_row", ()))
+        shortlist = Shortlist(state["reason"], listed, tuple(self.places_of(state["called"])), in_a_row=in_a_row)
         if (scores := state.get("paused")) is not None:
             shortlist = replace(
                 shortlist, is_paused=True, scores=np.array([scores.get(it, 0.0) for it in self._offered])

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from tabagent_cli.filtering import SEARCH_TOOL, Tool
+from tabagent_cli.filtering.cost import added_up
 from tabagent_cli.hooks.hook import HeadOrPath, Hook, needing, provider_of
 from tabagent_cli.traces.values import dig, parsed
 
@@ -81,7 +82,7 @@ class _FilteredModel(Model):
                         yield event
             response = next((event.response for event in held if event.type == "response.completed"), None)
             if response and response.usage:
-                spent = _sum(spent, response.usage.model_dump())
+                spent = added_up(spent, response.usage.model_dump())
                 response.usage = response.usage.model_validate(spent) if turn.searches else response.usage
             if not (response and await asyncio.to_thread(turn.answer_searches, response.output)):
                 break
@@ -142,13 +143,6 @@ def _tool(tool: Any) -> Tool:
 
 def _is_search(call: Any) -> bool:
     return call.name == _SEARCH.name and not getattr(call, "namespace", None)
-
-
-def _sum(earlier: Any, counts: Any) -> Any:
-    """Add up two nested objects of token counts."""
-    if isinstance(counts, dict):
-        return {key: _sum(dig(earlier, key), value) for key, value in counts.items()}
-    return counts + earlier if isinstance(counts, int) and isinstance(earlier, int) else counts
 
 
 def _asks_for_thinking(settings: ModelSettings) -> bool:

@@ -18,9 +18,6 @@ with needing("langchain"):
     from langchain_core.tools import BaseTool
     from langchain_core.utils.function_calling import convert_to_openai_tool
 
-STATE_KEY = "tabagent"
-"""In a reply's `response_metadata`: the filter's state, for a conversation that began while hiding was paused."""
-
 
 class ToolFilterMiddleware(Hook, AgentMiddleware):
     """Shows the model a short list of tools, and answers its searches. One instance serves all conversations."""
@@ -28,28 +25,28 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
     def __init__(self, head: HeadOrPath, *, name: str = "ToolFilterMiddleware", **settings: Any) -> None:
         super().__init__(head, **settings)
         self._name = name
-        self._paused: OrderedDict[int, Any] = OrderedDict()
-        """The same states by the hash of their replies, for callers who keep only a message's content."""
+        self._states: OrderedDict[int, dict[str, Any]] = OrderedDict()
+        """What `_keep_state` wrote into replies, for callers who keep only a message's content."""
 
     @property
     def name(self) -> str:
         return self._name
 
     def wrap_model_call(self, request: ModelRequest, handler: Callable[[ModelRequest], ModelResponse]) -> ModelResponse:
-        trimmed, selection = self._trimmed(request)
-        return self._answered(handler(trimmed), request, selection)
+        trimmed, selection, plain = self._trimmed(request)
+        return self._answered(handler(trimmed), request, selection, plain)
 
     async def awrap_model_call(
         self, request: ModelRequest, handler: Callable[[ModelRequest], Awaitable[ModelResponse]]
     ) -> ModelResponse:
-        trimmed, selection = await asyncio.to_thread(self._trimmed, request)
-        return await asyncio.to_thread(self._answered, await handler(trimmed), request, selection)
+        trimmed, selection, plain = await asyncio.to_thread(self._trimmed, request)
+        return await asyncio.to_thread(self._answered, await handler(trimmed), request, selection, plain)
 
-    def _trimmed(self, request: ModelRequest) -> tuple[ModelRequest, Selection]:
+    def _trimmed(self, request: ModelRequest) -> tuple[ModelRequest, Selection, list[str | None] | None]:
+        """Give the request to send, its selection, and for a model that can defer tools the names of the plain ones."""
         tools, (caching, search, grow) = request.tools, _provider(request)
         messages, forced = _history(request), _texts_in(request.tool_choice)
-        replies = [message for message in messages if isinstance(message, AIMessage) and search == "append"]
-        states = (it.response_metadata.get(STATE_KEY) or self._paused.get(_key(messages, it)) for it in replies[::-1])
+        state = self._state_in(messages) if search == "append" else None
         selection = self.select(
             [*map(_tool, tools), *[Tool(None)] * _output_tools(request.response_format)],
             messages,
@@ -58,35 +55,45 @@ class ToolFilterMiddleware(Hook, AgentMiddleware):
             grow=grow,
             forced=forced,
             prompt_size=len(request.system_prompt or ""),
-            previous=next(filter(None, states), None),
-            keeps_state=not replies,
+            previous=state,
+            keeps_state=not any(isinstance(message, AIMessage) for message in messages),
         )
-        if selection.search and search == "append":
-            plain = {*selection.first, *(place for place, tool in enumerate(tools) if _name(tool) in forced)}
-            sent = [tool if place in plain else _deferred(tool) for place, tool in enumerate(tools)]
-        else:
-            sent = [tools[place] for place in selection.kept if place < len(tools)]
+        plain, sent = None, [tools[place] for place in selection.kept if place < len(tools)]
+        if search == "append":
+            first = (_name(tools[place]) for place in selection.first if place < len(tools) and selection.search)
+            plain = state["plain"] if state else list(first)
+            stays = {*plain, *forced}
+            sent = [_deferred(tool) if selection.search and _name(tool) not in stays else tool for tool in tools]
         search_tool = [{"type": "function", "function": SEARCH_TOOL}] * selection.search
-        return request.override(tools=[*sent, *search_tool]), selection
+        return request.override(tools=[*sent, *search_tool]), selection, plain
 
-    def _answered(self, response: ModelResponse, request: ModelRequest, selection: Selection) -> ModelResponse:
+    def _answered(
+        self, response: ModelResponse, request: ModelRequest, selection: Selection, plain: list[str | None] | None
+    ) -> ModelResponse:
         """Add the result of each search. LangChain then runs the reply's other calls, or asks the model again."""
-        replies = [message for message in response.result if isinstance(message, AIMessage)]
-        if selection.reason == "paused" and _provider(request).search == "append":
-            # Claude's thinking is bound to its tools, so this conversation must not begin to defer them later.
-            for reply in replies:
-                reply.response_metadata[STATE_KEY] = self._paused[_key(_history(request), reply)] = selection.state
-            if len(self._paused) > REMEMBERED_CALLS:
-                self._paused.popitem(last=False)
-        calls, results = [call for reply in replies for call in reply.tool_calls if selection.search], []
+        replies, results = [message for message in response.result if isinstance(message, AIMessage)], []
+        for reply in replies if plain is not None else ():
+            self._keep_state(_history(request), reply, (selection.state or {}) | {"plain": plain})
+        calls = [call for reply in replies for call in reply.tool_calls if selection.search]
         for call in (call for call in calls if call["name"] == SEARCH_TOOL["name"]):
             found, content, selection = self.filter.find_tools(call["args"].get("query"), selection)
             references: list[Any] = [{"type": "tool_reference", "tool_name": _name(request.tools[at])} for at in found]
-            is_deferred = found and _provider(request).search == "append"
+            is_deferred = found and plain is not None
             results.append(
                 ToolMessage(references if is_deferred else content, tool_call_id=call["id"], name=call["name"])
             )
         return replace(response, result=[*response.result, *results]) if results else response
+
+    def _keep_state(self, history: Sequence[BaseMessage], reply: AIMessage, state: dict[str, Any]) -> None:
+        """Claude's thinking is bound to its tools, so neither a pause, a failure nor a new head may change them."""
+        reply.response_metadata[self.name] = self._states[_key(history, reply)] = state
+        if len(self._states) > REMEMBERED_CALLS:
+            self._states.popitem(last=False)
+
+    def _state_in(self, history: Sequence[BaseMessage]) -> dict[str, Any] | None:
+        replies = (message for message in reversed(history) if isinstance(message, AIMessage))
+        states = (reply.response_metadata.get(self.name) or self._states.get(_key(history, reply)) for reply in replies)
+        return next(filter(None, states), None)
 
 
 def _history(request: ModelRequest) -> Sequence[BaseMessage]:
@@ -127,7 +134,9 @@ def _name(tool: BaseTool | dict[str, Any]) -> str | None:
     return getattr(tool, "name", None)
 
 
-def _deferred(tool: Any) -> BaseTool:
+def _deferred(tool: Any) -> Any:
+    if not isinstance(tool, BaseTool):
+        return tool
     return tool.model_copy(update={"extras": {**(tool.extras or {}), "defer_loading": True}})
 
 

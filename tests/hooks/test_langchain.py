@@ -13,6 +13,7 @@ from langchain_openai import custom_tool as custom
 from pydantic import BaseModel
 
 from tabagent_cli import TabAgentError
+from tabagent_cli.head.head import Head
 from tabagent_cli.hooks.langchain import ToolFilterMiddleware
 from tabagent_cli.traces.context import next_tool_query
 from tabagent_cli.traces.messages import events_of
@@ -180,6 +181,27 @@ def test_claude_gets_deferred_tools_so_that_its_thinking_and_its_cache_hold(head
     assert [message.text for message in messages].count("ran stranger_139") == 2
     assert len(first.shown) < 30
     assert all(request.body["tools"] == first.body["tools"] for request in later)
+
+
+def test_claudes_tools_outlast_other_settings_and_its_searches_widen(head, upstream):
+    model, tools = ChatAnthropic(model="claude-opus-5-5", max_retries=0, max_tokens=99), list(map(tool, MANY))
+    hooks = hiding(head, max_tools=1), ToolFilterMiddleware(head, policy="all")
+    first, second = (create_agent(model, tools, middleware=[hook]) for hook in hooks)
+    upstream.play([Reply("Yes?", thinking=True), *[calls(SEARCH, query="a parcel")] * 3, "Done."])
+    messages = ask(second, *ask(first, PARCEL), INVOICE)
+    assert [len(message.content) for message in messages if message.type == "tool"][:2] == [5, 15]
+    assert all(request.body["tools"] == upstream.requests[0].body["tools"] for request in upstream.requests)
+
+
+def test_claude_keeps_every_tool_after_a_first_call_whose_scoring_failed(head, upstream, monkeypatch):
+    upstream.play(lambda request: Reply("Yes?", thinking=True))
+    model = ChatAnthropic(model="claude-opus-5-5", max_retries=0, max_tokens=99)
+    made = create_agent(model, list(map(tool, MANY)), middleware=[ToolFilterMiddleware(head)])
+    with monkeypatch.context() as patch:
+        patch.setattr(Head, "decide", lambda *_: 1 / 0)
+        messages = ask(made, PARCEL)
+    ask(made, *messages, INVOICE)
+    assert [len(request.shown) for request in upstream.requests] == [len(MANY)] * 2
 
 
 @pytest.mark.parametrize("kept", ["metadata", "process"])

@@ -172,6 +172,12 @@ def test_any_other_call_goes_to_the_llm(routers, upstream, form, more, text, rea
     until(lambda: proxy.get("/report")["reasons"].get(reason) == before + 2)
 
 
+def test_a_responses_call_that_includes_logprobs_goes_to_the_llm(routers, upstream):
+    agent = router(routers(FIELD), RESPONSES, FIELD, include=["message.output_text.logprobs"])
+    upstream.play([reply_of(FIELD, "money")])
+    assert routed(agent) == ("m", {"desk": "money"})
+
+
 def test_a_header_names_the_step_where_the_prompt_does_not(routers, upstream):
     proxy = routers(FIELD)
     headers = {"X-Tabagent-Step": proxy.decision.removeprefix("step:").removesuffix(".desk")}

@@ -233,7 +233,8 @@ def _takes_only_a_label(call: Call, tool: str) -> bool:
     body, choice = call.body, call.body.get("tool_choice")
     has_tools = call.tools or call.transcript.added_tools or body.get("functions") or body.get("mcp_servers")
     may_call = has_tools and not tool and "none" not in (choice, dig(choice, "type"))
-    wants_more = body.get("logprobs") or body.get("top_logprobs") or body.get("audio") or not call.has_one_reply
+    wants_logprobs = body.get("logprobs") or body.get("top_logprobs") or "logprobs" in as_text(body.get("include"))
+    wants_more = wants_logprobs or body.get("audio") or not call.has_one_reply
     is_partial = call.follows or body.get("thread") or body.get("prompt") or _NOT_TEXT.search(call.plain)
     is_prefilled = not call.messages or (call.turns and call.turns[-1].stop == len(call.messages))
     if may_call or wants_more or is_partial or is_prefilled:

@@ -211,9 +211,7 @@ class Proxy:
         if reason:
             _CALLS.labels("unknown", reason).inc()
         async with await self._upstream.ask(client.scope, body, {}) as response:
-            await client.start(response, [(b"x-tabagent-reason", reason.encode())] if reason else [])
-            async for chunk, is_last in chunks_of(response):
-                await client.write(chunk, is_last)
+            await client.relay(response, [(b"x-tabagent-reason", reason.encode())] if reason else [])
 
     async def _round(self, client: Client, raw: Any, exchange: Exchange) -> bool:
         """Send one request, and relay its reply. Tell whether the client's reply takes another request."""
@@ -281,13 +279,12 @@ class Proxy:
             given = dig(parsed(await _error_text(response)), "error")
             error = {"type": "api_error"} | (given if isinstance(given, dict) else {})
             about = f"the upstream answered a later request of this reply with the status {response.status}"
-            return await _fail(client, response.status, error | {"message": f"{about}: {error.get('message', '')}"})
-        await client.start(response, self._headers(exchange))
-        if body is not None:
-            return await client.write(body, True)
-        async for chunk, is_last in chunks_of(response):
-            await client.write(chunk, is_last)
-        return None
+            await _fail(client, response.status, error | {"message": f"{about}: {error.get('message', '')}"})
+        elif body is None:
+            await client.relay(response, self._headers(exchange))
+        else:
+            await client.start(response, self._headers(exchange))
+            await client.write(body, True)
 
     def _take(self, exchange: Exchange, reply: Reply) -> bool:
         """Show a whole reply to the head's side, and tell whether another request follows."""

@@ -55,6 +55,12 @@ class Client:
         await self._send({"type": "http.response.start", "status": reply.status, "headers": headers + added})
         self.has_headers = True
 
+    async def relay(self, reply: aiohttp.ClientResponse, added: Headers) -> None:
+        """Send the upstream's reply on as it arrives."""
+        await self.start(reply, added)
+        async for chunk, is_last in chunks_of(reply):
+            await self.write(chunk, is_last)
+
     async def write(self, chunk: bytes, is_last: bool) -> None:
         if chunk or is_last:
             await self._send({"type": "http.response.body", "body": chunk, "more_body": not is_last})

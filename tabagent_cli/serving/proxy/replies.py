@@ -15,6 +15,7 @@ import orjson
 
 from tabagent_cli.base.reading import parse_json
 from tabagent_cli.filtering import SEARCH_TOOL
+from tabagent_cli.filtering.cost import added_up
 from tabagent_cli.serving.proxy.calls import Call, Json, objects_in
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES, Transcript, reply_in
 from tabagent_cli.traces.run import Event
@@ -42,15 +43,6 @@ def is_search(part: Json) -> bool:
     """Tell whether a block, an item or a Chat message's tool call is a call of our search tool."""
     is_call = part.get("type") in ("function", "function_call", "tool_use", None) and not part.get("namespace")
     return is_call and (part.get("function") or part).get("name") == SEARCH
-
-
-def added_up(earlier: Any, later: Any) -> Any:
-    """Add two usages, count by count."""
-    if isinstance(earlier, dict) and isinstance(later, dict):
-        return {key: added_up(earlier.get(key), later.get(key)) for key in earlier | later}
-    if type(earlier) in (int, float, list) and type(later) in (int, float, list):
-        return earlier + later
-    return earlier if later is None else later
 
 
 class Reply(ABC):
