@@ -20,6 +20,8 @@ from tabagent_cli.head.training import train_head
 
 SETS = ("bioskills", "traject", "acebench", "clinc150", "appworld-apps", "tau2-all")
 DECISIONS = 400
+PLAUSIBLE = 150
+"""Tokens only reorder the best candidates. Right ones far below those would pull their weight down for nothing."""
 
 
 def constants(sets):
@@ -27,6 +29,8 @@ def constants(sets):
     for name in ("STATIC_WEIGHTS", "TRANSFORMER_WEIGHTS", "TOKEN_WEIGHTS"):
         features = list(getattr(learner, name))
         tables = [(np.stack([by_name[each] for each in features], 1), labels) for by_name, labels, _ in examples]
+        if name == "TOKEN_WEIGHTS":
+            tables = [plausible(*table) for table in tables]
         bounds = [(0, None)] * len(features)
         weights = minimize(softmax_loss, np.ones(len(features)), (tables,), "L-BFGS-B", jac=True, bounds=bounds).x
         yield {"constant": name, "value": dict(zip(features, weights.round(2).tolist(), strict=True))}
@@ -49,6 +53,13 @@ def scored_examples(whole):
     best = slice(calibration.CALIBRATED_RANKS)
     top = views[:, :, best].transpose(0, 2, 1).reshape(-1, 3), np.take_along_axis(labels, order[:, best], 1).ravel()
     return by_name, labels, top
+
+
+def plausible(features, labels):
+    """Keep each decision's best candidates by the present weights, and the decisions with a right one among them."""
+    best = np.argsort(-(list(learner.TOKEN_WEIGHTS.values()) @ features), axis=1)[:, :PLAUSIBLE]
+    features, labels = np.take_along_axis(features, best[:, None], 2), np.take_along_axis(labels, best, 1)
+    return features[labels.any(axis=1)], labels[labels.any(axis=1)]
 
 
 def softmax_loss(weights, tables):

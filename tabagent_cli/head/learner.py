@@ -31,7 +31,7 @@ TRANSFORMER_WEIGHTS = {
     "description-embedding": 3.2,
     "description-meaning": 10.5,
 }
-TOKEN_WEIGHTS = {"keywords": 0.39, "description-embedding": 2.9, "description-meaning": 6.6, "description-tokens": 8.6}
+TOKEN_WEIGHTS = {"keywords": 0.33, "description-embedding": 2.7, "description-meaning": 4.9, "description-tokens": 10.9}
 """The weights of a head that has seen no decision. Training starts from them. `scripts/head_benchmark catalog` fits
 them; `name-coverage` has less weight here than in that fit, which changes P@R by under a point on average."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
@@ -43,8 +43,9 @@ RARE_MARGIN, USUAL_MARGIN, RARE_GROUPS = 0.7, 2.5, 2
 training says little: it may be a new tool. No choice at all is treated like one or two, and so earns nothing."""
 CASCADE_LOSS = 0.0006
 """The P@R that a head may expect to lose by answering from its static scores alone where they are sure."""
-SURE_LEAD = 2.5
-"""From a catalog alone, a best static score that leads by this much is right as often as MiniLM's first choice."""
+SURE_LEAD = 2.0
+"""From a catalog alone, a best static score that leads by this many standard deviations, and by this much at least, is
+right as often as MiniLM's first choice."""
 CASCADE_UNFAMILIAR = 2.5
 """The transformer also judges the least familiar requests: this many times the share that will count as unfamiliar."""
 
@@ -230,7 +231,7 @@ class Cascade:
         """Tell for each query whether its static scores leave too much in doubt."""
         if self.sure_lead is not None:
             best = np.sort(np.minimum(scores, offers.ceilings), axis=1)[:, -2:]
-            return best[:, -1] - best[:, 0] < self.sure_lead
+            return best[:, -1] - best[:, 0] < self.sure_lead * np.maximum(scores.std(axis=1), 1)
         return (_doubt(scores, offers) > self.max_doubt) | (familiarity < self.min_familiarity)
 
     def fit_thresholds(
