@@ -230,3 +230,14 @@ def test_hostile_text_takes_linear_time(unit):
     started = time.process_time()
     mask(text)
     assert time.process_time() - started < 1
+
+
+@pytest.mark.parametrize("name", ["PASSWORD_PROD", "password_confirmation", "new_password1", "apiKey2", "API_KEY_2"])
+def test_a_secrets_name_may_say_which_one_it_is(name):
+    assert mask(f"{name}=hunter") == f"{name}=[SECRET]"
+    assert mask_value({name: "hunter"}) == {name: "[SECRET]"}
+
+
+@pytest.mark.parametrize("text", ["token_count=15", "pass_1: 0.5", "password_reset=done", "token1=USDC"])
+def test_other_endings_name_no_secret(text):
+    assert mask(text) == text

@@ -49,6 +49,11 @@ _SECRET_NAME = (
     rf"(?:(?P<password>{_PASSWORD})|(?P<word>{_PLAIN_WORD})|cv[vc]2?|密钥|令牌"
     r"|(?:api|access|secret|private|auth|account|signing|encryption|license|subscription|master)[ _-]?keys?)"
 )
+# As in PASSWORD_PROD, api_key_2 or new_password1. Other endings, such as `token_count`, name no secret.
+_WHICH_ONE = (
+    r"(?:(?<!pass)(?<!pin)(?<!auth)[_-](?:\d\d?|prod(?:uction)?|dev|staging|test|live|old|new|confirm(?:ation)?|hash"
+    r"|base)|(?<=word|.key)\d)?"
+)
 _CONTACT_NAME = (
     r"(?:phone|mobile|t[eé]l[eé]fono?|telefone|(?<![a-z])(?:tel|cell|fax)|телефон|电话|手机|電話|携帯|전화)"
     r"(?:[ _-]?(?:number|nummer|no))?"
@@ -59,7 +64,7 @@ _CALL_ME = r"(?:call|text|reach|contact) (?:me|us)|my number"
 # Two engines run them (see `_occurs`), so they have no lookaround and no \b.
 _NAME_SIGN = (
     r"pass(?:e?$|[^e]|e[^n])|pwd|secret|sig(?:nature)?=|token|authorization|credential|cookie|cv[vc]"
-    r"|(?:pw|pin|auth|keys?)(?:[^a-z0_]|$)"
+    r"|(?:pw|pin|auth)(?:[^a-z0_]|$)|keys?(?:[^a-z]|$)"
     r"|parola|senha|sifre|salasana|h[ae]slo|kennwort|kode|kata sandi|clave|contrasena|wachtwoord"
 )
 _CONTACT_SIGN = rf"(?:phone|mobile|tel|cell|fax|card|{_CALL_ME})[^0]{{1,26}}0(?:[ .()/-]{{0,2}}0){{6}}"
@@ -112,7 +117,7 @@ _WEB_TOKEN = rf"(?:(?<![\w-])|{_NEW_LINE})eyJ[\w-]{{8,}}+\.[\w.-]*"
 _LONG_WORD = r"(?<![A-Za-z0-9+])[A-Za-z0-9+]{32,}={0,2}"
 _SCHEME = rf"(?i)(?:\b|{_NEW_LINE})bearer\s{{1,4}}(?=[\w.~+/-]{{0,40}}\d|[\w.~+/-]{{16}})([\w.~+/=-]{{6,}})"
 _COOKIES = r"(?i)cookie: ?([\w.-]{1,64}=[^\r\n\"'\\]*)"
-_TAGGED = rf"(?i){_SECRET_NAME}>([^<]{{1,512}}+)(?=</)"
+_TAGGED = rf"(?i){_SECRET_NAME}{_WHICH_ONE}>([^<]{{1,512}}+)(?=</)"
 
 # A value without quotes runs to the next space. It ends sooner only where the next `name=` begins.
 _CHARACTER = rf"(?:[!#-+\--:<-\[\]-~{_LETTER}](?<!&)|\\(?![nrt\"'\\])|[,;&](?![\w .-]{{1,24}}[=:]))"
@@ -126,7 +131,7 @@ _PHRASE = (
     rf"|(?=\S{{1,64}} ){_BARE}(?:(?= [A-Za-z]+\d+[A-Za-z]){_NEXT_WORD}){{1,8}})"
 )
 _ASSIGNED = (
-    rf"(?i){_SECRET_NAME}(?:{_QUOTE}, ?{_QUOTE}value)?(?P<is_key>{_QUOTE})?(?:\*\*)?"
+    rf"(?i){_SECRET_NAME}{_WHICH_ONE}(?:{_QUOTE}, ?{_QUOTE}value)?(?P<is_key>{_QUOTE})?(?:\*\*)?"
     r"[ \t]{0,8}(?P<sign>=>|[:=]=?)(?:\*\*(?= ))?+[ \t]{0,8}"
 )
 _ASSIGNED_VALUE = (
@@ -270,7 +275,7 @@ def _fits(placeholder: str, text: str) -> bool:
 def _read_key(key: str) -> tuple[str, str | None]:
     """Give a key as it is stored, and the placeholder for its values if it names a secret."""
     masked = mask(key)
-    for placeholder, name in ((SECRET, _SECRET_NAME), (PHONE, _CONTACT_NAME), (CARD, _CARD_NAME)):
+    for placeholder, name in ((SECRET, _SECRET_NAME + _WHICH_ONE), (PHONE, _CONTACT_NAME), (CARD, _CARD_NAME)):
         if _compiled(name + r"\Z").search(masked[-40:].strip().lower()):
             return masked, placeholder
     return masked, None
