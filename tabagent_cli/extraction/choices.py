@@ -13,7 +13,7 @@ from tabagent_cli.extraction.grouping import as_compared
 from tabagent_cli.extraction.steps import step_of
 from tabagent_cli.traces import Event, ModelStep, Run, ToolCall, Usage
 from tabagent_cli.traces.context import HISTORY_LENGTH, RunState, next_tool_query, shortened
-from tabagent_cli.traces.messages import request_in
+from tabagent_cli.traces.messages import parsed_answer, request_in
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import as_text, dig, total
 
@@ -80,7 +80,10 @@ def labels_in(decision: str, event: Event) -> list[str]:
 def answers_of(event: ModelStep | ToolCall) -> dict[str, list[str] | None]:
     """Give by decision the labels in a step's answer or its fields, or in a call's arguments. None is free text."""
     if isinstance(event, ModelStep):
-        return dict(_fields(step_decision(event.name), event.output, _answer_label, 0))
+        answer = event.output
+        if isinstance(answer, str) and "</think>" in answer:  # An open reasoning model's thoughts come first.
+            answer = parsed_answer(answer.rpartition("</think>")[2].strip())
+        return dict(_fields(step_decision(event.name), answer, _answer_label, 0))
     arguments = event.arguments if isinstance(event.arguments, dict) else {}
     return dict(_fields(ARGUMENT + event.name, arguments, _argument_label, 0))
 

@@ -300,8 +300,12 @@ def _labels(row: Row, roles: Roles) -> Iterator[str]:
             text = cell_text(row.cells[header])
             yield from [header.strip()] if text.lower() == "x" or _amount(row, header, _as_value(text)) else []
         else:
-            cell = parsed(row.cells[header])
-            labels = (" ".join(cell_text(label).split()) for label in (cell if isinstance(cell, list) else [cell]))
+            cells = cell if isinstance(cell := parsed(row.cells[header]), list) else [cell]
+            if any(isinstance(one, dict) and "role" in one for one in cells):
+                raise TabAgentError(
+                    f"{row.place}: {hidden(header)!r} holds messages and no label; read them with --mapping"
+                )
+            labels = (" ".join(cell_text(label).split()) for label in cells)
             yield from (label for label in labels if not _NEVER_A_VALUE.fullmatch(label))
 
 

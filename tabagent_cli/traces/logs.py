@@ -21,6 +21,7 @@ from tabagent_cli.traces.messages import Transcript, is_message
 from tabagent_cli.traces.reader import FAULTS, Assemble, Found, Piece, Reader, Source, Tools, explained
 from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.tables import Columns, Row, read_table
+from tabagent_cli.traces.tools import tools_of
 from tabagent_cli.traces.values import conversation_in, parsed
 
 Progress = Callable[[str, int, int | None], None]
@@ -221,7 +222,8 @@ class Logs:
             elif self._is_conversation(value):
                 self._known_records += 1
                 what = "list of messages"
-                if run := self._take(Transcript(value).run(source.wrapper or {"messages": value}), source, what):
+                record = source.wrapper or {"messages": value}
+                if run := self._take(Transcript(value).run(record, tools_of(record)), source, what):
                     yield run
                 return
         except FAULTS as error:

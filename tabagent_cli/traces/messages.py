@@ -193,7 +193,7 @@ class Transcript:
             for number, call in enumerate(calls):
                 self.call(call, number > 0)
         elif text:
-            output = _answer(text) if text[0] in "{[` \n" else text
+            output = parsed_answer(text) if text[0] in "{[` \n" else text
             self.events.append(ModelStep(self.step, output, prompt=self.system))
 
     def call(self, call: dict[str, Any], parallel: bool) -> None:
@@ -394,7 +394,7 @@ def _role_of_class(name: str) -> str:
     return name.lower().removesuffix("chunk").removesuffix("message")
 
 
-def _answer(text: str) -> Any:
+def parsed_answer(text: str) -> Any:
     """Parse an answer. Models often put a fence around the JSON that they were asked for."""
     bare = text.strip("`\n ").removeprefix("json") if text.startswith("```") else text
     return value if not isinstance(value := parsed(bare), str) else text

@@ -103,3 +103,10 @@ def test_a_table_of_something_else_in_the_folder_corrects_nothing(extracted, tmp
     summary, decision_set = extracted(tmp_path / "in")
     assert shown(decision_set)[0] == ("Where is it?", "track")
     assert summary.skipped == {"rows of tables that lie among the logs": 2}
+
+
+@pytest.mark.parametrize(("answer", "decision"), [("billing", "step:reply"), ('{"to": "billing"}', "step:reply.to")])
+def test_a_reasoning_models_answer_is_what_follows_its_thoughts(answer, decision):
+    reply = {"role": "assistant", "content": f"<think>\nThis one is about money, I think.\n</think>\n\n{answer}"}
+    decision_set, _ = extract_set([[{"role": "user", "content": "Charged twice"}, reply]], decision)
+    assert shown(decision_set) == [("Charged twice", "billing")]

@@ -7,6 +7,7 @@ import pyarrow
 import pyarrow.parquet
 import pytest
 
+from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.extraction import extract_set, logged_usage
 from tabagent_cli.traces import Usage, UserAction
 from tabagent_cli.traces.context import next_tool_query
@@ -745,3 +746,18 @@ def test_a_bedrock_stream_of_converse_events_gives_its_call():
     request = {"messages": [{"role": "user", "content": [{"text": REQUEST}]}]}
     (decision,) = extract_set([invocation(request, stream)], "argument:route.team")[0].decisions
     assert (decision.chosen, logged_usage(decision)) == (("billing",), Usage(input_tokens=40, output_tokens=9))
+
+
+def test_the_tools_beside_a_list_of_messages_under_any_key_are_its_catalog():
+    assert extract_set([{"tools": TOOLS, "dialogue": CHAT}])[0].ids == ("cancel", "refund", "track", "weather")
+
+
+@pytest.mark.parametrize("response", ['data: {"choices": [{"delta": {}}]}', [{"choices": [{"delta": {}}]}]])
+def test_a_response_that_was_logged_as_a_stream_is_reported_as_unread(response):
+    with pytest.raises(TabAgentError, match="unread responses that were logged as the chunks of a stream"):
+        extract_set([{"request": {"messages": CHAT[:1]}, "response": response}])
+
+
+def test_conversations_in_a_column_named_chosen_are_no_labels():
+    with pytest.raises(TabAgentError, match="'chosen' holds messages and no label"):
+        extract_set([{"prompt": REQUEST, "chosen": CHAT, "rejected": CHAT[:1]}])

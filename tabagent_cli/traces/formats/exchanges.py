@@ -175,11 +175,19 @@ def _with_reply(record: dict[str, Any], transcript: Transcript) -> Run:
             usage.input_tokens = usage.input_tokens and usage.input_tokens + outcome["saved_tokens"]
             usage.cached_tokens = usage.cached_tokens and usage.cached_tokens + outcome["saved_tokens"]
     transcript.add_reply(_reply(record, response), usage)
+    if response is record and _is_stream(first(record, *_RESPONSES)):
+        transcript.unread.append("responses that were logged as the chunks of a stream")
     if RECORDING in record and "step" in record:
         name_steps(transcript.events, record["step"])
     if names_a_head(response.get("id"), response.get("model")):  # The answers in its history may be the head's too.
         mark_as_the_heads(transcript.events)
     return transcript.run(record, tools_of(request) or response.get("tools"), api)
+
+
+def _is_stream(response: Any) -> bool:
+    if isinstance(response, str):
+        return response.startswith(("data:", "event:"))
+    return isinstance(response, list) and '"delta":' in as_text(response)
 
 
 def _api_of(response: dict[str, Any]) -> str:
