@@ -30,6 +30,7 @@ PLAUSIBLE_MEANING, TYPICAL_MEANING, MAX_ASSIGNED = 0.05, 0.22, 4_000_000
 """Only for heads of version 3, which inherit nothing and must answer as they did."""
 UNRELATED_WORDS, UNRELATED_MEANING, CLEARLY_ANOTHER = 0.05, 0.24, 0.3
 """A description says something new if it is less like the trained one than this, or this much more like another."""
+FEW_REWORDED = 4
 
 EVEN_ODDS, TEMPERATURE = 0.25, 0.03
 """A pair of this similarity is as likely as no match at all, and each step of the second multiplies its odds by e."""
@@ -105,10 +106,13 @@ class DescriptionMatcher:
         if bare and self.transformer and meaning:
             vectors = self.transformer.passages([each.description for each in bare])
             rows, least = (meaning.descriptions @ vector for vector in vectors), UNRELATED_MEANING
+        pairs = [(similar[column], similar.max()) for column, similar in zip(columns, rows, strict=True)]
+        if self.inherits and sum(own >= least for own, _ in pairs) > max(FEW_REWORDED, len(pairs) / 2):
+            least /= 2  # The catalog was reworded as a whole, so a distant description is more likely a free rewording.
         return [
             each.id
-            for each, column, similar in zip(rewritten, columns, rows, strict=True)
-            if similar[column] < least or similar.max() - similar[column] > CLEARLY_ANOTHER
+            for each, (own, best) in zip(rewritten, pairs, strict=True)
+            if own < least or best - own > CLEARLY_ANOTHER
         ]
 
     def former_columns(self, newcomers: Sequence[Newcomer], offered: Mask, offer_size: int) -> dict[str, int]:
