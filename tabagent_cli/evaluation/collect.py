@@ -18,7 +18,6 @@ from tabagent_cli.base.folders import FolderFormat
 from tabagent_cli.base.reading import validate
 from tabagent_cli.evaluation.cross_validation import Measures, averaged
 from tabagent_cli.evaluation.results import (
-    RESULTS_FORMAT,
     SCORES,
     Measurement,
     MethodRun,
@@ -204,26 +203,22 @@ def shard_folder(out: Path, number: int, count: int) -> Path:
 
 def read_runs(folders: Sequence[Path]) -> tuple[list[Results], bool]:
     """Read the run in each folder, or the one run whose shards lie in them all. Also say if shards were joined."""
-    paths = {folder: _shard_folders(folder) for folder in folders}
-    is_one_run = all(paths.values()) and not all((folder / SCORES).exists() for folder in folders)
-    runs, has_joined = [], False
-    for group in [folders] if is_one_run else [[folder] for folder in folders]:
-        shards = [(path, _read_shard(path)) for folder in group for path in paths[folder]]
-        if shards and (is_one_run or not _has_later_results(group[0], shards)):
-            _check_one_whole_run(shards)
-            runs.append(collect(sorted((shard for _, shard in shards), key=lambda shard: shard.number)))
-            has_joined = True
-            if len(group) == 1 and (group[0] / SCORES).exists():  # An earlier `report` wrote these.
-                runs[-1].comparison = read_results(group[0]).comparison
-        else:
-            runs.append(read_results(group[0]))
-    return runs, has_joined
+    if all(map(_shard_folders, folders)) and not all((folder / SCORES).exists() for folder in folders):
+        return [collect(_whole_run(folders))], True
+    runs = [_newest_run(folder) for folder in folders]
+    return [results for results, _ in runs], any(is_joined for _, is_joined in runs)
 
 
-def _has_later_results(folder: Path, shards: Sequence[tuple[Path, Shard]]) -> bool:
-    """Say whether a whole run was written into the folder after its shards, which outdates them."""
-    stored = RESULTS_FORMAT.read_manifest(folder) if (folder / SCORES).exists() else {}
-    return str(stored.get("started", "")) > max(shard.started for _, shard in shards)
+def _newest_run(folder: Path) -> tuple[Results, bool]:
+    """Join a folder's shards, unless it has none or a whole run was written into it after them."""
+    if not _shard_folders(folder):
+        return read_results(folder), False
+    stored = read_results(folder) if (folder / SCORES).exists() else None
+    if stored and all(_read_shard(path).started < stored.started for path in _shard_folders(folder)):
+        return stored, False
+    joined = collect(_whole_run([folder]))
+    joined.comparison = stored.comparison if stored else None
+    return joined, True
 
 
 def _shard_folders(folder: Path) -> list[Path]:
@@ -236,7 +231,9 @@ def _read_shard(folder: Path) -> Shard:
     return validate(Shard, orjson.loads(content), folder / UNITS)
 
 
-def _check_one_whole_run(shards: Sequence[tuple[Path, Shard]]) -> None:
+def _whole_run(folders: Sequence[Path]) -> list[Shard]:
+    """Read the shards in these folders, which must be each shard of one run, once."""
+    shards = [(path, _read_shard(path)) for folder in folders for path in _shard_folders(folder)]
     (first_path, first), seen = shards[0], dict[int, Path]()
     for path, shard in shards:
         if shard.count != first.count:
@@ -253,6 +250,7 @@ def _check_one_whole_run(shards: Sequence[tuple[Path, Shard]]) -> None:
         raise TabAgentError(f"{path}: is not from the same run as {first_path}: {how}")
     if missing := [f"{number}/{first.count}" for number in range(1, first.count + 1) if number not in seen]:
         raise TabAgentError(f"{first_path.parent}: shards are missing: {', '.join(missing)}; run each with --shard")
+    return sorted((shard for _, shard in shards), key=lambda shard: shard.number)
 
 
 def _first_difference(one: Draft, other: Draft) -> str:

@@ -28,6 +28,8 @@ Result = TypeVar("Result")
 
 CALLS_PER_SLOT = 2
 POLL_SECONDS = 2
+_POOLS_WITHIN_USUAL_LIMIT = 64
+"""A pool holds eight pipes open, and a process may usually hold 1,024 files."""
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "RAYON_NUM_THREADS")
 _SAME_CODE = "install the same tabagent-cli and libraries on the scheduler and on every worker"
 
@@ -90,7 +92,13 @@ def local_workers(jobs: int) -> Iterator[Workers]:
     from joblib.externals.loky import ProcessPoolExecutor
 
     count = jobs or cpu_count()
+    if count > _POOLS_WITHIN_USUAL_LIMIT:
+        import resource
+
+        most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     threads = dict.fromkeys(_THREAD_VARIABLES, str(max(1, cpu_count() // count)))
+    # A pool for each process, so that a call can be sent to the one that holds its data.
     pools = [ProcessPoolExecutor(1, initializer=_prepare, initargs=(os.getpid(),), env=threads) for _ in range(count)]
     try:
         yield Workers(lambda slot, call: pools[slot].submit(call), lambda: count)

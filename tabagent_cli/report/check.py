@@ -27,7 +27,6 @@ NOTHING_COMPARED = "no cell could be compared"
 _TIMED = re.compile(r".*_s|cost_usd|on_pareto_front")
 _ONLY_SELECTS = re.compile(r"(\S+\.)?(methods|metrics|edition) was ")
 """Settings that choose what is measured, and cannot move a value."""
-_PLACE = ["benchmark", "protocol", "decision"]
 
 Status = Literal["passed", "failed", "skipped"]
 
@@ -55,7 +54,7 @@ class Check:
         before = summarise((task for task in stored.tasks if task.benchmark in benchmarks), stored.measurements).cells
         self.cells = [
             CheckedCell(f"{cell.benchmark}: {cell.decision} ({cell.protocol})", ": ".join(cell.key[2:]), status, why)
-            for cell, (status, why) in self._checked(cells, before.dropna(subset="value"))
+            for cell, (status, why) in self._checked(as_rows(cells, Cell), as_rows(before, Cell))
         ]
         self.counts = Counter(cell.status for cell in self.cells)
         self.passed = bool(self.counts["passed"]) and not self.counts["failed"]
@@ -81,22 +80,23 @@ class Check:
     def files(self) -> dict[str, str]:
         return {"check.xml": self._junit(), "check.md": markdown_table(self.table())}
 
-    def _checked(self, cells: pd.DataFrame, stored: pd.DataFrame) -> Iterator[tuple[Cell, tuple[Status, str]]]:
-        name = [*_PLACE, "slice", "method", "metric"]
-        matched = cells[name].merge(stored.drop_duplicates(name, keep="last"), how="left", on=name)
-        for cell, before in zip(as_rows(cells, Cell), as_rows(matched, Cell), strict=True):
-            yield cell, self._judged(cell, before)
+    def _checked(self, cells: list[Cell], stored: list[Cell]) -> Iterator[tuple[Cell, tuple[Status, str]]]:
+        before = {(cell.protocol, cell.key): cell for cell in stored if cell.value is not None}
+        unseen = dict(before)
+        for cell in cells:
+            unseen.pop((cell.protocol, cell.key), None)
+            yield cell, self._judged(cell, before.get((cell.protocol, cell.key)))
         # What a method that ran here no longer gives. Other methods and metrics were not asked for.
-        asked = {(_place(cell), cell.method, cell.metric) for cell in as_rows(cells.dropna(subset="value"), Cell)}
-        not_run = as_rows(cells[(cells.verdict == NOT_RUN) & (cells.n_decisions == 0)], Cell)
-        for cell in as_rows(stored[~stored.set_index(name).index.isin(cells.set_index(name).index)], Cell):
+        asked = {(_place(cell), cell.method, cell.metric) for cell in cells if cell.value is not None}
+        not_run = [cell for cell in cells if cell.verdict == NOT_RUN and not cell.n_decisions]
+        for cell in unseen.values():
             if (_place(cell), cell.method, cell.metric) in asked and not self._other_data(cell):
                 yield cell, ("failed", f"was {cell.value:.5g}, and is gone")
             elif blank := next((each for each in not_run if _stands_for(each, cell)), None):
                 yield cell, self._judged(cell._replace(value=None, reason=blank.reason), cell)
 
-    def _judged(self, cell: Cell, before: Cell) -> tuple[Status, str]:
-        if before.value is None:
+    def _judged(self, cell: Cell, before: Cell | None) -> tuple[Status, str]:
+        if before is None or before.value is None:
             return "skipped", "not run" if cell.value is None else "the stored results have no such value"
         if cell.value is None and cell.reason in (NEURAL_IS_OFF, OTHER_METRICS):
             return "skipped", "not run"

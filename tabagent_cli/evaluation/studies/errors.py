@@ -1,4 +1,4 @@
-"""Three studies of answers: how many are right, where the misses fall, and if a method foresees them."""
+"""Three studies of answers: how many are right, where the misses fall, and whether a method foresees them."""
 
 from collections import Counter
 from functools import partial
