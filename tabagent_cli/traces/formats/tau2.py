@@ -11,7 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AliasPath, BaseModel, ConfigDict, Field
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.reading import read_json, validate
@@ -39,6 +39,11 @@ class Tau2Run(Run):
     ticket: str | None = None
 
 
+def _at(*keys: str) -> Any:
+    """Declare a field that lies under these nested keys, or is absent."""
+    return Field(None, validation_alias=AliasPath(*keys))
+
+
 class _Block(BaseModel):
     model_config = ConfigDict(coerce_numbers_to_str=True, defer_build=True)
 
@@ -47,11 +52,6 @@ class _Call(_Block):
     id: str | None = None
     name: str = Field(min_length=1)
     arguments: Any = None
-
-
-class _Tokens(_Block):
-    prompt_tokens: float | None = None
-    completion_tokens: float | None = None
 
 
 class _Message(_Block):
@@ -63,7 +63,8 @@ class _Message(_Block):
     requestor: str | None = None
     error: bool | None = None
     cost: float | None = None
-    usage: _Tokens | None = None
+    input_tokens: float | None = _at("usage", "prompt_tokens")
+    output_tokens: float | None = _at("usage", "completion_tokens")
     generation_time_seconds: float | None = None
 
 
@@ -80,7 +81,7 @@ class _Action(_Block):
 
 
 class _Check(_Block):
-    action: _Action = Field(default_factory=_Action)
+    action_id: str | None = _at("action", "action_id")
     info: str = ""
     nl_assertion: str = ""
 
@@ -93,7 +94,7 @@ class _Reward(_Block):
 
     def checked(self) -> set[str]:
         checks = chain(self.action_checks or (), self.communicate_checks or (), self.nl_assertions or ())
-        return {check.action.action_id or check.info or check.nl_assertion for check in checks}
+        return {check.action_id or check.info or check.nl_assertion for check in checks}
 
 
 class _Criteria(_Block):
@@ -114,48 +115,24 @@ class _Simulation(_Block):
     ticks: list[_Tick] | None = None
 
 
-class _Instructions(_Block):
-    domain: str = ""
-
-
-class _Scenario(_Block):
-    instructions: _Instructions | str | None = None
-
-
 class _Task(_Block):
     id: str = ""
     ticket: str | None = None
-    user_scenario: _Scenario | None = None
+    domain: str | None = _at("user_scenario", "instructions", "domain")
     evaluation_criteria: _Criteria | None = None
 
 
-class _Agent(_Block):
-    implementation: str = ""
-    llm: str | None = None
-
-
-class _Environment(_Block):
-    domain_name: str = ""
-
-
-class _Info(_Block):
-    agent_info: _Agent = Field(default_factory=_Agent)
-    environment_info: _Environment = Field(default_factory=_Environment)
-
-
 class _Results(_Block):
-    info: _Info = Field(default_factory=_Info)
+    implementation: str | None = _at("info", "agent_info", "implementation")
+    agent: str | None = _at("info", "agent_info", "llm")
+    domain: str | None = _at("info", "environment_info", "domain_name")
     tasks: list[_Task] = []
     simulations: list[_Simulation] = []
 
 
-class _RunInfo(_Block):
-    simulation_id: str | None = None
-
-
 class _TaskFile(_Simulation):
+    id: str | None = _at("run_info", "simulation_id")
     task: _Task
-    run_info: _RunInfo
 
 
 def read_runs(path: Path) -> Iterator[Tau2Run]:
@@ -190,9 +167,9 @@ def _runs_in(record: dict[str, Any], path: Path) -> Iterator[Tau2Run]:
         yield from _runs(results.simulations, results, record.get(SIMULATIONS, ()))
     elif "run_info" in record:
         file = validate(_TaskFile, record, path)
-        file.id, file.task.id = file.run_info.simulation_id, file.task_id
-        info = _Info(agent_info=_Agent(llm=path.absolute().parent.name))
-        yield from _runs([file], _Results(info=info, tasks=[file.task]), [record])
+        file.task.id = file.task_id
+        results = _Results(tasks=[file.task]).model_copy(update={"agent": path.absolute().parent.name})
+        yield from _runs([file], results, [record])
     else:
         beside = path.absolute().parent.parent / RESULTS
         results = _shared_results(beside, beside.stat().st_mtime_ns) if beside.exists() else _Results()
@@ -230,12 +207,11 @@ def _fitting(checked: set[str], criteria: dict[str, set[str]]) -> tuple[list[str
 
 def _run(simulation: _Simulation, task_id: str, results: _Results, record: Any) -> Tau2Run:
     task = next((task for task in results.tasks if task.id == task_id), None) or _Task()
-    instructions = task.user_scenario and task.user_scenario.instructions
-    domain = results.info.environment_info.domain_name or getattr(instructions, "domain", "")
+    domain = results.domain or task.domain or ""
     events = list(_events(simulation.messages or _spoken(simulation.ticks or [])))
     said = next((event.text for event in events if isinstance(event, UserText)), None)
-    agent = results.info.agent_info
-    solo = "solo" in agent.implementation if agent.implementation else bool(events and said is None and task.ticket)
+    implementation = results.implementation
+    solo = "solo" in implementation if implementation else bool(events and said is None and task.ticket)
     reward = simulation.reward_info.reward if simulation.reward_info else None
     return Tau2Run(
         id=simulation.id or f"{domain}/{simulation.task_id}",
@@ -248,7 +224,7 @@ def _run(simulation: _Simulation, task_id: str, results: _Results, record: Any) 
         domain=domain,
         task_id=task_id,
         renumbered=task_id != simulation.task_id,
-        agent=agent.llm or "",
+        agent=results.agent or "",
         reward=reward,
         solo=solo,
         ticket=task.ticket,
@@ -276,11 +252,8 @@ def _events(messages: list[_Message]) -> Iterator[Event]:
 
 
 def _usage(message: _Message) -> Usage:
-    tokens = message.usage or _Tokens()
-    # A cost of 0 is what τ² writes for a model that has no known price.
-    return Usage(
-        message.generation_time_seconds, message.cost or None, tokens.prompt_tokens, None, tokens.completion_tokens
-    )
+    cost = message.cost or None  # τ² writes 0 for a model that has no known price.
+    return Usage(message.generation_time_seconds, cost, message.input_tokens, None, message.output_tokens)
 
 
 def _spoken(ticks: list[_Tick]) -> list[_Message]:
