@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.progress import Report
 from tabagent_cli.decisions import SET_FORMAT, Candidate, DecisionSet
 from tabagent_cli.extraction.builder import Built, SetBuilder
 from tabagent_cli.extraction.choices import ARGUMENT, NEXT_TOOL, STEP, TASK_TOOLS, TOOL_DECISIONS, chooser, logged_usage
@@ -27,7 +28,7 @@ from tabagent_cli.extraction.selection import (
 from tabagent_cli.extraction.tables import TABLE, apply_corrections, from_table
 from tabagent_cli.traces import Run, ToolCall, ToolResult, UserText, files
 from tabagent_cli.traces.formats.mapping import MappedReader
-from tabagent_cli.traces.logs import UNKNOWN, UNREAD, Logs, Progress, WholeRuns
+from tabagent_cli.traces.logs import UNKNOWN, UNREAD, Logs, WholeRuns
 from tabagent_cli.traces.tables import Columns
 
 __all__ = [
@@ -62,7 +63,7 @@ def extract(
     out: Path,
     decision: str = NEXT_TOOL,
     options: Options | None = None,
-    progress: Progress | None = None,
+    progress: Report | None = None,
     spread: Spread | None = None,
 ) -> Extraction:
     """Write the decisions in logs or tables as a set. If there are none, only `summary.problem` says why.
@@ -84,7 +85,7 @@ def extract(
 
 
 def extract_set(
-    source: Any, decision: str = NEXT_TOOL, options: Options | None = None, progress: Progress | None = None
+    source: Any, decision: str = NEXT_TOOL, options: Options | None = None, progress: Report | None = None
 ) -> tuple[DecisionSet, Summary]:
     """Make a set in memory, and say what was read. It is an error if no decision results.
 
@@ -102,7 +103,7 @@ def extract_set(
 
 
 @contextmanager
-def _built(selector: RunSelector, decision: str, progress: Progress | None) -> Iterator[tuple[Summary, Built]]:
+def _built(selector: RunSelector, decision: str, progress: Report | None) -> Iterator[tuple[Summary, Built]]:
     with closing(SetBuilder(decision, selector)) as builder:
         for run, is_kept in selector.runs(progress):
             if is_kept:

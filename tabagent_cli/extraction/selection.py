@@ -9,12 +9,13 @@ from pathlib import Path
 from typing import Any, cast
 
 from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.progress import Report
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.extraction.choices import Choice
 from tabagent_cli.extraction.in_memory import plain_records
 from tabagent_cli.traces import ModelStep, Run, ToolCall, ToolResult
 from tabagent_cli.traces.catalogs import read_catalog
-from tabagent_cli.traces.logs import UNREAD, Logs, Progress
+from tabagent_cli.traces.logs import UNREAD, Logs
 from tabagent_cli.traces.reader import FAULTS, Expression, explained, reading
 from tabagent_cli.traces.repeats import RunChecksums, checksums_of, without_repeats
 from tabagent_cli.traces.tables import Columns, Row
@@ -109,9 +110,9 @@ class RunSelector:
     def is_table(self) -> bool:
         return bool(self.rows and not self._runs)
 
-    def runs(self, progress: Progress | None) -> Iterator[tuple[Run, bool]]:
+    def runs(self, progress: Report | None) -> Iterator[tuple[Run, bool]]:
         """Give each run, with whether to learn from it. A table's rows are put aside in `rows`."""
-        for run in without_repeats(self._with_checksums(progress), self.skipped):
+        for run in without_repeats(self._with_checksums(progress), self.skipped, bool(self._success)):
             called = [event.name for event in run.events[run.repeated :] if isinstance(event, ToolCall)]
             self._runs[run.format] += 1
             self._calls[run.format] += len(called)
@@ -163,7 +164,7 @@ class RunSelector:
             notes=notes,
         )
 
-    def _with_checksums(self, progress: Progress | None) -> Iterator[tuple[Run, RunChecksums]]:
+    def _with_checksums(self, progress: Report | None) -> Iterator[tuple[Run, RunChecksums]]:
         for found in self.logs.read(progress):
             if isinstance(found, Row):
                 if len(self.rows) == MAX_ROWS:
@@ -239,6 +240,7 @@ def _drop_searches(run: Run) -> None:
     arguments = [call.arguments for call in searches if isinstance(call, ToolCall)]
     if all(isinstance(given, dict) and given.keys() == {"query"} for given in arguments):
         dropped = set(map(id, searches))
+        run.repeated -= sum(id(event) in dropped for event in run.events[: run.repeated])
         run.events = [event for event in run.events if id(event) not in dropped]
 
 

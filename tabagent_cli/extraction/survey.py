@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from operator import attrgetter
 from pathlib import Path
 
+from tabagent_cli.base.progress import Report
 from tabagent_cli.decisions import DecisionSet
 from tabagent_cli.extraction.builder import SetBuilder
 from tabagent_cli.extraction.choices import (
@@ -25,7 +26,6 @@ from tabagent_cli.extraction.selection import Options, RunSelector, Summary
 from tabagent_cli.extraction.steps import StepFinder
 from tabagent_cli.extraction.tables import TABLE, apply_corrections, from_table
 from tabagent_cli.traces import ModelStep, Run, ToolCall, Usage, UserText
-from tabagent_cli.traces.logs import Progress
 
 SAMPLE_SIZE = 2000
 FEWEST_ANSWERS = 10
@@ -76,7 +76,7 @@ class Tally:
 
 
 def survey(
-    paths: Sequence[str | Path], options: Options, progress: Progress | None = None
+    paths: Sequence[str | Path], options: Options, progress: Report | None = None
 ) -> tuple[Summary, dict[str, Tally]]:
     """Tally the decisions by the name that `extract` takes: tool choices first, then others from the most frequent."""
     steps = StepFinder(FEWEST_ANSWERS)
@@ -86,7 +86,7 @@ def survey(
 
 
 def _survey(
-    selector: RunSelector, progress: Progress | None, name_of: StepNamer, learner: StepFinder | None = None
+    selector: RunSelector, progress: Report | None, name_of: StepNamer, learner: StepFinder | None = None
 ) -> tuple[Summary, dict[str, Tally]]:
     tallies = {NEXT_TOOL: Tally(), TASK_TOOLS: Tally()}
     builders: dict[str, SetBuilder] = {}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tabagent_cli.base.errors import TabAgentError
+from tabagent_cli.base.progress import Report
 from tabagent_cli.decisions import Candidate, DecisionSet
 from tabagent_cli.extraction import Options, Summary
 from tabagent_cli.extraction.builder import SetBuilder
@@ -15,7 +16,6 @@ from tabagent_cli.extraction.selection import RunSelector
 from tabagent_cli.extraction.tables import apply_corrections
 from tabagent_cli.filtering import Provider, Tool
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, PROMPT_TOKENS, REPLY_TOKENS, TOOL_TOKENS, text_in
-from tabagent_cli.traces.logs import Progress
 from tabagent_cli.traces.messages import ANTHROPIC, RESPONSES, request_in
 from tabagent_cli.traces.run import Event, ModelStep, Run, ToolCall, UserText
 from tabagent_cli.traces.tools import merged
@@ -72,7 +72,7 @@ def read_logged(
     options: Options,
     decision: str,
     usual: Sequence[str] = (),
-    progress: Progress | None = None,
+    progress: Report | None = None,
     sizes: Sizes = Sizes(),  # noqa: B008
 ) -> Logged:
     """Read runs as `extract` does. `usual` are taken to be on offer where neither logs nor options list tools."""

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.folders import current_file
+from tabagent_cli.base.progress import Report
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import DECISIONS, Candidate, Decision, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.statistics import Interval
@@ -15,7 +16,6 @@ from tabagent_cli.extraction import NEXT_TOOL, TASK_TOOLS, Options, extract_set
 from tabagent_cli.filtering.replay import interval_of, ratios, trained_groups
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.head.storage import DECIDING_FILES, HEAD_FORMAT, MODEL_CARD, version_of
-from tabagent_cli.traces.logs import Progress
 
 MIN_GROUPS = 20
 _TITLES = {
@@ -59,7 +59,7 @@ class Promotion:
         if self.new.parts.kind is not self.live.parts.kind:
             raise TabAgentError(f"{new}: is a {self.new.parts.kind} head, and the live one is {self.live.parts.kind}")
 
-    def read(self, paths: Sequence[str], options: Options, decision: str | None, progress: Progress) -> DecisionSet:
+    def read(self, paths: Sequence[str], options: Options, decision: str | None, progress: Report) -> DecisionSet:
         """Read a decision set, or make one of logs or tables as `extract` does."""
         kind = self.live.parts.kind
         if len(paths) == 1 and Path(paths[0], DECISIONS).is_file():

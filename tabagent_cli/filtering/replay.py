@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tabagent_cli.base.progress import Report
 from tabagent_cli.base.tables import Table
 from tabagent_cli.decisions import Decision
 from tabagent_cli.evaluation.metrics import Metric
@@ -16,7 +17,6 @@ from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, REPLY_TOKENS, SHAR
 from tabagent_cli.filtering.offer import SEARCH_TOKENS
 from tabagent_cli.filtering.shortlists import likely_queries
 from tabagent_cli.head.head import Head
-from tabagent_cli.traces.logs import Progress
 from tabagent_cli.traces.run import UserText
 
 NAMES_SHOWN = 5
@@ -80,7 +80,7 @@ class Replay:
         return Table(title, ["", *self.policies], range(1, len(self.policies) + 1), [rows], notes)
 
 
-def replay(head: Head, logged: Logged, policies: Sequence[FilterSettings], progress: Progress | None) -> Replay:
+def replay(head: Head, logged: Logged, policies: Sequence[FilterSettings], progress: Report | None) -> Replay:
     """Play the logs under each of these settings, and say what limits the result."""
     conversations, trained = logged.conversations, trained_groups(head, logged.decisions.decisions)
     heads, aliases, known = (
@@ -115,7 +115,7 @@ def replay_held_out(
     conversations: Sequence[Conversation],
     head_of_group: Mapping[str, Head],
     settings: FilterSettings = FilterSettings(),  # noqa: B008
-    progress: Progress | None = None,
+    progress: Report | None = None,
 ) -> Outcome:
     """Play each conversation with its group's head, in a cold and in a shared cache. Intervals resample the groups.
 

@@ -17,6 +17,7 @@ import numpy as np
 from tabagent_cli.base.encoders import MINILM, STATIC
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.masking import mask_start
+from tabagent_cli.base.progress import Report, no_report
 from tabagent_cli.decisions import Decision, DecisionSet, Kind
 from tabagent_cli.evaluation.baselines.embedding import EmbeddingClassifier
 from tabagent_cli.evaluation.comparison import Comparison, MethodLike, cross_validate
@@ -30,7 +31,6 @@ from tabagent_cli.head.settings import HeadSettings
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.guard import safe_fields
 from tabagent_cli.schema.table import best_ids
-from tabagent_cli.traces.logs import Progress
 
 HEAD, EMBEDDING, BM25, POPULARITY, CHANCE = "tabagent", "minilm-lr", "bm25", "popularity", "chance"
 FOLDS, QUICK_FOLDS = 5, 3
@@ -120,14 +120,14 @@ def count_groups(decision_set: DecisionSet) -> int:
 
 
 def measure(
-    sample: DecisionSet, settings: HeadSettings, find_card: Callable[[DecisionSet], Card], progress: Progress
+    sample: DecisionSet, settings: HeadSettings, find_card: Callable[[DecisionSet], Card], progress: Report
 ) -> tuple[Measurement, list[Answered]]:
     """Cross-validate in full. `find_card` sees the training part of one fold at a time."""
     baselines = (POPULARITY, CHANCE) if sample.kind is Kind.POLICY else (BM25, POPULARITY, CHANCE)
     comparison = _compare(sample, settings, find_card, baselines, FOLDS, progress)
     progress("Measuring the learning curve", 0, None)
     # Two folds train on half of the tasks each, and still score every decision. That takes 4 fits, and not 10.
-    halves = _compare(sample, settings, find_card, (), 2, lambda *_: None)
+    halves = _compare(sample, settings, find_card, (), 2, no_report)
     beside = halves if len(sample.ids) > LARGE_CATALOG else comparison
     not_run = _add_embedding_baseline(beside, settings, progress)
     methods, groups = _results(comparison), count_groups(sample)
@@ -178,7 +178,7 @@ def _compare(
     find_card: Callable[[DecisionSet], Card],
     baselines: Sequence[str],
     folds: int,
-    progress: Progress,
+    progress: Report,
 ) -> Comparison:
     metric = "route_at_1" if sample.kind is Kind.POLICY else "p_at_r"
     methods: dict[str, MethodLike] = {
@@ -188,7 +188,7 @@ def _compare(
     return cross_validate(sample, methods, folds, [metric], progress=progress)
 
 
-def _add_embedding_baseline(comparison: Comparison, settings: HeadSettings, progress: Progress) -> dict[str, str]:
+def _add_embedding_baseline(comparison: Comparison, settings: HeadSettings, progress: Report) -> dict[str, str]:
     """Cross-validate what an engineer would otherwise build. Returns the reason, by its name, if it was not run."""
     if settings.encoder == STATIC:  # Whoever asks for the static head expects no download.
         return {EMBEDDING: "it needs a transformer, and this head has none"}
@@ -279,7 +279,7 @@ class RecurringDecision:
     learnability: Learnability
 
 
-def scan(paths: Sequence[str | Path], options: Options, progress: Progress) -> tuple[Summary, list[RecurringDecision]]:
+def scan(paths: Sequence[str | Path], options: Options, progress: Report) -> tuple[Summary, list[RecurringDecision]]:
     """List the decisions that recur in the logs, with what each costs and how well a head would learn it."""
     summary, tallies = survey(paths, options, progress)
     found = []
@@ -302,7 +302,7 @@ def _quick_look(sample: DecisionSet) -> Learnability:
         lambda train: Card(features=safe_fields(train)),
         (POPULARITY, CHANCE),
         QUICK_FOLDS,
-        lambda *_: None,
+        no_report,
     )
     methods = _results(comparison)
     verdict, rival = learned(methods)

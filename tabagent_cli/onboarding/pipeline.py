@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file, file_checksum
+from tabagent_cli.base.progress import Report
 from tabagent_cli.benchmarks.example import MADE_UP_NOTE, MADE_UP_TASK
 from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.methods import MethodSettings
@@ -33,7 +34,6 @@ from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.card_files import CARD, card_table, read_card
 from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files, discovery_tables, screen
 from tabagent_cli.schema.guard import Guard
-from tabagent_cli.traces.logs import Progress
 
 SET, HEAD, REPORT = "set", "head", "report.html"
 
@@ -81,7 +81,7 @@ def onboard(
     settings: MethodSettings,
     assumed: Assumptions,
     discover: bool,
-    progress: Progress,
+    progress: Report,
 ) -> tuple[Summary, Findings | None]:
     """Run every step. Where the logs give no decision, nothing is written and `summary.problem` says why.
 

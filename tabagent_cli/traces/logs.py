@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.masking import mask_start
+from tabagent_cli.base.progress import Report
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces import files
 from tabagent_cli.traces.formats import READERS
@@ -23,8 +24,6 @@ from tabagent_cli.traces.run import Run
 from tabagent_cli.traces.tables import Columns, Row, read_table
 from tabagent_cli.traces.tools import tools_of
 from tabagent_cli.traces.values import conversation_in, parsed
-
-Progress = Callable[[str, int, int | None], None]
 
 MAX_WRAPPING = 6
 MAX_WRAPPER_KEYS = 200
@@ -133,7 +132,7 @@ class Logs:
         self._records = records
         self._known_records = 0
 
-    def read(self, progress: Progress | None = None) -> Iterator[Run | Row]:
+    def read(self, progress: Report | None = None) -> Iterator[Run | Row]:
         """Give the runs and rows. A run's id is its place in the logs."""
         with closing(Gatherer()) as self._gatherer:
             if self._records is not None:

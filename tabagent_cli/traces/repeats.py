@@ -61,6 +61,7 @@ class _Seen:
     """While it is held back."""
     earlier: int
     """How many of its events the log itself gives as history."""
+    is_judged: bool
     has_snapshots: bool = False
 
     @property
@@ -68,12 +69,25 @@ class _Seen:
         """Whether an id can tie a later run to it. Without one, only the very next run can be its snapshot."""
         return bool(self.conversation or self.checksums.has_random_id)
 
+    def absorb(self, shorter: "_Seen") -> None:
+        """Take the place of a run that is the start of this one."""
+        assert self.run
+        assert shorter.run
+        events = shorter.run.events
+        if self.earlier >= len(events):  # A prompt's history lacks what was logged about each call, such as its usage.
+            self.run.events[: len(events)] = events
+        else:  # A snapshot may say of its last reply alone that a head gave it.
+            pairs = zip(self.run.events, events, strict=False)
+            mark_as_the_heads(ours for ours, theirs in pairs if getattr(theirs, "by_head", False))
+        self.earlier, self.run.repeated, shorter.run = shorter.earlier, shorter.run.repeated, None
 
-def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[str]) -> Iterator[Run]:
+
+def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[str], has_rule: bool) -> Iterator[Run]:
     """Give each conversation once, in its longest form.
 
     The latest runs are held back, so that a longer snapshot can take their place. A run that goes on from one that
     was already given, or branches off it, says in `repeated` how many of its events are old.
+    `has_rule` says that `--success` will judge each run.
     """
     # A key is the hash of the request and the conversation, plus the checksum at the first call or at the end.
     by_start: dict[int, _Seen] = {}
@@ -85,7 +99,8 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
         if not states or not run.request:
             yield run
             continue
-        new = _Seen(checksums, run.conversation, run.id.partition(", ")[0], run, run.repeated)
+        is_judged = has_rule or run.succeeded is not None
+        new = _Seen(checksums, run.conversation, run.id.partition(", ")[0], run, run.repeated, is_judged)
         # A resumed session has a new id, and is known by its calls' ids.
         salt = hash((run.request, run.conversation))
         start = (hash(run.request) if checksums.has_random_id else salt) + states[checksums.first_call]
@@ -100,15 +115,13 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
             old.has_snapshots |= shared < len(old.checksums.states)
             if old.run and old.run.succeeded is None and shared == len(old.checksums.states):
                 old.run.succeeded, old.run.outcome = run.succeeded, run.outcome
+            if old.earlier > new.earlier:
+                old.absorb(new)
             continue
         if shared == len(old.checksums.states) and old.run:
             skipped[LOGGED_AGAIN] += 1
-            if new.earlier >= shared:  # Its history lacks what was logged about each call, such as its usage.
-                run.events[:shared], new.earlier = old.run.events, old.earlier
-            # A snapshot may say of its last reply alone that a head gave it.
-            pairs = zip(run.events, old.run.events, strict=False)
-            mark_as_the_heads(event for event, earlier in pairs if getattr(earlier, "by_head", False))
-            new.has_snapshots, run.repeated, old.run = True, old.run.repeated, None
+            new.absorb(old)
+            new.has_snapshots = True
             del held[old]
             held_events -= shared
         else:
@@ -129,11 +142,11 @@ def _shared_events(old: _Seen, new: _Seen, are_neighbours: bool) -> int:
     """Count the events that two runs open with, if they are one conversation."""
     ours, theirs = new.checksums.states, old.checksums.states
     assert new.run
-    if ours[0] != theirs[0] or old.earlier > new.earlier:
-        return 0
-    if old.earlier < new.earlier and old.run and old.run.succeeded != new.run.succeeded:
-        return 0  # The turns of one conversation, each a trace with an outcome of its own.
+    if ours[0] != theirs[0] or (old.earlier != new.earlier and (old.is_judged or new.is_judged)):
+        return 0  # The turns of a conversation stay apart where each is a trace with an outcome of its own.
     shared = sum(one == other for one, other in zip(ours, theirs, strict=False))
+    if old.earlier > new.earlier and not (old.run and old.run.repeated == old.earlier and shared == len(ours)):
+        return 0  # An earlier turn that came second counts by itself, unless the later one can still absorb it.
     if new.checksums.has_random_id and shared > new.checksums.first_call:
         return shared
     if shared < min(len(ours), len(theirs)) or old.conversation != new.conversation:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from tabagent_cli.decisions import Candidate
@@ -131,7 +132,7 @@ class _Timeline:
         self._events += reply
 
     def _catch_up(self, prompt: list[Event]) -> None:
-        """A prompt repeats the whole history. New in it are a user's last words, and a result that no span showed."""
+        """A prompt repeats the whole history. New in it are a user's last words, and results that no span showed."""
         said = [event.text for event in prompt if isinstance(event, UserText)]
         if said and not self._events and len(said) < len(prompt):  # Often each turn or call is a trace of its own.
             self._events += prompt
@@ -142,9 +143,10 @@ class _Timeline:
         if said and said[-1] != self._last_user:
             self._last_user = said[-1]
             self._events.append(UserText(said[-1]))
-        if prompt and isinstance(prompt[-1], ToolResult) and not self._has_new_result:
-            self._events.append(prompt[-1])
-            self._has_new_result = True
+        if not self._has_new_result:
+            results = list(takewhile(lambda event: isinstance(event, ToolResult), reversed(prompt)))
+            self._events += reversed(results)
+            self._has_new_result = bool(results)
 
     def _is_another_layer(self, model: ModelSpan, reply: Sequence[Event]) -> bool:
         if model.span.id is not None and model.span.id in self._replies:  # The same span, in exports that overlap.

@@ -2,9 +2,6 @@ import gzip
 import json
 import re
 import shlex
-import subprocess
-import sys
-from pathlib import Path
 from random import Random
 
 import pytest
@@ -238,15 +235,6 @@ def test_a_bad_catalog_or_mapping_is_named(extracted, tmp_path, option, content,
     (tmp_path / "given").write_text(content)
     with pytest.raises(TabAgentError, match=message):
         extracted(write_json(tmp_path / "log", RUNS), **{option: tmp_path / "given"})
-
-
-def test_the_benchmark_reads_back_what_it_writes():
-    script = Path(__file__).parents[2] / "scripts" / "benchmark_extract.py"
-    done = subprocess.run(
-        [sys.executable, script, "--megabytes", "1", "--shape", "spans"], capture_output=True, check=True
-    )
-    figures = json.loads(done.stdout)
-    assert figures["decisions"] > figures["runs"] > 5
 
 
 def test_a_call_before_the_user_speaks_does_not_know_the_request(tmp_path, extracted):

@@ -111,13 +111,15 @@ def test_a_trace_for_each_call_gives_the_decisions_of_the_whole_conversation(ord
     decisions = extract_set([traces[at] for at in order])[0].decisions
     decisions = sorted(decisions, key=lambda each: len(each.history))
     assert shown(decisions) == shown(extract_set([{"messages": CHAT}])[0].decisions)
+    assert len(extract_set([traces[at] for at in order], "task-tools")[0].decisions) == 1
     assert [usage and usage.input_tokens for usage in map(logged_usage, decisions)] == [10, None, 60]
 
 
-def test_the_calls_of_a_failed_turn_are_only_history_for_the_next():
+@pytest.mark.parametrize("rule", [None, "scores[0].value"])
+def test_the_calls_of_a_failed_turn_are_only_history_for_the_next(rule):
     first, _, last = traces_of_one_call_each("call_Zx81Kq7LmP02aa9Q")
-    first["scores"], last["scores"] = ([{"name": "success", "value": value}] for value in (0, 1))
-    (decision,) = extract_set([first, last])[0].decisions
+    first["scores"], last["scores"] = ([{"name": rule or "success", "value": value}] for value in (0, 1))
+    (decision,) = extract_set([first, last], options=Options(success=rule))[0].decisions
     assert (decision.history, decision.chosen) == (("track", "weather"), ("cancel",))
 
 
