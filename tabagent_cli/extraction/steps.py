@@ -6,6 +6,8 @@ whether a prompt is the step's, in other logs and in the proxy.
 
 Six digits without the `p` are a hash of the prompt's start only. Stored heads have such names, and so does a step
 whose prompt is different at nearly every call.
+
+Heads store these names, so the way in which a prompt is cut into words must not change.
 """
 
 import re
@@ -29,23 +31,34 @@ _MONTH = (
     r"|Nov(?:ember)?|Dec(?:ember)?)"
 )
 _DAY = r"\d\d?(?:st|nd|rd|th)?"
-_DATE = (
-    r"\b(?:(?:\d{4}[-/]\d\d?[-/]\d\d?T?|\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?)(?:\d\d:[\d:.]*\d(?:Z|[+-][\d:]*\d)?)?"
-    r"|\d\d?:\d\d(?:[\d:.]*\d)?(?:Z|[+-][\d:]*\d| ?[AaPp][Mm])?"
-    rf"|{_DAY} (?:of )?{_MONTH}(?:,? \d{{4}})?|{_MONTH}\.? (?:{_DAY}(?:,? \d{{4}})?|\d{{4}})"
-    r"|(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tue|Wed|Thu|Fri|Sat|Sun)\b"
-    r"|\d{4}年\d\d?月\d\d?日"
+_YEAR = r"20\d\d"
+_TIME = r"\d\d?:\d\d(?:[\d:.]*\d)?(?:Z|[+-][\d:]*\d)?"
+_DATE_FORMS = (
+    rf"\d{{4}}[-/]\d\d?[-/]\d\d?(?:T{_TIME})?",
+    r"\d\d?[-/.]\d\d?[-/.]\d\d(?:\d\d)?",
+    rf"{_YEAR}[01]\d[0-3]\d",
+    rf"(?:{_TIME}|\d\d?) ?[AaPp][Mm]|{_TIME}",
+    rf"{_DAY}\.? (?:de )?[^\W\d]+ (?:de )?{_YEAR}",  # With the month in any language.
+    rf"{_DAY} (?:of )?{_MONTH}|{_MONTH}\.? +(?:{_DAY}|{_YEAR})",
+    r"(?:Mon|Tues|Wednes|Thurs|Fri|Satur|Sun)day|Mon|Tue|Wed|Thu|Fri|Sat|Sun",
 )
-_DATES = re.compile(rf"(?:{_DATE})(?:,? (?:at )?(?:{_DATE}))*")
+_DATE = rf"\b(?:{'|'.join(_DATE_FORMS)})\b|\d{{4}}年\d\d?月\d\d?日"
+_DATES = re.compile(rf"(?:{_DATE})(?:,? +(?:at )?(?:{_DATE}|{_YEAR}\b|(?:UTC|GMT|[A-Z]{{1,2}}[SDE]T)\b))*")
+_INSIDE_A_NAME = re.compile(
+    r"\b(Dr|Mrs?|Ms|Prof|[A-Z])\.(?= [A-Z])|(?: (?:van|von|der|de|del|da|di|bin)){1,2}(?= [A-Z])"
+)
 _MASKED = re.compile(r"\[([A-Z_]+)\]")
 _WORD = re.compile(r"\w+(?:['\u2019-]\w+)*|[^\w\s]+")
-_SENTENCE_END = re.compile(r"\n|(?<=\.) (?=[A-Z])")
-_USER = r"(?:user|customer|caller|client)"
-_USERS_NAME = rf"(?:{_USER}(?:['\u2019]s)?[ _]?|their |his |her |my )name"
-_BEFORE_ANY_NAME = re.compile(rf"(?i)\b(?:{_USERS_NAME} is|(?:{_USERS_NAME}|{_USER}) \W*[:=>]\W*)$")
+_SENTENCE_END = re.compile(r"\n|(?<=[a-z]{3}\.)(?<!Prof\.) (?=[A-Z])")
+_USER = r"(?:user|customer|caller|client|member|employee|guest|visitor|patient|student|sender|account holder)"
+_USERS_NAME = rf"(?:{_USER}(?:['\u2019]s)?[ _]?|their |his |her |my |first |full |^\W{{0,8}})name"
+_BEFORE_ANY_NAME = re.compile(
+    rf"(?i)(?<![^\W_])(?:{_USERS_NAME} is|(?:{_USERS_NAME}|{_USER}) \W{{0,8}}[:=>]\W{{0,8}})$"
+)
 _BEFORE_A_CAPITALISED_NAME = re.compile(
-    rf"(?i)\b(?:{_USER}(?: is)?|(?:talking|speaking|chatting) (?:to|with)|behalf of|(?:logged|signed) in as"
-    r"|helping|assisting|serving)$"
+    rf"(?i)\b(?:{_USER}(?: is)?(?: called| named| ,)?|(?:talking|speaking|chatting|working|conversation) (?:to|with)"
+    r"|(?:assistant|session) (?:for|of|to)|(?:message|request) (?:is )?from|behalf of|(?:logged|signed) in(?: as| :)"
+    r"|help(?:ing)?|assist(?:ing)?|serv(?:e|ing))$"
 )
 _GREETING = re.compile(r"(?:Hello|Hi|Dear) ")
 
@@ -129,6 +142,7 @@ def _read(prompt: str) -> _Prompt:
 def _read_sentence(sentence: str) -> _Prompt:
     # The proxy records prompts masked, and has to know them again unmasked.
     text = _DATES.sub(" ", _MASKED.sub(r"\1", mask(sentence)))
+    text = _INSIDE_A_NAME.sub(r"\1", text)
     words, outline, people = read = _Prompt([], [], set())
     for is_value, run in groupby(_WORD.findall(text), _may_be_value):
         for word in [" ".join(run)] if is_value else run:

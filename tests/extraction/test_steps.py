@@ -11,8 +11,9 @@ from tabagent_cli.traces.messages import Transcript
 from tests.set_files import write_lines
 
 PREAMBLE = "You are one part of the support pipeline of a large shop. Be exact, be brief, and never make things up. "
-NAMES = "Ann", "Bo Li", "Jean-Luc O'Hara", "Émile Zola"
+NAMES = "Ann", "Dr. Bo K. Li", "Jean-Luc O'Hara", "Émile van der Zola"
 DATES = "2027-01-04", "Monday, March 8, 2027 at 9:15 AM", "3 May 2027", "2027-01-04T16:50:10Z", "04/01/2027"
+DATES += "Mon Jan  4 16:50:10 UTC 2027", "4. März 2027", "20270104", "4th of June", "3 PM"
 
 
 def write_log(path, prompts_and_labels, count=40):
@@ -47,6 +48,10 @@ def steps_in(log):
         PREAMBLE + "Today is {date}. Name the {job}.",
         PREAMBLE + "The user's name is {name}. Name the {job} of the message from {name}.",
         "You are helping {name}. It is now {date}\n" + PREAMBLE + "Name the {job}.",
+        "You are the assistant of {name}. " + PREAMBLE + "Name the {job}.",
+        PREAMBLE + "Name the {job}.\n- Name: {name}\n- Date: {date}",
+        PREAMBLE + 'Name the {job}. {{"user_name": "{name}"}}',
+        PREAMBLE + "Name the {job}. <user>{name}</user>",
         "Hello {name}! " + PREAMBLE + "Name the {job}.",
         PREAMBLE + "\nUser: {login} ({login}@example.com)\nName the {job}.",
         PREAMBLE + "Name the {job} of ticket {ticket}.",
@@ -58,8 +63,8 @@ def test_a_long_preamble_joins_no_steps_and_a_date_or_a_name_splits_none(tmp_pat
             job=job,
             Job=job.title(),
             name=NAMES[number % 4],
-            login=NAMES[number % 2].split()[0].lower(),
-            date=DATES[number % 5],
+            login=("ann", "bo")[number % 2],
+            date=DATES[number % len(DATES)],
             ticket=f"t{number}",
         )
 
@@ -86,3 +91,10 @@ def test_a_prompt_that_never_recurs_is_named_by_its_start_as_stored_heads_are(tm
     log = write_log(tmp_path / "log", [(lambda at: PREAMBLE + " ".join(words[at : 2 * at + 5]), ["a", "b"])])
     start = Transcript([{"role": "system", "content": PREAMBLE}]).step
     assert steps_in(log) == {step_decision(start): ["a"] * 20 + ["b"] * 20}
+
+
+def test_a_prompt_keeps_the_name_that_stored_heads_have_for_it(tmp_path):
+    def prompt(at):
+        return f"It is {DATES[at % len(DATES)]}. You are helping {NAMES[at % 4]} (a@example.com).\nSay: A-1, or b_2!"
+
+    assert list(steps_in(write_log(tmp_path / "log", [(prompt, ["a", "b"])]))) == ["step:p737f4579_6"]
