@@ -1,7 +1,7 @@
 """Texts as unit vectors. `encoder_named` picks one of three kinds of encoder:
 
 - `static`: a table of token vectors that comes with the install.
-- A model that `weights.py` pins, on onnxruntime. By its short name (`minilm`, `multilingual`, `e5`) it runs in int8,
+- A model that `weights.py` pins, on onnxruntime. By its short name, such as `minilm`, it runs in int8,
   for speed. By its name on the hub, or from a folder, it runs in float32 and gives the vectors that torch gives.
 - Any other sentence-transformers model, through the `embed` extra.
 """

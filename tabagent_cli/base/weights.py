@@ -46,6 +46,9 @@ class Weights:
     """The longest text that its makers trained it on."""
     files: Mapping[str, tuple[int, str]]
     """The size and the SHA-256 checksum of each file."""
+    is_multilingual: bool = False
+    pools_by_mean: bool = True
+    """Whether its makers average the token vectors, as we do. If not, only its short name stands for our reading."""
 
     @property
     def checksum(self) -> str:
@@ -149,6 +152,21 @@ _PINNED = (
             TOKENIZER: (9_081_518, "2c3387be76557bd40970cec13153b3bbf80407865484b209e655e5e4729076b8"),
             TENSORS: (470_641_600, "eaa086f0ffee582aeb45b36e34cdd1fe2d6de2bef61f8a559a1bbc9bd955917b"),
         },
+        is_multilingual=True,
+    ),
+    Weights(
+        "labse",
+        "sentence-transformers/LaBSE",
+        "836121a0533e5664b21c7aacc5d22951f2b8b25b",
+        "Apache-2.0",
+        max_tokens=256,
+        files={
+            CONFIG: (804, "b6bd83d561db8d2ccb7f44dafcd945e39bea16dc2819072ffb10adb45608b029"),
+            TOKENIZER: (9_621_556, "d09046654dc5151fc313613f16768b6ecc1e5e3bddbc9c8aca209a5f23fe3cd3"),
+            TENSORS: (1_883_734_344, "77d8e1f2dbab6eb5d3c261ce9d3dbf1e3c69e02938c95f934f94f42c22dfa31f"),
+        },
+        is_multilingual=True,
+        pools_by_mean=False,
     ),
 )
 WEIGHTS = {weights.name: weights for weights in _PINNED}
@@ -158,6 +176,9 @@ USED_BY_DEFAULT = ("minilm", "e5")
 
 def weights_named(name: str) -> Weights | None:
     """Find a pinned model by its short name, its name on the hub, or a folder that holds its files."""
-    if name not in WEIGHTS and os.path.isdir(name):  # noqa: PTH112 - Path raises on a name that is too long.
-        return next((weights for weights in WEIGHTS.values() if weights.are_in(Path(name))), None)
-    return next((weights for weights in WEIGHTS.values() if name in (weights.name, weights.repository)), None)
+    if name in WEIGHTS:
+        return WEIGHTS[name]
+    as_published = [weights for weights in WEIGHTS.values() if weights.pools_by_mean]
+    if os.path.isdir(name):  # noqa: PTH112 - Path raises on a name that is too long.
+        return next((weights for weights in as_published if weights.are_in(Path(name))), None)
+    return next((weights for weights in as_published if name == weights.repository), None)

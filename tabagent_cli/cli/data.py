@@ -23,7 +23,8 @@ EditionName = Annotated[
     ),
 ]
 Name = Annotated[
-    str, typer.Argument(help="A benchmark, the path of a config, a model (minilm, e5, multilingual), models or all.")
+    str,
+    typer.Argument(help="A benchmark, the path of a config, a model (minilm, e5, multilingual, labse), models or all."),
 ]
 Holdings = dict[str, list["Holding"]]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tabagent_cli.base.encoders import MINILM, MULTILINGUAL
+from tabagent_cli.base.encoders import MINILM
 from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.weights import weights_named
 from tabagent_cli.decisions import DecisionSet
@@ -132,7 +132,7 @@ class FeatureTrainer:
     def crosses_languages(self) -> bool:
         """Whether a multilingual encoder was asked for although training is in English, to serve other languages."""
         weights = weights_named(self.settings.encoder)
-        return weights is not None and weights.name == MULTILINGUAL and encoder_for(wordings(self.train)) == MINILM
+        return weights is not None and weights.is_multilingual and encoder_for(wordings(self.train)) == MINILM
 
     def without_history(self) -> "FeatureTrainer":
         """Start again with that setting, and keep what does not depend on it."""

@@ -34,8 +34,8 @@ Ingredient = Literal[
 class HeadSettings(Settings):
     learner: Literal["linear", "lightgbm", "xgboost", "catboost"] = "linear"
     encoder: str = Field(default_factory=lambda: os.environ.get(ENCODER_VARIABLE) or AUTO)
-    """`minilm`, `multilingual`, `auto` for whichever of the two suits the requests, `static` for no transformer, or
-    any sentence-transformers model by its name on the hub or its folder."""
+    """`minilm`, `multilingual`, `auto` for whichever of the two suits the requests, `labse`, `static` for no
+    transformer, or any sentence-transformers model by its name on the hub or its folder."""
     coverage: float = Field(default=0.95, gt=0, lt=1)
     """The probability that a shortlist holds every needed candidate."""
     risk: float = Field(default=0.1, gt=0, lt=1)

@@ -14,7 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from tabagent_cli.base import downloads, weights
 from tabagent_cli.base.encoders import E5, MINILM, OnnxEncoder, VectorCache, encoder_named
-from tabagent_cli.base.weights import CONFIG, TENSORS, TOKENIZER, WEIGHTS, Weights, WeightsUnavailable
+from tabagent_cli.base.weights import CONFIG, TENSORS, TOKENIZER, WEIGHTS, Weights, WeightsUnavailable, weights_named
 from tests.benchmarks.conftest import site  # noqa: F401
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", *"abcdefghij"]
@@ -175,3 +175,9 @@ def test_the_real_weights_give_the_vectors_of_sentence_transformers(exact, quick
         pytest.skip(str(error))
     assert vector[:3] == pytest.approx(start, abs=1e-5)
     assert vector @ rounded > 0.97
+
+
+def test_a_model_that_its_makers_pool_otherwise_is_ours_only_by_its_short_name():
+    assert weights_named("labse") is WEIGHTS["labse"]
+    assert weights_named(WEIGHTS["labse"].repository) is None
+    assert weights_named(WEIGHTS[MINILM].repository) is WEIGHTS[MINILM]
