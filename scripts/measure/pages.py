@@ -64,7 +64,10 @@ TABLES = {
         "Among the best five, %": "{among_best_five}",
     },
     "ablation": {"Setting": "`{setting}`", "Mean": "{mean}"}
-    | {name: interval(name) for name in ("appworld-tools", "azuremcp", "tau2-next")},
+    | {
+        name: interval(name)
+        for name in ("appworld-tools", "azuremcp", "banking77", "metatool", "skillsbench", "tau2-next")
+    },
     "discovery": SET
     | {
         "Metric": "`{metric}`",

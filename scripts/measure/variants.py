@@ -15,13 +15,13 @@ from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
 from tabagent_cli.head.settings import Ingredient
 
-ABLATED = ("appworld-tools", "azuremcp", "tau2-next")
+ABLATED = ("appworld-tools", "azuremcp", "banking77", "metatool", "skillsbench", "tau2-next")
 ONLY_IN_OTHER_HEADS = ("seen", "profile")
 DISCOVERED = ("appworld-tools", "mind2web-operation", "tau2-next")
-SYNTHESISED = ("appworld-tools", "oak", "tau2-airline")
+SYNTHESISED = ("appworld-tools", "azuremcp", "oak", "tau2-airline")
 KINDS_OF_SYNTHESIS = ("rules", "swap", "allocation", "cold-start")
-MAX_DECISIONS = 1300
-FOLDS = FoldSettings(pinned=False, count=3, seed=7)
+MAX_DECISIONS = 1500
+FOLDS = FoldSettings(pinned=False, seed=7)
 
 
 def variant(method: str = "tabagent", **settings: Any) -> partial:
