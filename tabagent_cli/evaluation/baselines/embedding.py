@@ -116,7 +116,9 @@ class EmbeddingClassifier:
         queries, positions = zip(*examples, strict=True)
         vectors = np.vstack([self._described, self._requests(queries)])
         with warnings.catch_warnings(action="ignore", category=UserWarning):  # Many classes, or no convergence.
-            return LogisticRegression(C=20, max_iter=200).fit(vectors, [*range(len(self._described)), *positions])
+            # Weights of 20 are the same as C=20, which scikit-learn 1.10 deprecates for a name that 1.6 lacks.
+            labels = [*range(len(self._described)), *positions]
+            return LogisticRegression(max_iter=200).fit(vectors, labels, sample_weight=np.full(len(labels), 20.0))
 
     def _blend_is_better(self, decisions: Sequence[Decision]) -> bool:
         """Compare the two forms by P@R on held-out groups of the training decisions."""
