@@ -115,9 +115,9 @@ class Grouper:
 
 def request_hashes(decisions: Iterable[Decision]) -> dict[str, NDArray[Any]]:
     """Hash the tasks and the requests' terms of decisions, for a head to store. `repeats_of` reads the arrays."""
-    wordings, tasks = _Wordings(), set[int]()
-    for run in _by_run(decisions).values():
-        wordings.add(_opening_of_run(run))
+    runs, wordings, tasks = _by_run(decisions), _Wordings(), set[int]()
+    for run, opening in zip(runs, _openings(runs), strict=True):
+        wordings.add(opening)
         tasks.update(_task_hashes(run))
     terms, starts = np.array(wordings.terms, np.uint32), np.array(wordings.starts, np.int64)
     return {"tasks": np.array(sorted(tasks), np.uint64), "terms": terms, "starts": starts}
@@ -126,24 +126,32 @@ def request_hashes(decisions: Iterable[Decision]) -> dict[str, NDArray[Any]]:
 def repeats_of(hashes: Mapping[str, NDArray[Any]], decisions: Sequence[Decision]) -> NDArray[np.bool_]:
     """Tell for each decision whether its group has a task or a rewording of a request that is in `request_hashes`."""
     runs, wordings = _by_run(decisions), _Wordings()
-    numbers = [wordings.add(_opening_of_run(run)) for run in runs.values()]
+    numbers = list(map(wordings.add, _openings(runs)))
     terms = np.concatenate([np.array(wordings.terms, np.uint32), hashes["terms"]])
     starts = np.concatenate([wordings.starts, hashes["starts"][1:] + len(wordings.terms)])
     clusters = _clusters(terms, starts).tolist()
     trained, tasks = set(clusters[len(wordings.numbers) :]), set(hashes["tasks"].tolist())
     groups = {
         run[0].group
-        for run, number in zip(runs.values(), numbers, strict=True)
+        for run, number in zip(runs, numbers, strict=True)
         if clusters[number] in trained or not tasks.isdisjoint(_task_hashes(run))
     }
     return np.array([decision.group in groups for decision in decisions], bool)
 
 
-def _by_run(decisions: Iterable[Decision]) -> dict[tuple[str, str], list[Decision]]:
+def _by_run(decisions: Iterable[Decision]) -> list[list[Decision]]:
     runs = defaultdict(list)
     for decision in decisions:
         runs[decision.group, decision.run_id].append(decision)
-    return runs
+    return list(runs.values())
+
+
+def _openings(runs: list[list[Decision]]) -> list[str]:
+    """Give each run's opening. One that all runs share is a part of the prompt, so there the next message counts."""
+    openings = list(map(_opening_of_run, runs))
+    if len(runs) > 1 and len(set(openings)) == 1:
+        return [str(run[0].context.get("last_user") or openings[0]) for run in runs]
+    return openings
 
 
 def _opening_of_run(run: list[Decision]) -> str:

@@ -194,10 +194,12 @@ def _add_embedding_baseline(comparison: Comparison, settings: HeadSettings, prog
         return {EMBEDDING: "it needs a transformer, and this head has none"}
     progress(f"Cross-validating {EMBEDDING}", 0, None)
     fits: list[EmbeddingClassifier] = []
+    # Where every prompt opens with the same worked example, the user's own words are in the latest message.
+    field = "request" if len({each.context["request"] for each in comparison.validation.scored}) > 1 else "last_user"
 
     def make(seed: int) -> EmbeddingClassifier:
         # No verdict rests on it, so it takes MiniLM in the head's quick 8-bit form, and tries its two forms only once.
-        fits.append(EmbeddingClassifier(MINILM, fits[-1].blends if fits else None))
+        fits.append(EmbeddingClassifier(MINILM, fits[-1].blends if fits else None, field))
         return fits[-1]
 
     try:

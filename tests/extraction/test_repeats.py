@@ -6,6 +6,7 @@ from itertools import permutations
 import pytest
 
 from tabagent_cli.extraction import Options, extract_set, logged_usage
+from tabagent_cli.extraction.grouping import repeats_of, request_hashes
 from tabagent_cli.traces import repeats
 from tests.log_files import CHAT, chat_run, model_calls, span, write_lines
 
@@ -141,3 +142,4 @@ def test_a_prompts_worked_examples_are_no_decisions_and_no_request(as_trace):
     decisions = extract_set(records, "step:reply")[0].decisions
     assert [(each.context["last_user"], *each.chosen) for each in decisions] == [(one, "legal") for one in requests]
     assert (len({each.group for each in decisions}), decisions[0].group) == (23, decisions[-1].group)
+    assert repeats_of(request_hashes(decisions[:12]), decisions[12:]).tolist() == [False] * 11 + [True]

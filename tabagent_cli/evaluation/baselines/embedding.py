@@ -84,9 +84,9 @@ class EmbeddingClassifier:
     model = f"{model_label(ENCODER)}, logistic regression or BM25 blend"
     checksums = model_checksums(ENCODER)
 
-    def __init__(self, encoder: str | None = None, blends: bool | None = None) -> None:
+    def __init__(self, encoder: str | None = None, blends: bool | None = None, field: str = "request") -> None:
         """`blends` settles the form for a fit with few decisions, which otherwise tries both and then sets it."""
-        self._encoder, self.blends = encoder or self.ENCODER, blends
+        self._encoder, self.blends, self._field = encoder or self.ENCODER, blends, field
 
     def fit(self, train: DecisionSet) -> Self:
         self._texts, self._classifier = DecisionTexts(train), None
@@ -150,7 +150,7 @@ class EmbeddingClassifier:
         ]
 
     def _requests(self, queries: Sequence[Query]) -> Vectors:
-        texts = [plain_text(query.context.get("request")) or self._texts.context(query) for query in queries]
+        texts = [plain_text(query.context.get(self._field)) or self._texts.context(query) for query in queries]
         return encoder_named(self._encoder).encode(texts, "query")
 
 
