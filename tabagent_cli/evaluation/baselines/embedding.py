@@ -135,7 +135,7 @@ class EmbeddingClassifier:
             decisions, self._logits([each.query for each in decisions], classifier), strict=True
         ):
             right = np.isin(self._texts.catalog.offered(decision.query), self._texts.right_positions(decision))
-            shares.append(top_shares(logits, right.sum())[right].mean())
+            shares.append(top_shares(logits, int(right.sum()))[right].mean())
         return np.array(shares)
 
     def _logits(self, queries: Sequence[Query], classifier: "LogisticRegression | None") -> list[Scores]:
