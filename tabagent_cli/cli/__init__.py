@@ -72,6 +72,8 @@ def main() -> None:
         app(prog_name="tabagent")
     except TabAgentError as error:
         fail(str(error))
+    except MemoryError:
+        fail("ran out of memory; give it less data, or a machine with more")
     except ModuleNotFoundError as error:  # As in the small install, which has only what serving needs.
         fail(f"this command needs the module {error.name}, which is not installed; in the checkout, run pip install .")
     except OSError as error:

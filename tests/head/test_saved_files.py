@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tabagent_cli
-from tests.set_files import TOOLS, travel_decisions
+from tests.set_files import TOOLS, travel_decisions, write_folder
 
 
 @pytest.fixture(scope="module")
@@ -55,3 +55,14 @@ def test_threads_get_the_scores_from_before_saving_while_they_fill_a_loaded_head
 
 def test_a_saved_head_has_its_model_card(saved):
     assert "First choice right" in (saved[1] / "model-card.md").read_text()
+
+
+@pytest.mark.parametrize("step", ["head.training.FeatureTrainer", "head.head.save_head"])
+def test_running_out_of_memory_is_one_clear_error(tabagent, tmp_path, monkeypatch, step):
+    def exhaust(*_):
+        raise MemoryError
+
+    write_folder(tmp_path / "set", travel_decisions(20))
+    monkeypatch.setattr(f"tabagent_cli.{step}", exhaust)
+    assert "ran out of memory" in tabagent("train", "set", "--out", "head", status=2).stderr
+    assert not (tmp_path / "head").exists()
