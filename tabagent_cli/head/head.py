@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -38,6 +39,8 @@ from tabagent_cli.head.transformer import MeaningSpace, Transformer
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
+
+_CONTEXT_FIELD = re.compile(r'context\."?((?<=")[^"\\]+|\w+)"?')
 
 
 @dataclass(slots=True)
@@ -100,6 +103,8 @@ class Head:
         self._reader = reader or Reader(parts.settings.encoder if self.reads_as_sent else STATIC)
         self._transformer = Transformer(meaning.model, weights, meaning.tokens is not None) if meaning else None
         self._layout = parts.featurizer.layout
+        field = _CONTEXT_FIELD.fullmatch(parts.featurizer.text_features[0].source)
+        self._text_key = field[1] if field else "request"
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         self._matcher = DescriptionMatcher(parts.featurizer, self._reader, self._transformer, self.ids, parts.inherits)
         # An agent offers the same few lists again and again.
@@ -345,6 +350,8 @@ class Head:
     def _prepare(self, context: Any, history: Any, candidates: Any) -> tuple[Query, _Offer]:
         ids, described = read_offer(candidates, self._column_of)
         offer = self._recognised(tuple(ids), described) if ids and described else _Offer(None, (), {})
+        if isinstance(context, str):
+            context = {self._text_key: context}
         query = checked_query(context, history, offer.ids or ids, self.parts.masked)
         if offer.inner_names:
             query = query._replace(history=[offer.inner_names.get(name, name) for name in query.history])

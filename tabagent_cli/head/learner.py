@@ -32,7 +32,7 @@ TRANSFORMER_WEIGHTS = {
     "description-meaning": 10.5,
 }
 TOKEN_WEIGHTS = {"keywords": 0.33, "description-embedding": 2.7, "description-meaning": 4.9, "description-tokens": 10.9}
-"""The weights of a head that has seen no decision. Training starts from them. `scripts/head_benchmark catalog` fits
+"""The weights of a head that has seen no decision. Training starts from them. `scripts/fit_catalog_weights.py` fits
 them; `name-coverage` has less weight here than in that fit, which changes P@R by under a point on average."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
 LEAST_SHARE = 0.01

@@ -7,6 +7,7 @@ kernel ridge regression and a vote of the nearest neighbours, and a profile is a
 from bisect import bisect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, NamedTuple, Self
 from zlib import crc32
 
@@ -26,9 +27,8 @@ ROUNDING = 2e-4
 NEAREST = 5
 PROFILES = ("profile-embedding", "profile-words")
 
-_LEAST_SIMILARITY, _HALF, _ONE, _TWO = constant(1e-3), constant(0.5), constant(1), constant(2)
+_LEAST_SIMILARITY, _HALF, _ONE = constant(1e-3), constant(0.5), constant(1)
 _NOTHING = np.zeros((1, 1), np.float32)
-_SHARE, _SHARP_ONE = constant(SHARES[-1]), constant(np.expm1(2))
 
 State = tuple[tuple[str, float], ...]
 Record = dict[str, Any]
@@ -115,16 +115,25 @@ class Index:
         similar = self.postings.dot(queries.bags)
         if size := self.embeddings.shape[1]:
             embedded = products(queries.dense[:, :size], self.embeddings)
-            similar += sharpened(embedded / _SHARE) * _SHARE if self.is_sharp else embedded
+            similar += sharpened(embedded, SHARES[-1]) if self.is_sharp else embedded
             weights = queries.dense[:, size:]
             terms = weights[0].nonzero()[0] if len(weights) == 1 else np.arange(len(self.common))
             similar += weights.take(terms, axis=1).dot(self.common.take(terms, axis=0))
         return similar.take(self.value_of, axis=1)
 
 
-def sharpened(cosines: Floats) -> Floats:
-    """Bend cosines so that near neighbours count for more. With this kernel a ridge does as well as a softmax."""
-    return (np.exp(cosines * _TWO) - _ONE) / _SHARP_ONE
+def sharpened(products: Floats, share: float = 1) -> Floats:
+    """Bend cosines so that near neighbours count for more. With this kernel a ridge does as well as a softmax.
+
+    The `products` are the cosines times their `share` of a similarity, and so is the result.
+    """
+    inner, outer = _sharpening(share)
+    return (np.exp(products * inner) - _ONE) * outer
+
+
+@cache
+def _sharpening(share: float) -> tuple[Floats, Floats]:
+    return constant(2 / share), constant(share / np.expm1(2))
 
 
 class NeighbourScores(NamedTuple):
@@ -170,6 +179,7 @@ class Shard:
     """The examples with a label for each of `vote_candidates`, in runs that begin at `vote_starts`."""
     votes: Floats
     vote_squarings: int
+    """How much nearer examples outweigh the others. With 0 there is no vote."""
     joint: JointRidge | None = None
 
     def recall(
@@ -196,6 +206,8 @@ class Shard:
         return blend(text, self.state.similarity(state) if self.state and state else None), first
 
     def vote(self, similar: Floats, candidates: int) -> Floats:
+        if not self.vote_squarings:
+            return np.zeros((len(similar), candidates), np.float32)
         weights = np.maximum(similar[:, : len(self.decisions)], _LEAST_SIMILARITY)
         for _ in range(self.vote_squarings):
             weights *= weights

@@ -321,7 +321,8 @@ class MemoryTrainer:
             vote_starts=by_candidate.indptr[voted].astype(np.intp),
             voters=by_candidate.indices.astype(np.intp),
             votes=by_candidate.data,
-            vote_squarings=smoothing.vote_squarings,
+            # Among choices by text alone, a vote adds nothing to the ridge.
+            vote_squarings=smoothing.vote_squarings if self.state or self.outcomes.is_policy else 0,
         )
         return _Kernel(shard, requests, others, states)
 

@@ -1,6 +1,7 @@
 """Check the arguments of `decide`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple
 
@@ -31,9 +32,7 @@ def arguments_of(request: Any, also_known: Sequence[str] = ()) -> list[Any]:
 
 
 def checked_query(context: Any, history: Any, candidates: Sequence[str] | None, masked: bool) -> Query:
-    if isinstance(context, str):
-        context = {"request": context}
-    elif not isinstance(context, dict | Mapping):
+    if not isinstance(context, dict | Mapping):
         raise TabAgentError(f"context: expected a text or an object, not {type(context).__name__}")
     earlier = [] if history is None else _listed("history", history)
     if not all(isinstance(name, str) for name in earlier):
@@ -48,8 +47,9 @@ def read_offer(candidates: Any, known: Mapping[str, int]) -> tuple[list[str] | N
     offer = _listed("candidates", candidates)
     if not offer:
         raise TabAgentError("candidates: is empty; leave it out to offer every candidate")
-    if set(map(type, offer)) == {str} and known.keys() >= set(offer):
-        return offer, ()
+    with suppress(TypeError):  # An object with a description cannot be looked up.
+        if all(map(known.__contains__, offer)):
+            return offer, ()
     descriptions: dict[str, str] = {}
     for entry in offer:
         name, description = (

@@ -315,8 +315,7 @@ class Keywords:
 
     def matches(self, requests: Bags) -> Floats:
         """Score requests by candidates. The power keeps many shared words from drowning all other evidence."""
-        present = Bags(requests.count, requests.rows, requests.columns, np.sign(requests.weights))
-        return self.postings.dot(present) ** _KEYWORD_POWER
+        return self.postings.dot(requests, weighted=False) ** _KEYWORD_POWER
 
 
 @dataclass(slots=True)

@@ -67,16 +67,16 @@ class Postings:
         np.bincount(bags.columns, minlength=width).cumsum(out=starts[1:])
         return cls(bags.count, starts, bags.rows[order].astype(np.int32), bags.weights[order])
 
-    def dot(self, bags: Bags) -> Floats:
-        """Multiply each bag with each document, into an array of bags by documents."""
+    def dot(self, bags: Bags, weighted: bool = True) -> Floats:
+        """Multiply each bag with each document, into an array of bags by documents. Unweighted, each term counts 1."""
         stops = self.starts[1:][bags.columns]
         lengths = stops - self.starts[bags.columns]
         entries = spans(stops, lengths)
-        cells = self.documents.take(entries)
+        cells, products = self.documents.take(entries), self.weights.take(entries)
         if bags.count > 1:
             cells = cells + (bags.rows * self.count).repeat(lengths)
-        products = self.weights.take(entries)
-        products *= bags.weights.repeat(lengths)
+        if weighted:
+            products *= bags.weights.repeat(lengths)
         return np.bincount(cells, products, bags.count * self.count).astype(np.float32).reshape(bags.count, self.count)
 
 

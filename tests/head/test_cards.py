@@ -142,5 +142,5 @@ def test_a_single_decision_trains_with_every_operator():
 def test_a_stored_head_of_version_1_is_saved_again_in_the_current_version_with_the_same_answers(tmp_path):
     old = tabagent_cli.load(Path(__file__).parent / "stored-v1")
     old.save(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 3
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 4
     assert tabagent_cli.load(tmp_path).decide("rain in Oslo", k=3) == old.decide("rain in Oslo", k=3)

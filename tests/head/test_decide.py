@@ -108,3 +108,10 @@ def test_an_explanation_names_the_families_and_similar_training_decisions(head):
     assert sign_in["state"] > max(0, sign_in["schema"])
     chosen = {decision["id"]: decision["chosen"][0] for decision in travel_decisions()}
     assert [chosen[name] for name in explanation.nearest] == ["book_hotel"] * 5
+
+
+@pytest.mark.parametrize("field", ["query", "User question"])
+def test_a_bare_text_stands_for_the_text_field_of_a_set_that_has_no_request(train, field):
+    head = train([{**each, "context": {field: each["context"]["request"]}} for each in travel_decisions(40)])
+    assert head.decide("will it rain in Oslo") == head.decide({field: "will it rain in Oslo"})
+    assert head.decide("will it rain in Oslo").ids[0] == "get_weather"
