@@ -22,7 +22,7 @@ from tabagent_cli.base.reading import validate
 from tabagent_cli.decisions import Kind
 from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, Caching, Provider, Search, caching_of, text_in
 from tabagent_cli.filtering.ledger import Ledger
-from tabagent_cli.filtering.offer import Addition, Call, FilterSettings, Shortlist, Terms, Tool
+from tabagent_cli.filtering.offer import Addition, CallSize, FilterSettings, Shortlist, Terms, Tool
 from tabagent_cli.filtering.shortlists import MAX_SEARCHES, Habits, Shortlister, likely_queries
 from tabagent_cli.head.head import Head, load_head
 from tabagent_cli.traces.messages import Transcript
@@ -72,7 +72,7 @@ class _Source(NamedTuple):
     forced: list[int]
     end: int
     key: int | None
-    call: Call
+    call: CallSize
 
 
 @dataclass(slots=True)
@@ -177,7 +177,7 @@ class ToolFilter:
         terms = self._terms(shortlister, search, caching, grow, prompt_size, tool_limit)
         search, reranks = terms.search, self.settings.policy == "rerank"
         is_fixed = search != "append" and (locked or not grow)
-        before, key, call = None, None, Call(0, 0, 0)
+        before, key, call = None, None, CallSize(0, 0, 0)
         seen: Sequence[Event] = ()
         try:
             if previous is not None and (is_fixed or not reranks):
@@ -269,7 +269,7 @@ class ToolFilter:
         self,
         shortlister: Shortlister,
         events: Sequence[Event],
-        keyed: Sequence[tuple[int, Call]],
+        keyed: Sequence[tuple[int, CallSize]],
         terms: Terms,
         is_paused: bool,
     ) -> tuple[Shortlist | None, Shortlist]:
@@ -304,13 +304,13 @@ class ToolFilter:
                 self._lists.popitem(last=False)
 
     def _with_likely_searches(
-        self, shortlister: Shortlister, shortlist: Shortlist, turn: Sequence[Event], call: Call, terms: Terms
+        self, shortlister: Shortlister, shortlist: Shortlist, turn: Sequence[Event], call: CallSize, terms: Terms
     ) -> Shortlist:
         """In a pause, play and book the searches that the model would have needed for the tools that it called."""
         if not shortlist.is_paused:
             return shortlist
         needed, kept = set(shortlister.called(turn)), shortlister.kept(shortlist, terms)[0]
-        earlier, sent = Call(0, call.earlier, 0), shortlister.tokens_sent(kept, terms)
+        earlier, sent = CallSize(0, call.earlier, 0), shortlister.tokens_sent(kept, terms)
         if needed and not shortlist.called:  # Until now nothing showed whether the first list was any good.
             every = shortlister.tokens.sum()
             self.ledger.add_first_call(terms, earlier, every, sent, hash((shortlister, *kept)), is_real=False)
@@ -360,7 +360,7 @@ def _events_of(events: Sequence[Any] | str) -> tuple[Sequence[Event], str]:
     return transcript.events, transcript.system
 
 
-def _calls(events: Sequence[Event], key: int, characters: int, has_begun: bool) -> list[tuple[int, Call]]:
+def _calls(events: Sequence[Event], key: int, characters: int, has_begun: bool) -> list[tuple[int, CallSize]]:
     """List the LLM calls so far and the one to come, each with a hash of all that its list depends on.
 
     Unless `has_begun`, what the agent says before the user's first words is a scripted welcome, and no call.
@@ -369,7 +369,7 @@ def _calls(events: Sequence[Event], key: int, characters: int, has_begun: bool) 
     for place, event in enumerate([*events, None]):
         is_reply = (isinstance(event, ToolCall) and not event.parallel) or (has_begun and isinstance(event, ModelStep))
         if is_reply or event is None:
-            calls.append((key, Call(place, characters / CHARACTERS_PER_TOKEN, earlier / CHARACTERS_PER_TOKEN)))
+            calls.append((key, CallSize(place, characters / CHARACTERS_PER_TOKEN, earlier / CHARACTERS_PER_TOKEN)))
             earlier = characters
         if event is not None:
             has_begun = has_begun or isinstance(event, UserText)

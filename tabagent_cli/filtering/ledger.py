@@ -8,7 +8,7 @@ import threading
 from collections import deque
 
 from tabagent_cli.filtering.cost import REPLY_TOKENS, SHARED_WINDOW, Prices
-from tabagent_cli.filtering.offer import Call, Terms
+from tabagent_cli.filtering.offer import CallSize, Terms
 
 # These four count in the price of a recent call with every tool.
 ALLOWANCE, UNTRAINED_ALLOWANCE = 4, 1
@@ -38,7 +38,7 @@ class Ledger:
         self.is_paused = self.is_paused or not self._is_proven
 
     def add_first_call(
-        self, terms: Terms, call: Call, every: float, sent: float, list_hash: int, is_real: bool
+        self, terms: Terms, call: CallSize, every: float, sent: float, list_hash: int, is_real: bool
     ) -> float:
         """Book a conversation's first call, with `sent` of `every` tokens of tools, and give what it saved."""
         with self._lock:
@@ -47,12 +47,12 @@ class Ledger:
         paid = self._new_start(terms, call, sent, is_shared=recurs or sent == every)
         return self._add_call(self._new_start(terms, call, every, is_shared=True), paid, is_real)
 
-    def add_paused_start(self, terms: Terms, call: Call, every: float) -> None:
+    def add_paused_start(self, terms: Terms, call: CallSize, every: float) -> None:
         price = self._new_start(terms, call, every, is_shared=True)
         self._add_call(price, (1 - RETRY_SHARE) * price, is_real=False)
 
     def add_later_call(
-        self, terms: Terms, call: Call, every: float, sent: float, cached: float | None, is_real: bool
+        self, terms: Terms, call: CallSize, every: float, sent: float, cached: float | None, is_real: bool
     ) -> float:
         """Book a later call, and give what it saved. `cached` is the cached part of its tools, None for a new list."""
         rest = terms.prompt_tokens + call.earlier
@@ -62,7 +62,7 @@ class Ledger:
             paid = self._bill(terms, call, sent, cached + rest)
         return self._add_call(self._bill(terms, call, every, every + rest), paid, is_real)
 
-    def add_search(self, terms: Terms, call: Call, before: float, after: float, is_real: bool) -> None:
+    def add_search(self, terms: Terms, call: CallSize, before: float, after: float, is_real: bool) -> None:
         """Book the further call that a search takes. Its tools have grown from `before` to `after`."""
         known = before + terms.prompt_tokens + call.history if terms.search == "append" else 0
         with self._lock:
@@ -86,11 +86,11 @@ class Ledger:
         least = min(self._balance, allowed) if is_real else -most
         self._balance = min(max(balance, least, -most), most)
 
-    def _new_start(self, terms: Terms, call: Call, tools: float, is_shared: bool) -> float:
+    def _new_start(self, terms: Terms, call: CallSize, tools: float, is_shared: bool) -> float:
         """Price a call with a list that is new to its conversation. `is_shared` if others have sent that list."""
         warmth = (terms.caching.warmth or 0) * is_shared
         warm, cold = (self._bill(terms, call, tools, known) for known in (tools + terms.prompt_tokens, 0))
         return warmth * warm + (1 - warmth) * cold
 
-    def _bill(self, terms: Terms, call: Call, tools: float, known: float, reply: float = 0) -> float:
+    def _bill(self, terms: Terms, call: CallSize, tools: float, known: float, reply: float = 0) -> float:
         return terms.caching.bill(self._prices, tools + terms.prompt_tokens + call.history, known, reply)

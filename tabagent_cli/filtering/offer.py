@@ -85,8 +85,8 @@ class Terms(NamedTuple):
     limit: int | None
 
 
-class Call(NamedTuple):
-    """One LLM call of a conversation."""
+class CallSize(NamedTuple):
+    """Where one LLM call stands in its conversation, and how long its messages are."""
 
     end: int
     """The number of events before it."""

@@ -19,7 +19,7 @@ from tabagent_cli.filtering.cost import Forecast, call_bill
 from tabagent_cli.filtering.offer import (
     SEARCH_TOKENS,
     Addition,
-    Call,
+    CallSize,
     FilterSettings,
     Floats,
     Offer,
@@ -112,7 +112,7 @@ class Shortlister(Offer):
         self._found_tokens = min(max(FOUND_TOKENS, FEWEST_FOUND * typical), min(MOST_FOUND, len(self._free)) * typical)
         self._shares = self._spread(habits.shares)
 
-    def first(self, events: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
+    def first(self, events: Sequence[Event], call: CallSize, terms: Terms) -> Shortlist:
         """Choose the list for the call after `events`, where no earlier list binds it."""
         settings, whole = self._settings, Shortlist("all_needed", called=self.called(events))
         if settings.policy == "all":
@@ -156,7 +156,7 @@ class Shortlister(Offer):
             whole, reason="limit", listed=tuple(at for at in kept if at not in self._fixed), first=tuple(kept)
         )
 
-    def next(self, before: Shortlist, turn: Sequence[Event], call: Call, terms: Terms) -> Shortlist:
+    def next(self, before: Shortlist, turn: Sequence[Event], call: CallSize, terms: Terms) -> Shortlist:
         """Follow one turn: a reply of the model and what answered it, up to the next `call`."""
         called, said = self.called(turn), [event for event in turn if isinstance(event, UserText)]
         shortlist = replace(before, called=(*(place for place in before.called if place not in called), *called))
@@ -254,7 +254,7 @@ class Shortlister(Offer):
         known = warmth * (self.tokens[kept].sum() + terms.prompt_tokens)
         return self._saving(kept, shortlist.searches, terms, forecast, known), shortlist
 
-    def _for_request(self, shortlist: Shortlist, said: list[UserText], call: Call, terms: Terms) -> Shortlist:
+    def _for_request(self, shortlist: Shortlist, said: list[UserText], call: CallSize, terms: Terms) -> Shortlist:
         """Add what a later message needs. It is scored by itself, since the history would outweigh a new topic."""
         scores, forecast = self._ask(said), self._forecast(terms, call.history)
         shortlist = replace(shortlist, scores=self._highest(shortlist, scores))
@@ -273,7 +273,7 @@ class Shortlister(Offer):
             more = []
         return self._adding(replace(shortlist, searches=_searches(needs, [*kept, *more])), more, call.end, terms)
 
-    def _reconsidered(self, shortlist: Shortlist, is_unchanged: bool, call: Call, terms: Terms) -> Shortlist:
+    def _reconsidered(self, shortlist: Shortlist, is_unchanged: bool, call: CallSize, terms: Terms) -> Shortlist:
         """Stop hiding once the history is so long that the searches to come, which resend it, outweigh the saving."""
         forecast, kept = self._forecast(terms, call.history), self.kept(shortlist, terms)[0]
         known = self.tokens[kept].sum() + terms.prompt_tokens + call.earlier if is_unchanged else 0

@@ -26,10 +26,14 @@ def shared_folder() -> Path | None:
 
 
 def metrics_response() -> Response:
-    """Answer `/metrics`, with sums over the workers. A worker's counts outlive it."""
+    return Response(generate_latest(workers_metrics()), media_type=CONTENT_TYPE_LATEST)
+
+
+def workers_metrics() -> CollectorRegistry:
+    """Give the metrics, summed over the workers. A worker's counts outlive it."""
     registry = CollectorRegistry()
     MultiProcessCollector(registry)
-    return Response(generate_latest(registry), media_type=CONTENT_TYPE_LATEST)
+    return registry
 
 
 def log(event: str, **fields: Any) -> None:

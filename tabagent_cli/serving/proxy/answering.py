@@ -41,7 +41,7 @@ _PLAIN_STRING = {"type", "title", "description"}
 _USAGE = {"input_tokens": 0, "output_tokens": 0}
 
 
-class Choice(NamedTuple):
+class HeadAnswer(NamedTuple):
     """What the head made of one call."""
 
     reason: str
@@ -92,16 +92,16 @@ class Answerer:
     def decision(self) -> str:
         return self._settings.decision or self._current.head.decision
 
-    def choose(self, call: Call) -> Choice:
+    def choose(self, call: Call) -> HeadAnswer:
         (head, version), decision = self._current, self.decision
         if not (step := _recognised(call, decision)):
-            return Choice("other_call", version)
+            return HeadAnswer("other_call", version)
         tool, fields, schema = step
         doubtful = _doubtful_prompt(call, decision)
         prompt = digest([decision, doubtful])
         values = _values(schema, fields) if schema else {}
         if values is None or not _takes_only_a_label(call, tool):
-            return Choice("needs_llm", version)
+            return HeadAnswer("needs_llm", version)
         if call.step:
             name_steps(call.transcript.events, call.step)
         query = next_query(decision, call.transcript.events, head.parts.masked, head.reads_as_sent)
@@ -113,7 +113,7 @@ class Answerer:
         )
         if answer.defer or reply is None:
             reason = "unfamiliar" if answer.unfamiliar else "unsure" if answer.defer else "not_offered"
-            return Choice(reason, version, has_schema=bool(schema), prompt=prompt)
+            return HeadAnswer(reason, version, has_schema=bool(schema), prompt=prompt)
         for name in reversed(fields):
             reply = {name: reply}
         if doubtful and (self._notes.get(["trial", prompt]) or 0) < TRIAL_AGREEMENTS:
@@ -126,9 +126,9 @@ class Answerer:
             reason = "audited"
         else:
             reason = "answered"
-        return Choice(reason, version, label, reply, tool, bool(schema), prompt)
+        return HeadAnswer(reason, version, label, reply, tool, bool(schema), prompt)
 
-    def compare(self, choice: Choice, reply: Reply) -> None:
+    def compare(self, choice: HeadAnswer, reply: Reply) -> None:
         """Learn from the LLM's reply to a call of the step."""
         events, decision, (head, version) = reply.events, self.decision, self._current
         name_steps(events, decision.removeprefix(STEP).partition(".")[0])  # A reply has no prompt to name its step.
@@ -163,7 +163,7 @@ class Answerer:
             "agreement": audit.agreed / audit.compared if audit.compared else None,
         }
 
-    def respond(self, call: Call, choice: Choice) -> Response:
+    def respond(self, call: Call, choice: HeadAnswer) -> Response:
         """Write the head's choice as the provider would have written the LLM's."""
         text = orjson.dumps(choice.reply).decode() if choice.has_schema else as_text(choice.reply)
         write = {CHAT: _chat, RESPONSES: _responses, ANTHROPIC: _anthropic}[call.api]

@@ -12,7 +12,6 @@ from urllib.parse import quote
 import aiohttp
 import orjson
 from prometheus_client import Counter, Histogram
-from prometheus_client.parser import text_string_to_metric_families
 from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.responses import JSONResponse, Response
@@ -23,9 +22,9 @@ from tabagent_cli.extraction.choices import TOOL_DECISIONS
 from tabagent_cli.filtering import Selection
 from tabagent_cli.serving.listening import Guard, refusal
 from tabagent_cli.serving.live_head import LiveHead, Loaded
-from tabagent_cli.serving.monitoring import SECONDS, describe, log, metrics_response, shared_folder
+from tabagent_cli.serving.monitoring import SECONDS, describe, log, metrics_response, shared_folder, workers_metrics
 from tabagent_cli.serving.proxy import TOKEN_HEADER, ProxySettings
-from tabagent_cli.serving.proxy.answering import Answerer, Choice
+from tabagent_cli.serving.proxy.answering import Answerer, HeadAnswer
 from tabagent_cli.serving.proxy.calls import MAX_BODY_BYTES, Call, endpoint_of, unpacked
 from tabagent_cli.serving.proxy.hiding import Rewriter, ThreadLost, ToolHider
 from tabagent_cli.serving.proxy.recording import Background, Recorder
@@ -74,7 +73,7 @@ class Exchange:
     body: bytes | None = None
     """For the next request, where that is not the client's own."""
     rewriter: Rewriter | None = None
-    choice: Choice | None = None
+    choice: HeadAnswer | None = None
     answer: Response | None = None
     """The head's own reply."""
     status: int | None = None
@@ -355,12 +354,11 @@ class Proxy:
     def _report(self) -> dict[str, Any]:
         """Sum the counts of all workers."""
         sums: dict[str, dict[str, float]] = defaultdict(lambda: defaultdict(int))
-        for family in text_string_to_metric_families(bytes(metrics_response().body).decode()):
-            for sample in (sample for sample in family.samples if sample.name.endswith("_total")):
-                label = sample.labels.get("reason") or next(iter(sample.labels.values()), "")
-                sums[family.name.removeprefix(_PREFIX)][label] += (
-                    int(sample.value) if sample.value % 1 == 0 else sample.value
-                )
+        for family in workers_metrics().collect():
+            for name, labels, value, *_ in family.samples:
+                if name.endswith("_total"):
+                    label = labels.get("reason") or next(iter(labels.values()), "")
+                    sums[family.name.removeprefix(_PREFIX)][label] += int(value) if value % 1 == 0 else value
         report: dict[str, Any] = {"mode": self._mode, "calls": sum(sums["calls"].values()), "reasons": sums["calls"]}
         report |= {"recorded": sums["recorded"][""], "not_recorded": sums["lost"]["recording"]}
         if isinstance(self._job, Answerer):

@@ -102,9 +102,9 @@ class Call:
         """The caller's credentials, which keep the conversations of different callers apart."""
 
     @cached_property
-    def offer(self) -> "Offer":
+    def offer(self) -> "ToolList":
         """The request's `tools`, without those that its messages add."""
-        return offer_of(self.tools)
+        return tool_list_of(self.tools)
 
     @property
     def transcript(self) -> Transcript:
@@ -154,7 +154,7 @@ class Call:
     @cached_property
     def allows_search(self) -> bool:
         """Whether the proxy can answer a search in the reply, and the client has no tool of that name itself."""
-        offers = [self.offer, offer_of(added)] if (added := self.transcript.added_tools) else [self.offer]
+        offers = [self.offer, tool_list_of(added)] if (added := self.transcript.added_tools) else [self.offer]
         return self.has_one_reply and not any(offer.has_own_search for offer in offers)
 
     @property
@@ -174,8 +174,8 @@ class Call:
         return orjson.dumps(body) if self.exact is self.body else json.dumps(body, separators=(",", ":")).encode()
 
 
-class Offer:
-    """A list of tool definitions. Get one from `offer_of`."""
+class ToolList:
+    """A list of tool definitions. Get one from `tool_list_of`."""
 
     def __init__(self, written: bytes) -> None:
         self.entries: list[Any] = orjson.loads(written)
@@ -231,13 +231,13 @@ class Offer:
         return kept
 
 
-_cached_offer = lru_cache(maxsize=64)(Offer)
+_cached_tool_list = lru_cache(maxsize=64)(ToolList)
 
 
-def offer_of(definitions: list[Any]) -> Offer:
+def tool_list_of(definitions: list[Any]) -> ToolList:
     """Parse tool definitions. An agent sends the same ones with every call, so the result is kept."""
     written = orjson.dumps(definitions)
-    return _cached_offer(written) if len(written) <= MAX_CACHED_BYTES else Offer(written)
+    return _cached_tool_list(written) if len(written) <= MAX_CACHED_BYTES else ToolList(written)
 
 
 def names_in(value: Any, kind: str | None = None) -> Iterator[str]:

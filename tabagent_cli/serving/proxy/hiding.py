@@ -23,7 +23,7 @@ from tabagent_cli.filtering.cost import CHARACTERS_PER_TOKEN, call_bill
 from tabagent_cli.filtering.offer import MAX_RESENT
 from tabagent_cli.serving.live_head import Loaded
 from tabagent_cli.serving.proxy import ProxySettings
-from tabagent_cli.serving.proxy.calls import Call, Json, names_in, objects_in, offer_of, signature_in
+from tabagent_cli.serving.proxy.calls import Call, Json, names_in, objects_in, signature_in, tool_list_of
 from tabagent_cli.serving.proxy.recording import masked_tools
 from tabagent_cli.serving.proxy.replies import SEARCH, Reply, is_search
 from tabagent_cli.serving.proxy.restoring import Insert, Restorer, Round, Searched, shape_of, without_thinking
@@ -285,7 +285,7 @@ class Rewriter:
         opening = opening if state.search == "append" and not call.follows else []
         self._items = {at: item for at, item in enumerate(opening) if item.get("type") == "additional_tools"}
         in_items = [tool for item in self._items.values() for tool in objects_in(item.get("tools"))]
-        self._offer = offer_of(call.tools + in_items + (held or [])) if in_items or held else call.offer
+        self._offer = tool_list_of(call.tools + in_items + (held or [])) if in_items or held else call.offer
         self._to_hold = call.tools if call.api == ANTHROPIC else in_items
         self._start = digest([call.model, self._offer.digest, call.transcript.system])
         self._caching, self._plain_before = provider.caching, None if restarts else state.plain
@@ -361,7 +361,7 @@ class Rewriter:
             return restorer.results(state.unanswered)
         given = list(call.exact_messages)
         for at, item in self._items.items() if state.plain is not None else ():
-            tools = offer_of(item["tools"]).keeping(set(state.plain or ()), given[at]["tools"])
+            tools = tool_list_of(item["tools"]).keeping(set(state.plain or ()), given[at]["tools"])
             given[at] = item | {"tools": tools} if tools else {}
         inserts = {} if call.follows else {insert["after"]: insert for insert in state.inserts}
         messages, unanswered, start = [], self._unanswered, 0

@@ -7,7 +7,7 @@ model's words: it stores only each round's shape, and the calls of the search to
 from collections.abc import Collection
 from typing import Any, NamedTuple, TypedDict
 
-from tabagent_cli.serving.proxy.calls import Json, Offer, objects_in, signature_of
+from tabagent_cli.serving.proxy.calls import Json, ToolList, objects_in, signature_of
 from tabagent_cli.serving.proxy.replies import CHAT_TEXTS
 from tabagent_cli.traces.messages import ANTHROPIC, CHAT, RESPONSES
 
@@ -44,7 +44,7 @@ class Insert(TypedDict):
 
 class Restorer(NamedTuple):
     api: str
-    offer: Offer
+    offer: ToolList
     loadable: Collection[str]
     """The tools that a message can load. After a change of model or tools, one that was added may be plain or gone."""
 
