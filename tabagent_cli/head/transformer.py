@@ -71,6 +71,10 @@ class Transformer:
     def passages(self, texts: Sequence[str]) -> Floats:
         return self._encoder.encode(texts, "passage")
 
+    def encode(self, texts: Sequence[str], role: Role) -> Floats:
+        """Return the vectors of whole texts, as an `Encoder` does. Those that a head has read are not read again."""
+        return self._read(texts, role).whole if role == "query" or self._with_tokens else self.passages(texts)
+
     def candidates(self, candidates: Sequence[Described]) -> Meanings:
         texts = list(map(passage_of, candidates))
         if self._with_tokens:

@@ -28,6 +28,8 @@ from tabagent_cli.extraction import Options, Summary
 from tabagent_cli.extraction.survey import survey
 from tabagent_cli.head.head import Answer, Head
 from tabagent_cli.head.settings import HeadSettings
+from tabagent_cli.head.token_matching import tokens_pay
+from tabagent_cli.head.transformer import Transformer
 from tabagent_cli.schema.card import Card
 from tabagent_cli.schema.guard import safe_fields
 from tabagent_cli.schema.table import best_ids
@@ -126,6 +128,9 @@ def measure(
     baselines = (POPULARITY, CHANCE) if sample.kind is Kind.POLICY else (BM25, POPULARITY, CHANCE)
     comparison = _compare(sample, settings, find_card, baselines, FOLDS, progress)
     progress("Measuring the learning curve", 0, None)
+    if not tokens_pay(len(sample.ids), len(sample.decisions) * (FOLDS - 1) // FOLDS):
+        # Heads of fewer decisions would start to compare tokens, for which every text has to be read again.
+        settings = settings.model_copy(update={"without": (*settings.without, "tokens")})
     # Two folds train on half of the tasks each, and still score every decision. That takes 4 fits, and not 10.
     halves = _compare(sample, settings, find_card, (), 2, no_report)
     beside = halves if len(sample.ids) > LARGE_CATALOG else comparison
@@ -198,8 +203,9 @@ def _add_embedding_baseline(comparison: Comparison, settings: HeadSettings, prog
     field = "request" if len({each.context["request"] for each in comparison.validation.scored}) > 1 else "last_user"
 
     def make(seed: int) -> EmbeddingClassifier:
-        # No verdict rests on it, so it takes MiniLM in the head's quick 8-bit form, and tries its two forms only once.
-        fits.append(EmbeddingClassifier(MINILM, fits[-1].blends if fits else None, field))
+        # No verdict rests on it, so it takes the vectors that the head has made, and tries its two forms only once.
+        encoder = Transformer(MINILM, with_tokens="tokens" not in settings.without)
+        fits.append(EmbeddingClassifier(encoder, fits[-1].blends if fits else None, field))
         return fits[-1]
 
     try:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from tabagent_cli.base.encoders import MINILM, Role, Vectors, encoder_named, model_checksums, model_label
+from tabagent_cli.base.encoders import MINILM, Encoder, Role, Vectors, encoder_named, model_checksums, model_label
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.weights import WEIGHTS
 from tabagent_cli.decisions import Decision, DecisionSet, Query, Scores, inner_folds
@@ -84,9 +84,9 @@ class EmbeddingClassifier:
     model = f"{model_label(ENCODER)}, logistic regression or BM25 blend"
     checksums = model_checksums(ENCODER)
 
-    def __init__(self, encoder: str | None = None, blends: bool | None = None, field: str = "request") -> None:
+    def __init__(self, encoder: Encoder | None = None, blends: bool | None = None, field: str = "request") -> None:
         """`blends` settles the form for a fit with few decisions, which otherwise tries both and then sets it."""
-        self._encoder, self.blends, self._field = encoder or self.ENCODER, blends, field
+        self._encoder, self.blends, self._field = encoder or encoder_named(self.ENCODER), blends, field
 
     def fit(self, train: DecisionSet) -> Self:
         self._texts, self._classifier = DecisionTexts(train), None
@@ -95,7 +95,7 @@ class EmbeddingClassifier:
         examples = sum(len(self._texts.right_positions(decision)) for decision in decisions)
         if examples and (examples + len(descriptions)) * len(descriptions) > self.MAX_CELLS:
             raise NotAvailable(f"a logistic regression on over {self.MAX_CELLS:,} examples x candidates is too large")
-        self._described = encoder_named(self._encoder).encode(descriptions, "passage")
+        self._described = self._encoder.encode(descriptions, "passage")
         if len(decisions) < self.AMPLE_DECISIONS * len(descriptions):
             self._bm25 = Bm25(stem_length=6).fit(train)
             if decisions and self.blends is None:
@@ -151,7 +151,7 @@ class EmbeddingClassifier:
 
     def _requests(self, queries: Sequence[Query]) -> Vectors:
         texts = [plain_text(query.context.get(self._field)) or self._texts.context(query) for query in queries]
-        return encoder_named(self._encoder).encode(texts, "query")
+        return self._encoder.encode(texts, "query")
 
 
 def _share_candidates(train: DecisionSet) -> bool:
