@@ -16,7 +16,7 @@ from tabagent_cli.head.calibration import Ranking
 from tabagent_cli.head.features import Featurizer
 from tabagent_cli.head.requests import Newcomer
 from tabagent_cli.head.space import Reader, centred
-from tabagent_cli.head.sparse import Floats, Ints, Mask, chunks
+from tabagent_cli.head.sparse import Floats, Ints, Mask, chunks, products
 from tabagent_cli.head.transformer import Transformer, passage_of
 from tabagent_cli.schema.fields import id_words
 
@@ -162,13 +162,14 @@ class DescriptionMatcher:
         by_description = new @ meaning.descriptions[absent].T
         nearest = np.unique(np.argsort(-by_description, axis=1, kind="stable")[:, :NEAREST_ABSENT])
         absent = absent[nearest]
-        by_name = new @ transformer.passages([id_words(self.ids[column]) for column in absent]).T
+        old_ids = [self.ids[column] for column in absent.tolist()]
+        by_name = products(new, transformer.passages(list(map(id_words, old_ids))))
         by_words, by_embedding = (each[:, absent] for each in self._static_similarities(texts))
         similar = (2 * by_description[:, nearest] + by_name + by_words + by_embedding) / 4
         chances = _soft_assignment(similar, new, meaning.descriptions[absent])
         if weight * chances.sum(axis=1).max() < LEAST_INHERITANCE:
             return None
-        former_names = {newcomers[row].id: self.ids[absent[place]] for row, place in np.argwhere(chances > 0.5)}
+        former_names = {newcomers[row].id: old_ids[place] for row, place in np.argwhere(chances > 0.5)}
         return Inheritance(absent, weight * chances, weight, former_names)
 
     def _similarities(self, newcomers: Sequence[Newcomer]) -> Iterator[Floats]:
@@ -197,7 +198,7 @@ class DescriptionMatcher:
         return by_words, unit_length(terms.embeddings - centre) @ trained.T
 
 
-def _soft_assignment(similar: Floats, new: Floats, old: Floats) -> NDArray:
+def _soft_assignment(similar: NDArray, new: Floats, old: Floats) -> NDArray:
     """Estimate the chance that each new candidate is each old one, from their similarities and their own vectors.
 
     A rewording changes every description, but hardly which ones are alike. So each round favours the pairs whose
