@@ -39,6 +39,7 @@ QUALITY = {
     "ablation": "variants.ablation",
     "discovery": "variants.discovery",
     "synthesis": "variants.synthesis",
+    "long-texts": "speed.long_texts",
 }
 TIMING = {
     "rival-time": "speed.beside_the_rival",
@@ -49,7 +50,6 @@ TIMING = {
     "commands-tenfold": "commands.tenfold",
     "reading-logs": "reading_logs.measure",
     "batch": "commands.batch",
-    "long-texts": "speed.long_texts",
 }
 PARTS = QUALITY | TIMING
 """Each part's function. Its module is imported only when it runs, since some need the `test` extra."""

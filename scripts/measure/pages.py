@@ -57,6 +57,7 @@ TABLES = {
         "Requests": "{requests}",
         "`minilm`": "{minilm}",
         "`multilingual`": "{multilingual}",
+        "`labse`": "{labse}",
     },
     "new-tools": {
         "The ten tools in training": "{in_training}",
@@ -102,7 +103,6 @@ TABLES = {
     | {"Five folds, s: peer": "{their_seconds}", "default head": "{seconds}", "static head": "{static_seconds}"},
     "long-texts": {
         "Decisions": "{decisions}",
-        "Seconds": "{seconds}",
         "CPU seconds": "{cpu_seconds}",
         "Peak memory, MB": "{peak_mb}",
         "On disk, MB": "{head_mb}",
@@ -160,10 +160,11 @@ def peer_time_summary(rows: list[Row]) -> str:
 
 
 def languages_summary(rows: list[Row]) -> str:
-    english, *others = numbers((row for row in rows if row["multilingual"]), "multilingual")
-    return (
-        f"With `multilingual`, the other languages are {english - fmean(others):.1f} points behind English on average."
-    )
+    def gap(encoder: str) -> str:
+        english, *others = numbers((row for row in rows if row[encoder]), encoder)
+        return f"{english - fmean(others):.1f} points with `{encoder}`"
+
+    return f"On average the other languages are behind English by {gap('multilingual')}, and by {gap('labse')}."
 
 
 def commands_summary(rows: list[Row]) -> str:

@@ -92,7 +92,7 @@ def calibration(bench: Bench) -> Rows:
 
 def out_of_scope(bench: Bench) -> Rows:
     others = read_lines(bench.folder("clinc150") / "out_of_scope.jsonl")
-    for settings in ({}, {"risk": 0.03, "unfamiliar": 0.07}):
+    for settings in ({}, {"unfamiliar": 0.09}):
         ((head, test),) = bench.held_out(Case("clinc150", folds=1, shots=25), **settings)
         yield {
             "settings": ", ".join(f"`{key}={value}`" for key, value in settings.items()) or "The defaults",
@@ -105,7 +105,7 @@ def languages(bench: Bench) -> Rows:
     """Train on English alone. Test on the tasks of the first fold, which training saw in no language."""
     catalog, decisions = bench.read("homeassistant")
     english = [each for each in decisions if each["fold"] and each["slice"] == "en"]
-    heads = {encoder: trained(catalog, english, encoder=encoder) for encoder in ("minilm", "multilingual")}
+    heads = {encoder: trained(catalog, english, encoder=encoder) for encoder in ("minilm", "multilingual", "labse")}
     sizes = Counter(each["slice"] for each in decisions if each["slice"] != "en")
     for language in ("en", *dict(sizes.most_common(LANGUAGES))):
         test = [each for each in decisions if not each["fold"] and each["slice"] == language]

@@ -83,10 +83,9 @@ def long_texts(bench: Bench) -> Rows:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         write_set(folder / "set", [{"id": f"t{number}"} for number in range(40)], map(decision, range(size)))
-        done = run(*TABAGENT, "train", "set", "--out", "head", folder=folder, limit=1800)
+        done = run(*TABAGENT, "train", "set", "--out", "head", folder=folder, limit=3600)
         yield {
             "decisions": size,
-            "seconds": round(done.seconds),
             "cpu_seconds": round(done.cpu_seconds),
             "peak_mb": done.peak_mb,
             "head_mb": sum(path.stat().st_size for path in (folder / "head").iterdir()) >> 20,
