@@ -166,7 +166,7 @@ class Logs:
         with closing(Gatherer()) as self._gatherer:
             try:
                 for run in self._read_file(cast(Path, sent)):
-                    if isinstance(run, Row):
+                    if isinstance(run, Row) or run.repeated:  # A later turn may have to be joined to its earlier ones.
                         return None
                     runs.append(convert(run))
             except TabAgentError:

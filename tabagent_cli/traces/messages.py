@@ -207,7 +207,7 @@ class Transcript:
         call_id = first(call, "call_id", "id", "tool_call_id", "toolCallId", "toolUseId") or None
         self._calls[call_id] = self._calls[None] = name
         by_head = isinstance(call_id, str) and HEAD_ID in call_id
-        self.events.append(ToolCall(name, arguments, parallel, None, call_id, None, "", by_head, namespace))
+        self.events.append(ToolCall(name, arguments, parallel, id=call_id, by_head=by_head, namespace=namespace))
 
     def result(self, call_id: Any, name: Any, content: Any, failed: bool = False) -> None:
         if isinstance(content, str) and content.startswith("<tool_response>"):

@@ -12,6 +12,8 @@ from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall,
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import as_text, names_a_head, parsed
 
+COMMON_KINDS = ("TOOL", "AGENT", "CHAIN", "RETRIEVER", "EMBEDDING", "GUARDRAIL", "EVALUATOR")
+"""The kinds of span that OpenInference and Langfuse both have."""
 _EMPTY = "model calls whose 'input' and 'output' were logged empty"
 
 
@@ -62,14 +64,13 @@ class Trace:
         timeline = _Timeline(self)
         events = timeline.events()
         catalog = merged(model.catalog for model in self.models)
-        earlier = events[: timeline.earlier]
-        if any(isinstance(event, ToolCall) for event in earlier) and UserText(request) in earlier:
+        if UserText(request) in events[: timeline.earlier]:
             request = ""  # The trace's input is a later turn of a conversation, whose request is its first message.
         request, unread = request or request_in(events), self.unread + timeline.unread
         if not (request and any(isinstance(event, ToolCall) for event in events)):
             unread += [_EMPTY for model in self.models if not (model.prompt or model.reply)]
         return Run(
-            "", None, request, events, None, catalog, record, format, timeline.system, unread, repeated=len(earlier)
+            "", None, request, events, None, catalog, record, format, timeline.system, unread, repeated=timeline.earlier
         )
 
 

@@ -8,6 +8,8 @@ import pytest
 from tabagent_cli.extraction import Options, extract_set, logged_usage
 from tabagent_cli.extraction.grouping import repeats_of, request_hashes
 from tabagent_cli.traces import repeats
+from tabagent_cli.traces.context import next_tool_query
+from tabagent_cli.traces.messages import events_of
 from tests.log_files import CHAT, chat_run, model_calls, span, write_lines
 
 TOOLS = ("search", "open", "edit", "submit")
@@ -143,3 +145,10 @@ def test_a_prompts_worked_examples_are_no_decisions_and_no_request(as_trace):
     assert [(each.context["last_user"], *each.chosen) for each in decisions] == [(one, "legal") for one in requests]
     assert (len({each.group for each in decisions}), decisions[0].group) == (23, decisions[-1].group)
     assert repeats_of(request_hashes(decisions[:12]), decisions[12:]).tolist() == [False] * 11 + [True]
+
+
+def test_a_later_turns_trace_has_the_conversations_first_message_as_its_request():
+    prompt = [CHAT[0], {"role": "assistant", "content": "Which one?"}, {"role": "user", "content": "The red one"}]
+    call = {"type": "GENERATION", "input": prompt, "output": CHAT[1]}
+    decision = extract_set([{"id": "t", "input": "The red one", "observations": [call]}])[0].decisions[0]
+    assert decision.context == next_tool_query(events_of(prompt)).context

@@ -12,7 +12,7 @@ from typing import Any
 from tabagent_cli.traces.messages import ROLES, VERCEL, answer_in, messages_in
 from tabagent_cli.traces.reader import Found, Piece, Source
 from tabagent_cli.traces.run import Run, Usage
-from tabagent_cli.traces.spans import ModelSpan, Span, ToolSpan, Trace, first_request, seconds_of
+from tabagent_cli.traces.spans import COMMON_KINDS, ModelSpan, Span, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in, tools_of
 from tabagent_cli.traces.values import (
     as_text,
@@ -35,7 +35,7 @@ _SPAN_KEYS = frozenset({*_ENVELOPES, "attributes", "span_attributes", "context.t
 # An agent's span repeats the messages of the model's spans inside it. Those can have any vendor's operation name.
 _NOT_MODELS = ("invoke_agent", "create_agent", "invoke_workflow", "execute_event_loop_cycle", "embeddings")
 _INFERENCE_KIND = "openinference.span.kind"
-_INFERENCE_KINDS = ("LLM", "TOOL", "AGENT", "CHAIN", "RETRIEVER", "EMBEDDING", "RERANKER", "GUARDRAIL", "EVALUATOR")
+_INFERENCE_KINDS = ("LLM", "RERANKER", *COMMON_KINDS)
 # Below these lie conventional names. Any other object is a value, such as a tool's arguments.
 _NAMESPACES = {
     *("llm", "llm.token_count", "llm.token_count.prompt_details", "llm.cost", "openinference", "openinference.span"),

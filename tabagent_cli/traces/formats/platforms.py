@@ -10,7 +10,7 @@ from typing import Any
 from tabagent_cli.traces.messages import answer_in, messages_in, reply_in
 from tabagent_cli.traces.reader import Found, Piece, Source
 from tabagent_cli.traces.run import Run
-from tabagent_cli.traces.spans import ModelSpan, ToolSpan, Trace, first_request, seconds_of
+from tabagent_cli.traces.spans import COMMON_KINDS, ModelSpan, ToolSpan, Trace, first_request, seconds_of
 from tabagent_cli.traces.tools import tools_in
 from tabagent_cli.traces.values import (
     as_text,
@@ -25,18 +25,7 @@ from tabagent_cli.traces.values import (
     usage_of,
 )
 
-_LANGFUSE_KINDS = {
-    "GENERATION",
-    "SPAN",
-    "EVENT",
-    "TOOL",
-    "AGENT",
-    "CHAIN",
-    "RETRIEVER",
-    "EVALUATOR",
-    "EMBEDDING",
-    "GUARDRAIL",
-}
+_LANGFUSE_KINDS = {"GENERATION", "SPAN", "EVENT", *COMMON_KINDS}
 
 
 def is_langsmith(record: dict[str, Any]) -> bool:
