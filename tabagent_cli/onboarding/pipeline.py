@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from random import Random
 
 from tabagent_cli.base.errors import TabAgentError, naming
 from tabagent_cli.base.folders import MANIFEST, FolderFormat, current_file, file_checksum
@@ -36,6 +37,8 @@ from tabagent_cli.schema.discovery import VERDICTS, Discovery, discovery_files, 
 from tabagent_cli.schema.guard import Guard
 
 SET, HEAD, REPORT = "set", "head", "report.html"
+MAX_PLAYED_GROUPS = 2500
+"""The filter decides one request at a time, and with this many tasks the intervals of its saving are narrow."""
 
 _INNER_FILES = tuple(
     f"{inner}/{name}" for inner, kind in ((SET, SET_FORMAT), (HEAD, HEAD_FORMAT)) for name in (*kind.files, MANIFEST)
@@ -145,6 +148,8 @@ def _try_the_filter(logged: Logged, run: Measure, assumed: Assumptions) -> tuple
     # A run that called no tool is in no group of the set, but has its bill. Take the same share of those.
     without_calls = [each for each in logged.conversations if each.group not in every_group]
     sampled.update(each.group for each in without_calls[: len(without_calls) * len(sampled) // len(every_group)])
+    if len(sampled) > MAX_PLAYED_GROUPS:
+        sampled = set(Random(0).sample(sorted(sampled), MAX_PLAYED_GROUPS))
     played = [each for each in logged.conversations if each.group in sampled]
     return measured, verdict.filter_saving(replace(logged, conversations=played), answers, assumed)
 

@@ -431,3 +431,10 @@ def test_the_verdict_says_when_tasks_were_guessed(tmp_path):
 def test_the_verdict_on_tools_is_for_a_head_that_learned_the_corrections(tmp_path):
     (tmp_path / "fixes.csv").write_text(f"request,label\n{request(ASKS['t1'], 0)},t2\nWill it rain?,t3\n")
     assert onboard(write_log(tmp_path / "log", 24), "fixes.csv")["held_out"]["decisions"] == 25
+
+
+def test_the_filter_plays_a_sample_of_many_tasks(tmp_path, monkeypatch):
+    monkeypatch.setattr("tabagent_cli.onboarding.pipeline.MAX_PLAYED_GROUPS", 10)
+    found = onboard(write_log(tmp_path / "log", 24))
+    # With no error in 10 tasks, the interval reaches to 1 - 0.025 ** (1 / 10).
+    assert (found["held_out"]["groups"], found["saving"]["errors"]["high"]) == (24, pytest.approx(30.8, abs=0.1))
