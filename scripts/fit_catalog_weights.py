@@ -49,7 +49,9 @@ def scored_examples(whole):
     ranked = head.rank([each.query._replace(candidates=None) for each in decisions])
     names = head.parts.featurizer.layout.names
     by_name = {name: ranked.features[:, names.index(name)] for name in FROM_DESCRIPTIONS}
-    order, views = calibration.ranked_views(head.parts.cascade.linear.logits(ranked.features), ranked.offers)
+    # One calibration serves all three sets of weights, and is fitted for the middle one.
+    scores = head.parts.featurizer.layout.weights(learner.TRANSFORMER_WEIGHTS) @ ranked.features
+    order, views = calibration.ranked_views(scores, ranked.offers)
     best = slice(calibration.CALIBRATED_RANKS)
     top = views[:, :, best].transpose(0, 2, 1).reshape(-1, 3), np.take_along_axis(labels, order[:, best], 1).ravel()
     return by_name, labels, top

@@ -16,7 +16,7 @@ MIN_GROUPS = 3
 """With fewer groups, single decisions are held out in place of whole groups."""
 RISK_CONFIDENCE = 0.9
 """How sure a head must be, from its held-out groups, that a threshold keeps the risk."""
-CATALOG_CALIBRATION, CATALOG_BIAS = (11.51, 0.15, 0.5), -0.84
+CATALOG_CALIBRATION, CATALOG_BIAS = (5.57, 0.11, 0.49), -0.79
 """For a head that has seen no decision, from `scripts/fit_catalog_weights.py`."""
 NEVER = 2.0
 """A confidence that no answer reaches."""

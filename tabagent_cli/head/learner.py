@@ -31,7 +31,7 @@ TRANSFORMER_WEIGHTS = {
     "description-embedding": 3.2,
     "description-meaning": 10.5,
 }
-TOKEN_WEIGHTS = {"keywords": 0.33, "description-embedding": 2.7, "description-meaning": 4.9, "description-tokens": 10.9}
+TOKEN_WEIGHTS = {"keywords": 0.27, "description-embedding": 2.7, "description-meaning": 2.4, "description-tokens": 12.5}
 """The weights of a head that has seen no decision. Training starts from them. `scripts/fit_catalog_weights.py` fits
 them; `name-coverage` has less weight here than in that fit, which changes P@R by under a point on average."""
 MEMORY_WEIGHTS = {"ridge": 2.0, "joint-ridge": 2.0}
@@ -43,7 +43,7 @@ RARE_MARGIN, USUAL_MARGIN, RARE_GROUPS = 0.7, 2.5, 2
 training says little: it may be a new tool. No choice at all is treated like one or two, and so earns nothing."""
 CASCADE_LOSS = 0.0006
 """The P@R that a head may expect to lose by answering from its static scores alone where they are sure."""
-SURE_LEAD = 2.0
+SURE_LEAD = 3.0
 """From a catalog alone, a best static score that leads by this many standard deviations, and by this much at least, is
 right as often as MiniLM's first choice."""
 CASCADE_UNFAMILIAR = 2.5

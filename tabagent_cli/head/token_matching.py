@@ -13,9 +13,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tabagent_cli.head.sparse import Floats, Ints
+from tabagent_cli.head.sparse import Floats, Ints, Mask
 
 COMPARED = 12
+PROMISE_SHARE = 0.5
+"""How steeply a match falls with the promise, for the descriptions that are not compared."""
 KEPT_TOKENS = 64
 """A longer text keeps its weightiest ones."""
 MAX_CANDIDATES, MAX_DECISIONS_EACH = 5000, 10
@@ -79,17 +81,18 @@ class DescriptionTokens:
     def runs(self) -> list[tuple[NDArray[np.uint8], Floats]]:
         return list(zip(np.split(self.vectors, self.stops[:-1]), np.split(self.shares, self.stops[:-1]), strict=True))
 
-    def matches(self, requests: Sequence[Tokens], promise: Floats, new: Self | None) -> Floats:
+    def matches(self, requests: Sequence[Tokens], promise: Floats, offered: Mask, new: Self | None) -> Floats:
         """Match requests with the trained descriptions and then the `new` ones, into an array shaped like `promise`.
 
-        A match is the lead over the worst of those compared. The others get 0, as do those whose promise is -inf.
+        A match is the lead over the worst of those compared. The others fall below 0, by the promise that they lack.
         """
         from tabagent_cli.base.bert import byte_products
 
-        runs, matches = self.runs + new.runs if new else self.runs, np.zeros(promise.shape, np.float32)
-        for request, own_promise, own_matches in zip(requests, promise, matches, strict=True):
-            best = (-own_promise).argsort(kind="stable")[:COMPARED]
-            best = best[own_promise[best] > -np.inf]
+        runs, matches = self.runs + new.runs if new else self.runs, np.empty_like(promise)
+        for request, own_promise, on_offer, own_matches in zip(requests, promise, offered, matches, strict=True):
+            order = (-own_promise).argsort(kind="stable")
+            best = order[on_offer[order]][:COMPARED]
+            own_matches[:] = PROMISE_SHARE * np.minimum(own_promise - own_promise[best[-1]], 0)
             vectors, shares = zip(*map(runs.__getitem__, best.tolist()), strict=True)
             starts = np.add.accumulate([0, *map(len, shares[:-1])])
             similar = byte_products(np.concatenate(vectors), request.vectors, _ZERO_LEVEL)

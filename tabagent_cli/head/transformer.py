@@ -190,8 +190,8 @@ class MeaningSpace:
         by_clause = np.maximum.reduceat(np.concatenate(similar, axis=1), requests.starts)
         if self.tokens is None:
             return [by_clause]
-        promise = np.where(offered, by_clause + KEYWORD_PROMISE * keywords, -np.inf)
-        return [by_clause, self.tokens.matches(requests.tokens, promise, new.tokens if new else None)]
+        promise = by_clause + KEYWORD_PROMISE * keywords
+        return [by_clause, self.tokens.matches(requests.tokens, promise, offered, new.tokens if new else None)]
 
     def centred(self, requests: Floats) -> Floats:
         return unit_length(requests - self.centre * requests.any(axis=1, keepdims=True))

@@ -156,7 +156,9 @@ def test_a_head_whose_encoder_was_a_folder_needs_that_folder_no_more_once_saved_
 
 
 def test_from_a_catalog_the_transformer_reads_only_the_requests_that_leave_doubt(train, minilm, monkeypatch):
-    head, read, original = train([], encoder=minilm), [], Transformer.requests
+    catalog = [{"id": name, "description": description} for name, (description, *_) in TOOLS.items()]
+    head = train([], [*catalog, *({"id": f"unused_{number}"} for number in range(30))], encoder=minilm)
+    read, original = [], Transformer.requests
     monkeypatch.setattr(Transformer, "requests", lambda self, texts: read.extend(texts) or original(self, texts))
     answers = head.decide_many([TOOLS["get_weather"][0], "I'm starving"])
     assert [answer.ids[0] for answer in answers] == ["get_weather", "find_food"]
