@@ -130,12 +130,10 @@ class EmbeddingClassifier:
         return sum(leads) > 0
 
     def _p_at_r(self, decisions: Sequence[Decision], classifier: "LogisticRegression | None") -> Scores:
-        shares = []
-        for decision, logits in zip(
-            decisions, self._logits([each.query for each in decisions], classifier), strict=True
-        ):
+        queries, shares = [decision.query for decision in decisions], []
+        for decision, logits in zip(decisions, self._logits(queries, classifier), strict=True):
             right = np.isin(self._texts.catalog.offered(decision.query), self._texts.right_positions(decision))
-            shares.append(top_shares(logits, int(right.sum()))[right].mean())
+            shares.append(top_shares(logits.astype(float), right.sum())[right].mean())
         return np.array(shares)
 
     def _logits(self, queries: Sequence[Query], classifier: "LogisticRegression | None") -> list[Scores]:
