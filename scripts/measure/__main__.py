@@ -31,6 +31,7 @@ QUALITY = {
     "calibration": "quality.calibration",
     "router": "router.measure",
     "replay": "replay.measure",
+    "misleading-catalogs": "replay.misleading_catalogs",
     "out-of-scope": "quality.out_of_scope",
     "languages": "quality.languages",
     "new-tools": "quality.new_tools",

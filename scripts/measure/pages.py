@@ -88,6 +88,13 @@ TABLES = {
         "Cost, cold": interval("cost_cold"),
         "Cost, shared": interval("cost_shared"),
     },
+    "misleading-catalogs": {
+        "Conversations": "{conversations}",
+        "Cases": "{cases}",
+        "Mean cost": "{mean}",
+        "Worst cost": "{worst}",
+        "Cases above 102": "{over_102}",
+    },
     "cuga": {
         "`max_results`": "{max_results}",
         "Answered without the LLM, %": "{answered}",

@@ -92,7 +92,7 @@ def calibration(bench: Bench) -> Rows:
 
 def out_of_scope(bench: Bench) -> Rows:
     others = read_lines(bench.folder("clinc150") / "out_of_scope.jsonl")
-    for settings in ({}, {"unfamiliar": 0.09}):
+    for settings in ({}, {"unfamiliar": 0.09}, {"unfamiliar": 0.1}):
         ((head, test),) = bench.held_out(Case("clinc150", folds=1, shots=25), **settings)
         yield {
             "settings": ", ".join(f"`{key}={value}`" for key, value in settings.items()) or "The defaults",

@@ -5,11 +5,14 @@ import os
 import tempfile
 import zlib
 from collections import defaultdict
+from itertools import product
 from pathlib import Path
 from random import Random
+from statistics import fmean
+from string import ascii_lowercase
 
 import orjson
-from bench import Bench, NotRun, Rows, columns, read_lines
+from bench import Bench, NotRun, Rows, columns, read_lines, trained
 
 from tabagent_cli.benchmarks.tau2 import domain_of, group_and_slice
 from tabagent_cli.decisions import DecisionSet
@@ -119,6 +122,12 @@ def held_out(runs, tools, decision, folds):
     return Random(0).sample(alone, len(alone)), Random(0).sample(second, len(second)), heads
 
 
+def played(conversations, heads, search):
+    for conversation in conversations:
+        conversation.provider = conversation.provider._replace(search=search)
+    return replay_held_out(conversations, heads).figures
+
+
 def measure(bench: Bench) -> Rows:
     if not LIVEMCP.exists():
         raise NotRun("it needs the logs of LiveMCPBench, τ² and MetaTool in `$TABAGENT_MIRROR`")
@@ -137,10 +146,42 @@ def measure(bench: Bench) -> Rows:
             if decision == "task-tools":  # Without a search, the other heads hide nothing.
                 plays["none"] = alone, None
             for play, (conversations, search) in plays.items():
-                for conversation in conversations:
-                    conversation.provider = conversation.provider._replace(search=search)
-                figures = replay_held_out(conversations, heads).figures
+                figures = played(conversations, heads, search)
                 row = {"logs": logs, "tools": len(tools), "head": decision, "search": play}
                 for name in ("conversations_whole", "searches", "cost_cold", "cost_shared"):
                     row |= columns(name, figures[name], 2 if name == "searches" else 1)
                 yield row
+
+
+def misleading_logs(tool_count, tool_size, misfit_share, calls, prompt_size, runs):
+    """Make up a catalog head, and conversations of which a share ask in the words of the wrong tools' descriptions."""
+    random = Random(f"{tool_count} {tool_size} {misfit_share} {calls} {prompt_size}")  # Each case has its own luck.
+    described = {
+        f"tool_{number}": " ".join("".join(random.choices(ascii_lowercase, k=7)) for _ in range(4))
+        for number in range(tool_count)
+    }
+
+    def run(number):
+        named = random.sample(list(described), calls)
+        used = random.sample(list(described), calls) if random.random() < misfit_share else named
+        events = [UserText(" ".join(map(described.get, named)))]
+        events += [event for name in used for event in (ToolCall(name, {}), ToolResult(name, "ok"))]
+        ends = {"role": "system", "content": "s" * prompt_size}, {"role": "assistant", "content": "Done."}
+        return {"task_id": str(number), "messages": [ends[0], *chat(events), ends[1]]}
+
+    schema = {"title": "x" * tool_size}
+    tools = [{"name": name, "description": text, "parameters": schema} for name, text in described.items()]
+    head = trained([{"id": name, "description": text} for name, text in described.items()], [], encoder="static")
+    return head, read(map(run, range(runs)), tools, "next-tool").conversations
+
+
+def misleading_catalogs(bench: Bench) -> Rows:
+    bills = {length: [] for length in bench.size((20, 200), (5, 10))}
+    for sizes in list(product((40, 200), (400, 1600), (0.4, 1), (1, 3), (400, 8000)))[: bench.size(None, 2)]:
+        head, conversations = misleading_logs(*sizes, runs=max(bills))
+        for length, search in product(bills, ("resend", "append")):
+            figures = played(conversations[:length], {each.group: head for each in conversations}, search)
+            bills[length] += [figures["cost_cold"].value, figures["cost_shared"].value]
+    for length, costs in bills.items():
+        figures = {"mean": round(fmean(costs), 1), "worst": round(max(costs), 1)}
+        yield {"conversations": length, "cases": len(costs), **figures, "over_102": sum(cost > 102 for cost in costs)}
