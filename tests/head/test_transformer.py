@@ -157,12 +157,13 @@ def test_a_head_whose_encoder_was_a_folder_needs_that_folder_no_more_once_saved_
 
 def test_from_a_catalog_the_transformer_reads_only_the_requests_that_leave_doubt(train, minilm, monkeypatch):
     catalog = [{"id": name, "description": description} for name, (description, *_) in TOOLS.items()]
-    head = train([], [*catalog, *({"id": f"unused_{number}"} for number in range(30))], encoder=minilm)
+    others = ["email", "calendar", "invoice", "music", "camera", "printer", "password", "backup", "alarm", "resize"]
+    head = train([], [*catalog, *({"id": name} for name in others)], encoder=minilm)
     read, original = [], Transformer.requests
     monkeypatch.setattr(Transformer, "requests", lambda self, texts: read.extend(texts) or original(self, texts))
-    answers = head.decide_many([TOOLS["get_weather"][0], "I'm starving"])
+    answers = head.decide_many([TOOLS["get_weather"][0], "I'm hungry"])
     assert [answer.ids[0] for answer in answers] == ["get_weather", "find_food"]
-    assert read == ["I'm starving"]
+    assert read == ["I'm hungry"]
 
 
 def test_matching_by_token_is_the_same_alone_in_a_batch_after_saving_and_for_a_new_candidate(train, minilm, tmp_path):
