@@ -31,7 +31,7 @@ def protocol_tables(tasks: Sequence[TaskResult]) -> Iterator[Table]:
             continue
         if rows := _differences(paper, strict, _same_methods(paper, strict), _same_metrics(paper, strict)[:1]):
             table = _table(f"{benchmark}: {name} ({strict.edition} data), paper protocol minus strict", strict, rows)
-            table.header[2:4] = "Paper", "Strict"
+            table.header[2:4] = "Paper protocol", "Strict"
             table.notes = ["Paired over the decisions that both protocols score, on resamples of the strict groups."]
             yield table
 

@@ -120,6 +120,12 @@ class Scorecard:
     def tally(self) -> dict[str, int]:
         return dict(Counter(each.verdict for each in self.verdicts))
 
+    def why_untested(self) -> list[str]:
+        """Give a note for results without the paper's recipe, whose scorecard would otherwise look like a failure."""
+        if any(cell.method.startswith(RECIPE) for cell in self._own_cells) or set(self.tally()) != {NOT_TESTED}:
+            return []
+        return [f"No claim was tested, as the paper's recipe, {RECIPE}, did not run. Run without --quick or --method."]
+
     def table(self) -> Table:
         """Make a row for each claim. How the data differs from the paper's is said once, in a numbered note."""
         differences = list(dict.fromkeys(each.reason for each in self.verdicts if each.verdict != NOT_TESTED))
@@ -128,7 +134,8 @@ class Scorecard:
         for each in self.verdicts:
             reason = f"note {numbers[each.reason]}" if each.reason in numbers else each.reason
             rows.append([each.claim, each.paper, each.verdict, each.ours, reasons([each.scope, each.basis, reason])])
-        notes = [LEGEND, *(f"Note {number}: {reason.rstrip('.')}." for reason, number in numbers.items())]
+        notes = [*self.why_untested(), LEGEND]
+        notes += [f"Note {number}: {reason.rstrip('.')}." for reason, number in numbers.items()]
         return Table(self._title(), ["Claim", "Paper", "Verdict", "Here", "Measured on"], [3], [rows], notes)
 
     def details_table(self) -> Table:
@@ -143,7 +150,8 @@ class Scorecard:
         """List the claims that were tested, for a terminal."""
         tested = [each for each in self.verdicts if each.verdict != NOT_TESTED]
         rows = [[each.verdict, each.topic, each.ours, each.theirs] for each in tested]
-        note = f"These are the verdicts of {RECIPE}. report.html has each claim in full, and tests our own head too."
+        whose = self.why_untested() or [f"These are the verdicts of {RECIPE}."]
+        note = " ".join([*whose, "report.html has each claim in full, and tests our own head too."])
         return Table(self._title(), ["Verdict", "Claim", "Here", "Paper"] * bool(rows), [2, 3], [rows], [note])
 
     def _title(self) -> str:

@@ -204,3 +204,11 @@ def test_every_claim_about_a_value_names_cells_that_the_paper_has():
         (cells,) = claim.cells
         for head, *names in product(claim.heads, *(cells.get(field, ["all"]) for field in KEY)):
             assert Key(*(name.format(M=head) for name in names)) in published_for(claim.study).set_index(KEY).index
+
+
+@pytest.mark.parametrize(("method", "is_said"), [("tabagent", True), (RECIPE, False)])
+def test_results_without_the_papers_recipe_say_why_no_claim_was_tested(method, is_said):
+    stored = results(task({"bm25": FLAT, method: around(80)}, **OTHER_DATA))
+    card = Scorecard(summarise(stored.tasks, stored.measurements))
+    for table in (card.brief_table(), card.table()):
+        assert ("without --quick" in table.notes[0]) is is_said
