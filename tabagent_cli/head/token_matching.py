@@ -20,8 +20,8 @@ PROMISE_SHARE = 0.5
 """How steeply a match falls with the promise, for the descriptions that are not compared."""
 KEPT_TOKENS = 64
 """A longer text keeps its weightiest ones."""
-MAX_CANDIDATES, MAX_DECISIONS_EACH = 5000, 10
-"""The tokens of more candidates would take too much memory, and beside more examples they add nothing."""
+MAX_CANDIDATES = 5000
+"""The tokens of more would take too much memory."""
 OWN_MEAN_SHARE = 0.6
 """Each token's vector also repeats its whole text. This much of that is taken out."""
 REQUEST_SHARE = 0.65
@@ -34,7 +34,8 @@ _SCALE, _MOST, _ZERO_LEVEL = 192, 63, 64
 
 
 def tokens_pay(candidates: int, decisions: int) -> bool:
-    return candidates <= MAX_CANDIDATES and decisions <= MAX_DECISIONS_EACH * candidates
+    """With more decisions than candidates, tokens add no accuracy, and still take a tenth of a decision's time."""
+    return decisions <= candidates <= MAX_CANDIDATES
 
 
 class Tokens(NamedTuple):

@@ -167,7 +167,7 @@ def test_from_a_catalog_the_transformer_reads_only_the_requests_that_leave_doubt
 
 
 def test_matching_by_token_is_the_same_alone_in_a_batch_after_saving_and_for_a_new_candidate(train, minilm, tmp_path):
-    head = train(travel_decisions(24, noise=0.1), encoder=minilm)
+    head = train(travel_decisions()[: len(TOOLS)], encoder=minilm)
     head.save(tmp_path)
     twin = {"id": "get.weather", "description": TOOLS["get_weather"][0]}
     texts = ["is a thunderstorm on its way?", "", "any sushi? " * 200]
