@@ -12,10 +12,18 @@ from tabagent_cli.base.errors import TabAgentError
 from tabagent_cli.base.progress import Report
 from tabagent_cli.decisions import SET_FORMAT, Candidate, DecisionSet
 from tabagent_cli.extraction.builder import Built, SetBuilder
-from tabagent_cli.extraction.choices import ARGUMENT, NEXT_TOOL, STEP, TASK_TOOLS, TOOL_DECISIONS, chooser, logged_usage
+from tabagent_cli.extraction.choices import (
+    ARGUMENT,
+    BY_HEAD,
+    NEXT_TOOL,
+    STEP,
+    TASK_TOOLS,
+    TOOL_DECISIONS,
+    chooser,
+    logged_usage,
+)
 from tabagent_cli.extraction.in_memory import plain_records
 from tabagent_cli.extraction.selection import (
-    BY_HEAD,
     FAILED,
     NO_OUTCOME,
     NO_REQUEST,

@@ -27,7 +27,7 @@ from tabagent_cli.extraction.choices import (
     stored,
 )
 from tabagent_cli.extraction.grouping import Grouper, as_compared
-from tabagent_cli.extraction.selection import BY_HEAD, NO_OUTCOME, DigestedRun, RunSelector
+from tabagent_cli.extraction.selection import NO_OUTCOME, DigestedRun, RunSelector
 from tabagent_cli.traces import Run, UserText
 from tabagent_cli.traces.context import GAP, TEXT_LENGTH, shortened
 
@@ -122,16 +122,18 @@ class SetBuilder:
         """Take a run's choices, and return the `run` that its decisions have, if it gave any."""
         made = run.choices if isinstance(run, DigestedRun) else self._choices_of(run)
         choices = [choice for choice in made if choice.event >= run.repeated]
-        if by_head := sum(choice.by_head for choice in choices):
-            self._skipped[BY_HEAD] += by_head
-            choices = [choice for choice in choices if not choice.by_head]
+        if reasons := [choice.skipped_as for choice in choices if choice.skipped_as]:
+            self._skipped.update(reasons)
+            choices = [choice for choice in choices if not choice.skipped_as]
             if not choices:
                 return None
         if not choices:
             kind, is_named, _ = self._decision.partition(":")
             self._skipped[f"runs without that {kind}" if is_named else "runs with no tool call"] += 1
             return None
-        request = choices[0].context["request"] or shortened(run.request, self._masked)
+        request = choices[0].context["request"]
+        if request != run.request:  # Runs are grouped by the user's own words, without a template around them.
+            request = shortened(run.request, self._masked)
         self._cut_requests += len(run.request) > TEXT_LENGTH and GAP in request
         said = [event.text for event in run.events if isinstance(event, UserText)]
         later = [text for text in said if text != run.request]

@@ -19,6 +19,7 @@ from tabagent_cli.traces.values import as_text, dig, total
 
 NEXT_TOOL, TASK_TOOLS, STEP, ARGUMENT = "next-tool", "task-tools", "step:", "argument:"
 TOOL_DECISIONS = (NEXT_TOOL, TASK_TOOLS)
+BY_HEAD, WEIGHTLESS = "answers that a head gave through the proxy", "replies with a weight of 0"
 MAX_LABEL_LENGTH, MAX_LABEL_WORDS = 64, 5
 MAX_ARGUMENT_LENGTH = 128
 MAX_FIELD_DEPTH = 2
@@ -33,8 +34,8 @@ class Choice(NamedTuple):
     usage: Usage | None
     event: int
     """The index of the last event that it is made of."""
-    by_head: bool = False
-    """A head may have made it, so it is no label. A tool is never a head's choice: it answers only forced calls."""
+    skipped_as: str = ""
+    """Why it is no label, if it is none. A tool is never a head's choice: a head answers only forced calls."""
 
 
 Chooser = Callable[[Run], Iterator[Choice]]
@@ -149,21 +150,28 @@ def _state_at_start(run: Run, masked: bool) -> RunState:
     return RunState("" if request_in(run.events) == run.request else run.request, masked)
 
 
+def _as_asked(context: dict[str, Any], reply: ModelStep | ToolCall, masked: bool) -> dict[str, Any]:
+    """Put the request in as the reply's prompt had it, since the proxy and the hooks see nothing but that prompt."""
+    return context | {"request": shortened(reply.wrapped_request, masked)} if reply.wrapped_request else context
+
+
 def _next_tools(masked: bool, run: Run) -> Iterator[Choice]:
     state = _state_at_start(run, masked)
     context: dict[str, Any] = {}
     for at, event in enumerate(run.events):
         if isinstance(event, ToolCall):
-            context = context if event.parallel and context else state.context()
-            yield Choice(context, state.history(), (event.name,), event.offered or run.catalog, event.usage, at)
+            context = context if event.parallel and context else _as_asked(state.context(), event, masked)
+            offered, skipped_as = event.offered or run.catalog, WEIGHTLESS if event.weightless else ""
+            yield Choice(context, state.history(), (event.name,), offered, event.usage, at, skipped_as)
         state.see(event)
 
 
 def _task_tools(masked: bool, run: Run) -> Iterator[Choice]:
-    if calls := [event for event in run.events if isinstance(event, ToolCall)]:
+    if calls := [event for event in run.events if isinstance(event, ToolCall) and not event.weightless]:
         offered = merged([run.catalog, *(call.offered for call in calls)])
         chosen, usage = sorted({call.name for call in calls}), summed([call.usage for call in calls])
-        yield Choice({"request": shortened(run.request, masked)}, (), chosen, offered, usage, len(run.events) - 1)
+        context = _as_asked({"request": shortened(run.request, masked)}, calls[0], masked)
+        yield Choice(context, (), chosen, offered, usage, len(run.events) - 1)
 
 
 def _answers(decision: str, spellings: Spellings, masked: bool, run: Run) -> Iterator[Choice]:
@@ -175,8 +183,9 @@ def _answers(decision: str, spellings: Spellings, masked: bool, run: Run) -> Ite
         if isinstance(event, ModelStep | ToolCall) and (labels := labels_in(decision, event)):
             if isinstance(event, ToolCall) and catalog is not (catalog := event.offered or run.catalog):
                 offered = [Candidate(id=spellings.of(value)) for value in allowed_values(decision, catalog or ())]
-            chosen = list(map(spellings.of, labels))
-            yield Choice(state.context(), earlier[-HISTORY_LENGTH:], chosen, offered, event.usage, at, event.by_head)
+            context, chosen = _as_asked(state.context(), event, masked), list(map(spellings.of, labels))
+            skipped_as = BY_HEAD if event.by_head else WEIGHTLESS if event.weightless else ""
+            yield Choice(context, earlier[-HISTORY_LENGTH:], chosen, offered, event.usage, at, skipped_as)
             earlier += chosen
         state.see(event)
 

@@ -23,7 +23,6 @@ from tabagent_cli.traces.tools import SEARCH_TOOL_NAME
 from tabagent_cli.traces.values import is_off_scale, number, truth
 
 FAILED, NO_OUTCOME, NO_REQUEST = "failed runs", "runs with no outcome", "runs with no request"
-BY_HEAD = "answers that a head gave through the proxy"
 MAX_ROWS = 2_000_000
 FILES_NAMED = 20
 _CALL_IN_TEXT = re.compile(

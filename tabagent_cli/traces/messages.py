@@ -24,6 +24,7 @@ from tabagent_cli.traces.run import (
     Usage,
     UserText,
     mark_as_the_heads,
+    replies_in,
 )
 from tabagent_cli.traces.tools import qualified, tools_in
 from tabagent_cli.traces.values import (
@@ -168,6 +169,9 @@ class Transcript:
             self._add_answer(message, content)
             if not message.keys().isdisjoint(_ABOUT_A_REPLY) and names_a_head(*map(message.get, _ABOUT_A_REPLY)):
                 mark_as_the_heads(self.events[start:])
+            if message.get("weight") == 0:
+                for reply in replies_in(self.events[start:]):
+                    reply.weightless = True
         elif role == SYSTEM:
             self.added_tools += _tools_added_by(message)
             self.instruct(content or " ".join(self._read_parts(first(message, "parts", "contents") or [])))

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import orjson
 
-from tabagent_cli.traces.run import ModelStep, Run, ToolCall, UserText, mark_as_the_heads
+from tabagent_cli.traces.run import ModelStep, Run, ToolCall, UserText, mark_as_the_heads, replies_in
 from tabagent_cli.traces.values import as_text
 
 LOGGED_AGAIN = "runs that were logged again"
@@ -110,6 +110,9 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
                 break
         else:
             old, shared = new, 0
+        if shared and old.run:  # Snapshots for fine-tuning often give a weight to their last reply alone.
+            for ours, theirs in zip(replies_in(run.events[:shared]), replies_in(old.run.events), strict=False):
+                ours.weightless = theirs.weightless = ours.weightless and theirs.weightless
         if shared == len(states):
             skipped[LOGGED_AGAIN] += 1
             old.has_snapshots |= shared < len(old.checksums.states)

@@ -56,6 +56,10 @@ class ModelStep:
     """A head may have given it in the model's place, so it is history and never a label."""
     prompt: str = field(default="", compare=False, repr=False)
     """The system prompt. Where it is known, `name` ends in a hash of its start."""
+    weightless: bool = field(default=False, compare=False)
+    """Its message has the fine-tuning `weight` 0, so it too is history and never a label."""
+    wrapped_request: str = field(default="", compare=False, repr=False)
+    """The run's request as this reply's prompt had it, where a template put words around it."""
 
 
 @dataclass(slots=True)
@@ -72,7 +76,9 @@ class ToolCall:
     said: str = field(default="", compare=False)
     """What the model wrote in the same reply. Only the reply's first call has it."""
     by_head: bool = field(default=False, compare=False)
-    """As for `ModelStep`."""
+    weightless: bool = field(default=False, compare=False)
+    wrapped_request: str = field(default="", compare=False, repr=False)
+    """These three are as for `ModelStep`."""
     namespace: str = field(default="", compare=False)
     """The Responses namespace that `name` starts with, if any."""
 
@@ -99,10 +105,13 @@ def name_steps(events: Iterable[Event], name: str) -> None:
             event.name, event.prompt = name, ""
 
 
+def replies_in(events: Iterable[Event]) -> list[ModelStep | ToolCall]:
+    return [event for event in events if isinstance(event, ModelStep | ToolCall)]
+
+
 def mark_as_the_heads(events: Iterable[Event]) -> None:
-    for event in events:
-        if isinstance(event, ModelStep | ToolCall):
-            event.by_head = True
+    for reply in replies_in(events):
+        reply.by_head = True
 
 
 @dataclass(slots=True)

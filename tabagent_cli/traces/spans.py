@@ -8,7 +8,7 @@ from typing import Any
 from tabagent_cli.decisions import Candidate
 from tabagent_cli.traces.messages import Transcript, is_message, request_in
 from tabagent_cli.traces.reader import Malformed
-from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText
+from tabagent_cli.traces.run import ClientText, Event, ModelStep, Run, ToolCall, ToolResult, Usage, UserText, replies_in
 from tabagent_cli.traces.tools import merged
 from tabagent_cli.traces.values import as_text, names_a_head, parsed
 
@@ -61,7 +61,7 @@ class Trace:
 
     def run(self, request: str, record: Any, format: str) -> Run:
         """Make the run. Without a `request`, the first that a model was given stands in."""
-        timeline = _Timeline(self)
+        timeline = _Timeline(self, request)
         events = timeline.events()
         catalog = merged(model.catalog for model in self.models)
         if UserText(request) in events[: timeline.earlier]:
@@ -81,12 +81,12 @@ def seconds_of(span: Span) -> float | None:
 class _Timeline:
     """Replies and tools' starts in order of time. A result appears when its tool ends, never sooner."""
 
-    def __init__(self, trace: Trace) -> None:
+    def __init__(self, trace: Trace, given_request: str) -> None:
         self.system = ""
         self.unread: list[str] = []
         self.earlier = 0
         """How many of the events took place before the trace, and are known only from its first prompt."""
-        self._trace = trace
+        self._trace, self._given_request = trace, given_request
         self._events: list[Event] = []
         self._running: list[ToolSpan] = []
         self._unmatched: list[ToolCall] = []
@@ -125,7 +125,10 @@ class _Timeline:
             return
         self._taken[model.span.id] = model
         self._has_new_result = False
-        for event in reply:
+        opening = request_in(transcript.events)
+        is_wrapped = self._given_request not in ("", opening) and self._given_request in opening
+        for event in replies_in(reply):
+            event.wrapped_request = opening if is_wrapped else ""
             if isinstance(event, ToolCall):
                 event.offered = model.catalog
                 self._unmatched.append(event)

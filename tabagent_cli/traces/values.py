@@ -142,15 +142,27 @@ def is_off_scale(value: Any) -> bool:
 
 
 def judged(run: Run, scores: dict[Any, Any], path: str = "{key}") -> Run:
-    """Give the run the outcome that one of these fields or scores holds.
+    """Give the run the outcome that one of these fields or scores holds, or else the metadata of its record.
 
     `path` is the JMESPath expression of a score in the run's record, with its `{name}`, or its `{key}` in a path.
     """
+    run.outcome = (
+        _outcome_in(scores, path)
+        or _outcome_in(dig(run.record, "metadata"), "metadata.{key}")
+        or _outcome_in(dig(run.record, "extra", "metadata"), "extra.metadata.{key}")
+    )
+    run.succeeded = truth(run.outcome[1]) if run.outcome else None
+    return run
+
+
+def _outcome_in(scores: Any, path: str) -> tuple[str, Any] | None:
+    if not isinstance(scores := parsed(scores), dict):
+        return None
     named = ((name, scores[name]) for name in _outcome_keys(tuple(scores)))
     if found := [(name, value) for name, value in named if isinstance(value, str | int | float) and value != ""]:
         name, value = next((pair for pair in found if not is_off_scale(pair[1])), found[0])
-        run.succeeded, run.outcome = truth(value), (path.format(name=name, key=field_path(name)), value)
-    return run
+        return path.format(name=name, key=field_path(name)), value
+    return None
 
 
 @lru_cache(maxsize=256)
