@@ -107,8 +107,9 @@ def routers(tmp_path_factory, _upstream):
             options = folder / "head", "--audit", 0, "--record", folder / "runs"
             started[form] = proxy = stack.enter_context(running_proxy(folder, _upstream.url, *options))
             proxy.folder, proxy.decision, proxy.model = folder, decision, f"tabagent-{proxy.get('/readyz')['head']}"
-            _upstream.play([reply_of(form, "weather")])
-            routed(router(proxy, CHAT, form))  # A plain label is answered once the LLM has given one.
+            _upstream.play(lambda request: reply_of(form, "weather"))
+            for _ in range(TRIAL_AGREEMENTS):  # A forced call is first on trial, and a plain label waits for one.
+                routed(router(proxy, CHAT, form))
             _upstream.play()
         return started[form]
 
@@ -206,6 +207,14 @@ def test_a_head_that_is_named_by_a_prompts_start_answers_only_the_prompt_on_whic
         prompts = [PROMPT, OTHER_STEP] * (TRIAL_AGREEMENTS + 5)
         by_llm = [routed(router(proxy, CHAT, FIELD, prompt=prompt))[0] == "m" for prompt in prompts]
     assert (by_llm[::2], all(by_llm[1::2])) == ([True] * TRIAL_AGREEMENTS + [False] * 5, True)
+
+
+def test_a_head_answers_a_forced_call_only_for_the_step_on_which_it_agrees(routers, upstream):
+    proxy = routers(ARGUMENT)
+    upstream.play(lambda request: reply_of(ARGUMENT, "money"))
+    for more in ({"prompt": OTHER_STEP}, {"extra_headers": {"X-Tabagent-Step": "worst"}}):
+        answers = [routed(router(proxy, CHAT, ARGUMENT, **more)) for _ in range(TRIAL_AGREEMENTS + 1)]
+        assert answers == [("m", {"desk": "money"})] * len(answers)
 
 
 def test_a_system_message_after_the_users_may_make_it_another_step(routers, upstream):

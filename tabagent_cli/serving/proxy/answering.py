@@ -217,9 +217,12 @@ def _recognised(call: Call, decision: str) -> tuple[str, list[str], Any] | None:
 
 
 def _doubtful_prompt(call: Call, decision: str) -> list[Any]:
-    """Describe a recognised call's prompt if it may yet be another step's, since the step's name covers only a part."""
-    if decision.startswith(ARGUMENT) or call.step:
-        return []
+    """Describe a recognised call's prompt if it may yet be another step's, as the decision's name covers only a part.
+
+    The name of an `argument:` decision covers none of it, and several steps may force one tool.
+    """
+    if call.step:
+        return [call.step] if decision.startswith(ARGUMENT) else []
     system = call.transcript.system
     texts = (text_of(each.get("content")) for each in call.messages if ROLES.get(each.get("role", "")) == SYSTEM)
     unnamed = [text for text in texts if text not in system]
