@@ -37,6 +37,12 @@ class FoldSettings(Settings):
 
 def fold_of_groups(decision_set: DecisionSet, settings: FoldSettings) -> dict[str, int]:
     """Give each group its fold. A group with nothing to score has none, and only ever trains."""
+    made_by = (getattr(decision, "made_by", None) for decision in decision_set.decisions if decision.synthetic)
+    if kind := next((kind for kind in made_by if kind in ("allocation", "llm")), None):
+        raise TabAgentError(
+            f"this set's synthesis ({kind}) read decisions that would be held out, which would leak; use the original"
+            f" set, and measure with -m tabagent-synth --set synth.kind={kind}"
+        )
     if settings.pinned and any(decision.fold is not None for decision in decision_set.decisions):
         return _pinned(decision_set)
     decisions = decision_set.scored

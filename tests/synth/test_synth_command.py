@@ -25,6 +25,16 @@ def test_its_output_can_be_its_next_input(tabagent, small):
     assert summary == {"out": "twice", "decisions": 12, "real": 3, "synthetic": 9, "added": 3}
 
 
+def test_eval_refuses_a_set_whose_synthesis_read_all_its_labels(tabagent, tmp_path):
+    names = ["pay", "ask"]
+    decisions = [Decision(id=n, group=n, context=f"Do {names[n % 2]} {n}.", chosen=[names[n % 2]]) for n in range(10)]
+    write_set(DecisionSet.build([Candidate(id=name) for name in names], decisions), tmp_path / "real")
+    for kind in ("swap", "allocation"):
+        tabagent("synth", "real", "--using", kind, "--out", kind)
+    tabagent("eval", "swap", "-m", "popularity")
+    assert "synthesis (allocation) read" in tabagent("eval", "allocation", "-m", "popularity", status=2).stderr
+
+
 def test_it_never_writes_over_its_input(tabagent, tmp_path, small):
     (tmp_path / "link").symlink_to("small")
     assert "link: is the set being read" in tabagent("synth", "small", "--out", "link", status=2).stderr
