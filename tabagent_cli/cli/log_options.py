@@ -19,12 +19,8 @@ if TYPE_CHECKING:
     from tabagent_cli.filtering import FilterSettings
 
 LogPaths = Annotated[list[str], typer.Argument(metavar="LOGS...", help="Files, folders or globs; gzipped too.")]
-DecisionName = Annotated[
-    str,
-    typer.Option(
-        metavar="NAME", help="next-tool, task-tools, argument:TOOL.FIELD, or a step that `tabagent scan` lists."
-    ),
-]
+DECISIONS = "next-tool, task-tools, argument:TOOL.FIELD, or a step that `tabagent scan` lists."
+DecisionName = Annotated[str, typer.Option(metavar="NAME", help=DECISIONS)]
 
 
 def _of_tables(help: str, metavar: str = "COLUMN") -> typer.models.OptionInfo:

@@ -52,7 +52,10 @@ def onboard(
     logs: shared.LogPaths,
     options: "Options",
     assumed: "Assumptions",
-    decision: shared.DecisionName = "next-tool",
+    decision: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help=f"{shared.DECISIONS} Default: next-tool, or a router's only one."),
+    ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="For the set, card, head and report.")] = DEFAULT_FOLDER,
     discover: Annotated[
         bool, typer.Option("--discover", help="Find the card by measurement. Slower, and seldom more accurate.")

@@ -1,3 +1,4 @@
+import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -76,6 +77,8 @@ def train(
     if not parts.examples:
         say(f"Wrote {out}: a {parts.kind} head from the descriptions of {len(parts.candidates)} candidates.")
         say("Nothing could be measured, so it ranks them but promises no risk or coverage: it always defers.")
+        say("It can still hide tools, since the model can search for one that it misses. Before your provider:")
+        say(f"tabagent proxy {shlex.quote(str(out))} --upstream https://api.openai.com/v1")
         return
     sizes = f"{len(parts.examples)} decisions over {len(parts.candidates)} candidates"
     say(f"Wrote {out}: a {parts.kind} head from {sizes}.")

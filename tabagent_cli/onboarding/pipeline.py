@@ -16,6 +16,7 @@ from tabagent_cli.decisions import SET_FORMAT, DecisionSet, Kind, read_set
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.extraction import NEXT_TOOL, TABLE, TASK_TOOLS, Options, Summary, extract
 from tabagent_cli.extraction.grouping import GUESSED, ONLY_EXACT_REPEATS
+from tabagent_cli.extraction.survey import survey
 from tabagent_cli.filtering.conversations import Logged, Sizes, read_logged
 from tabagent_cli.head.card_losses import discover_card
 from tabagent_cli.head.storage import HEAD_FORMAT
@@ -79,7 +80,7 @@ def _has_users_card(folder: Path) -> bool:
 def onboard(
     logs: Sequence[str | Path],
     out: Path,
-    decision: str,
+    decision: str | None,
     options: Options,
     settings: MethodSettings,
     assumed: Assumptions,
@@ -96,7 +97,7 @@ def onboard(
     find = partial(discover_card, settings=settings.discovery, head=settings.head) if discover else screen
     with tempfile.TemporaryDirectory(prefix="tabagent-") as temporary:
         staged = Path(temporary)
-        summary = extract(logs, staged / SET, decision, options, progress).summary
+        decision, summary = _extract(logs, staged / SET, decision, options, progress)
         if summary.problem:
             return summary, None
         decision = TABLE if summary.format == TABLE else decision
@@ -139,6 +140,28 @@ def onboard(
         card_tables = discovery_tables(discovery) if discovery else [card_table(head.parts.card)]
         folder.write(staged, discovery, page(summary, findings, card_tables))
     return summary, findings
+
+
+def _extract(
+    logs: Sequence[str | Path], out: Path, named: str | None, options: Options, progress: Report
+) -> tuple[str, Summary]:
+    """Extract the named decision, or the next tool. A router has no tools to choose among: take its only decision."""
+    decision = named or NEXT_TOOL
+    summary = extract(logs, out, decision, options, progress).summary
+    chooses_tools = summary.tool_calls and summary.candidates != 1
+    if named or chooses_tools or not summary.runs or summary.format == TABLE:
+        return decision, summary
+    others = [name for name in survey(logs, options, progress)[1] if name not in (NEXT_TOOL, TASK_TOOLS)]
+    if len(others) == 1:
+        decision = others[0]
+        summary = extract(logs, out, decision, options, progress).summary
+        summary.notes.append(f"No run chooses among tools, so the logs' only other decision is taken: {decision}")
+    elif others:
+        summary.problem = (
+            f"no run chooses among tools, but there are {len(others)} other decisions, such as {others[0]};"
+            " `tabagent scan` lists them, and --decision takes one"
+        )
+    return decision, summary
 
 
 def _try_the_filter(logged: Logged, run: Measure, assumed: Assumptions) -> tuple[Measurement, Saving]:

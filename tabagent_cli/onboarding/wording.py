@@ -112,8 +112,8 @@ def further_grounds(measured: Measurement) -> Iterator[str]:
         yield f"Its lead over MiniLM with a logistic regression ({EMBEDDING}) is {lead:+z.1f} points{both}."
     if (head := measured.methods[HEAD]).size_for_95:
         yield (
-            f"Of {measured.mean_offered:.0f} candidates on offer, the first {head.size_for_95} hold 95% of the needed"
-            f" ones, and the first {head.size_for_99} hold 99%."
+            f"Of {measured.mean_offered:.0f} candidates on offer, a list of {head.size_for_95} holds 95% of the needed"
+            f" ones, and a list of {head.size_for_99} holds 99%."
         )
     *_, half, whole = measured.learning_curve
     yield (
@@ -141,13 +141,22 @@ tabagent proxy {head} --upstream https://api.openai.com/v1 --shadow
 # Or filter in the agent's process, with tabagent_cli.hooks.langchain.ToolFilterMiddleware
 # or tabagent_cli.hooks.agents.ToolFilterProvider.
 """
+_CALL_STEPS = """\
+# Compare it with the LLM on live traffic, with the agent's base URL set to this proxy. Without --shadow it answers:
+tabagent proxy {head} --upstream https://api.openai.com/v1 --shadow
+"""
 _CHOICE_STEPS = "# To ask the LLM only where the head defers, use tabagent_cli.hooks.fallback.decide_or_ask.\n"
 _SERVING = "# Answer over HTTP, at POST /v1/decide:\ntabagent serve {head} --port 8000\n"
 
 
 def next_steps(head: Path, decision: str, kind: Kind) -> str:
     """Write the commands that fit this decision, as a shell script."""
-    steps = _TOOL_STEPS if decision in (NEXT_TOOL, TASK_TOOLS) else "" if kind is Kind.POLICY else _CHOICE_STEPS
+    if decision in (NEXT_TOOL, TASK_TOOLS):
+        steps = _TOOL_STEPS
+    elif decision == TABLE:
+        steps = "" if kind is Kind.POLICY else _CHOICE_STEPS
+    else:
+        steps = _CALL_STEPS + _CHOICE_STEPS
     return (steps + _SERVING).format(head=shlex.quote(str(head)))
 
 

@@ -20,7 +20,9 @@ def catalog(tmp_path):
 
 
 def test_the_command_makes_a_head_that_ranks_and_promises_nothing(tabagent, tmp_path, catalog):
-    assert "promises no risk" in tabagent("train", "--catalog", catalog, "--out", "head").stdout
+    printed = tabagent("train", "--catalog", catalog, "--out", "head").stdout
+    assert "promises no risk" in printed
+    assert "tabagent proxy head --upstream" in printed
     head = tabagent_cli.load(tmp_path / "head")
     for request, answer in zip(ASKED, head.decide_many(ASKED), strict=True):
         assert answer.ids[0] == ASKED[request] == next(iter(head.explain(request).families))

@@ -164,10 +164,41 @@ def test_a_choice_inside_an_argument_is_scanned_and_answered_in_the_llms_place(t
     write_lines(tmp_path / "log", records)
     scanned = {each["decision"]: each for each in json.loads(run("scan", "log", "--json").stdout)["decisions"]}
     assert scanned["argument:route.team"]["learnability"]["verdict"] == "learnable"
-    found = onboard("log", "--decision", "argument:route.team")
+    found = onboard("log")
+    assert found["decision"] == "argument:route.team"
     assert (found["verdict"], found["saving"]["calls_saved"]["value"] > 75) == ("deploy", True)
     exec(found["code"], {})
     assert capsys.readouterr().out == "t1\n"
+
+
+def routed(prompt, tasks):
+    return [
+        {
+            "messages": [
+                {"role": "system", "content": prompt},
+                {"role": "user", "content": request(ASKS[name], task)},
+                {"role": "assistant", "content": json.dumps({"team": name})},
+            ]
+        }
+        for task, name in enumerate([*ASKS] * (tasks // 4))
+    ]
+
+
+def test_logs_with_one_step_and_no_tool_need_no_decision_and_lead_to_the_proxy(tmp_path):
+    write_lines(tmp_path / "log", routed("Pick the team.", 12))
+    found = onboard("log")
+    (step,) = (each["decision"] for each in json.loads(run("scan", "log", "--json").stdout)["decisions"])
+    assert (found["decision"], tabagent_cli.load("out/head").decision) == (step, step)
+    assert any(step in note for note in found["notes"])
+    assert "tabagent proxy out/head --upstream" in found["next_steps"]
+
+
+def test_no_step_is_guessed_among_several_or_in_place_of_a_named_decision(tmp_path):
+    write_lines(tmp_path / "one", routed("Pick the team.", 12))
+    write_lines(tmp_path / "two", routed("Who should check this?", 12))
+    assert "2 other decisions, such as step:" in onboard("one", "two")["problem"]
+    assert "no run calls a tool" in onboard("one", "--decision", "next-tool")["problem"]
+    assert not (tmp_path / "out").exists()
 
 
 def test_a_row_of_several_labels_is_right_only_with_all_of_them(tmp_path, capsys):
