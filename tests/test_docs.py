@@ -85,7 +85,7 @@ EXAMPLES = (
     ),
 )
 """Pages, or the start of a section's heading after a `#`."""
-NEEDS_MORE = re.compile(r"reproduce (oak|all)|llm|report mine|-m MyMethod")
+NEEDS_MORE = re.compile(r"reproduce (appworld|all)|llm|report mine|-m MyMethod")
 """Real data, an LLM, or the results of a method of your own. Other tests run these."""
 
 
