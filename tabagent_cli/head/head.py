@@ -104,7 +104,10 @@ class Head:
         self._transformer = Transformer(meaning.model, weights, meaning.tokens is not None) if meaning else None
         self._layout = parts.featurizer.layout
         field = _CONTEXT_FIELD.fullmatch(parts.featurizer.text_features[0].source)
-        self._text_key = field[1] if field else "request"
+        self._text_keys = {field[1] if field else "request"}
+        # In logs, a user's only message is both the first and the latest. Heads before version 4 keep their answers.
+        if parts.inherits and any(each.source == "context.last_user" for each in parts.featurizer.text_features):
+            self._text_keys |= {"request", "last_user"}
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         self._matcher = DescriptionMatcher(parts.featurizer, self._reader, self._transformer, self.ids, parts.inherits)
         # An agent offers the same few lists again and again.
@@ -351,7 +354,7 @@ class Head:
         ids, described = read_offer(candidates, self._column_of)
         offer = self._recognised(tuple(ids), described) if ids and described else _Offer(None, (), {})
         if isinstance(context, str):
-            context = {self._text_key: context}
+            context = dict.fromkeys(self._text_keys, context)
         query = checked_query(context, history, offer.ids or ids, self.parts.masked)
         if offer.inner_names:
             query = query._replace(history=[offer.inner_names.get(name, name) for name in query.history])

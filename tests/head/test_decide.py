@@ -15,6 +15,14 @@ def test_it_learns_a_tool_that_no_request_mentions(head):
     assert answer == head.decide({"request": "I need a plane ticket to Hanoi"}, k=2)
 
 
+def test_a_text_is_also_the_latest_message_for_a_head_that_reads_it(train):
+    head = train(
+        [each | {"context": each["context"] | {"last_user": each["context"]["request"]}} for each in travel_decisions()]
+    )
+    text = "is a hotel cheaper than a ticket"
+    assert head.decide(text) == head.decide({"request": text, "last_user": text}) != head.decide({"request": text})
+
+
 def test_a_familiar_request_is_answered_and_a_strange_one_defers(head):
     familiar = head.decide("will it rain in Oslo")
     assert (familiar.ids, familiar.defer) == (["get_weather"], False)
