@@ -28,7 +28,7 @@ from tabagent_cli.extraction.choices import (
 )
 from tabagent_cli.extraction.grouping import Grouper, as_compared
 from tabagent_cli.extraction.selection import NO_OUTCOME, DigestedRun, RunSelector
-from tabagent_cli.traces import Run, UserText
+from tabagent_cli.traces import Event, Run, UserText
 from tabagent_cli.traces.context import GAP, TEXT_LENGTH, shortened
 
 IN_MEMORY_BYTES = 16 * 2**20
@@ -65,19 +65,28 @@ class _Preamble:
     They are no requests, so runs are grouped by what follows them, and the examples' answers are no decisions.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, masked: bool) -> None:
         self.grouper = Grouper()
         self.runs = 0
+        self._masked = masked
         self._said: list[str] = []
         self._choices: list[Any] = []
+        self._waiting: list[tuple[str | None, list[str]]] = []
+        """The first runs are grouped late, since few runs may share more than the preamble."""
 
-    def add(self, task: str | None, said: list[str], choices: Sequence[Choice], masked: bool) -> None:
+    def add(self, task: str | None, events: Sequence[Event], choices: Sequence[Choice]) -> None:
         self.runs += 1
-        if self._said or self.runs == 1:
-            made = [(choice.context.get("last_user"), choice.chosen) for choice in choices[:-1]]
-            self._said = _shared_start(self._said, said[:-1]) if self.runs > 1 else said[:-1]
-            self._choices = _shared_start(self._choices, made) if self.runs > 1 else made
-            self.grouper.add(task, [shortened(text, masked) for text in said[len(self._said) :]] or [""])
+        if self.runs > 1 and not self._said:
+            return
+        said = {at: event.text for at, event in enumerate(events) if isinstance(event, UserText)}
+        texts, last = list(said.values()), max(said, default=0)
+        made = [(choice.context.get("last_user"), choice.chosen) for choice in choices if choice.event < last]
+        self._said = _shared_start(self._said, texts[:-1]) if self.runs > 1 else texts[:-1]
+        self._choices = _shared_start(self._choices, made) if self.runs > 1 else made
+        self._waiting.append((task, texts))
+        while self.is_found and self._waiting:
+            task, texts = self._waiting.pop(0)
+            self.grouper.add(task, [shortened(text, self._masked) for text in texts[len(self._said) :]])
 
     @property
     def is_found(self) -> bool:
@@ -100,7 +109,7 @@ class SetBuilder:
         self._decision, self._selector, self._masked = decision, selector, selector.options.masked
         self._choices_of = chooser(decision, self._masked)
         self._given = selector.catalog if decision in TOOL_DECISIONS else None
-        self._grouper, self._preamble = Grouper(), _Preamble()
+        self._grouper, self._preamble = Grouper(), _Preamble(self._masked)
         self._logged: dict[str, Candidate] = {}
         self._offers: dict[frozenset[str], int] = {frozenset(): 0}
         self._last_catalog: Sequence[Candidate] | None = None
@@ -135,13 +144,12 @@ class SetBuilder:
         if request != run.request:  # Runs are grouped by the user's own words, without a template around them.
             request = shortened(run.request, self._masked)
         self._cut_requests += len(run.request) > TEXT_LENGTH and GAP in request
-        said = [event.text for event in run.events if isinstance(event, UserText)]
-        later = [text for text in said if text != run.request]
+        later = [event.text for event in run.events if isinstance(event, UserText) and event.text != run.request]
         later[:1] = [shortened(text, self._masked) for text in later[:1] if len(request) < 100]
         task = hidden(run.task) if run.task and self._masked else run.task
         number = self._add_run(task, [request, *later], run.format if run.succeeded is None else None)
         if self._decision != TASK_TOOLS:  # Its context is the first message alone.
-            self._preamble.add(task, said, choices, self._masked)
+            self._preamble.add(task, run.events, choices)
         place = run.id.rpartition("/")[2]
         place = mask(place) if self._masked else place
         name = f"{number:07}"
@@ -230,7 +238,7 @@ class SetBuilder:
             candidates,
             self._lines(group_of_decision, len(candidates)),
             decisions=len(group_of_decision) - group_of_decision.count(None),
-            groups=len(set(groups) - {None}),
+            groups=len(set(group_of_decision) - {None}),
             masked=self._masked,
             skipped=self._skipped,
             notes=[*self._notes, *grouper.notes, *self._catalog_notes(described), *cut_notes(self._cut_requests)],

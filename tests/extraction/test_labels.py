@@ -75,3 +75,24 @@ def test_a_choice_has_the_request_as_its_own_prompt_wrapped_it(logger):
     for decision, prompt in (("step:reply", routing), ("next-tool", working), ("task-tools", working)):
         (found,) = extract_set(records, decision)[0].decisions
         assert found.context["request"] == next_query(decision, events_of(prompt)).context["request"]
+
+
+def shown_examples(*turns):
+    """Make a conversation of alternating turns, after two worked examples."""
+    texts = ["I love it", "glad", "It broke", "sad", *turns]
+    return {"messages": [{"role": ("user", "assistant")[at % 2], "content": text} for at, text in enumerate(texts)]}
+
+
+def test_worked_examples_are_no_labels_although_one_real_answer_is_none_either():
+    records = [shown_examples(f"message {'abcdefghijklmnopqrstuvwxy'[at] * 5}", "calm") for at in range(25)]
+    records.append(shown_examples("Who are you?", "I am sorry, but I cannot tell the mood of that."))
+    assert chosen(records, "step:reply") == [("calm",)] * 25
+
+
+def test_the_first_runs_are_grouped_by_their_request_too_after_worked_examples():
+    request = "my parcel went missing in Tromsø yesterday"
+    records = [shown_examples(request, "sad", later, "calm") for later in ("thanks", "please hurry")]
+    records += [shown_examples(f"message {'abcdefghijklmnopqrstuvwxy'[at] * 5}", "calm") for at in range(25)]
+    found = extract_set([*records, shown_examples(request, "cross")], "step:reply")[0].decisions
+    groups = [each.group for each in found if each.context["last_user"] == request]
+    assert groups == groups[:1] * 3
