@@ -36,6 +36,7 @@ from tabagent_cli.head.storage import (
     save_head,
 )
 from tabagent_cli.head.transformer import MeaningSpace, Transformer
+from tabagent_cli.schema.card import is_text_field
 
 PAIRS_AT_ONCE = 100_000
 QUERIES_AT_ONCE = 128
@@ -103,11 +104,7 @@ class Head:
         self._reader = reader or Reader(parts.settings.encoder if self.reads_as_sent else STATIC)
         self._transformer = Transformer(meaning.model, weights, meaning.tokens is not None) if meaning else None
         self._layout = parts.featurizer.layout
-        field = _CONTEXT_FIELD.fullmatch(parts.featurizer.text_features[0].source)
-        self._text_keys = {field[1] if field else "request"}
-        # In logs, a user's only message is both the first and the latest. Heads before version 4 keep their answers.
-        if parts.inherits and any(each.source == "context.last_user" for each in parts.featurizer.text_features):
-            self._text_keys |= {"request", "last_user"}
+        self._text_keys = _keys_of_a_bare_text(parts)
         self._column_of = {name: column for column, name in enumerate(parts.candidates)}
         self._matcher = DescriptionMatcher(parts.featurizer, self._reader, self._transformer, self.ids, parts.inherits)
         # An agent offers the same few lists again and again.
@@ -417,6 +414,18 @@ class Head:
         if trained.meaning and self._transformer:
             return catalog, trained.meaning.describing(self._transformer.candidates(newcomers))
         return catalog, None
+
+
+def _keys_of_a_bare_text(parts: Parts) -> set[str]:
+    """Name the fields of the context that a text stands for."""
+    sources = [feature.source for feature in parts.card.features if is_text_field(feature)]
+    # Training puts a field that varies first, which is another than `request` in a set without requests.
+    first = _CONTEXT_FIELD.fullmatch(parts.featurizer.text_features[0].source)
+    keys = {first[1] if first and "context.request" not in sources[1:] else "request"}
+    # In logs, a user's only message is both the first and the latest. Heads before version 4 keep their answers.
+    if parts.inherits and any(each.source == "context.last_user" for each in parts.featurizer.text_features):
+        keys |= {"request", "last_user"}
+    return keys
 
 
 def _renamed(answer: Answer, offer: _Offer) -> Answer:

@@ -1,3 +1,4 @@
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -123,3 +124,14 @@ def test_a_bare_text_stands_for_the_text_field_of_a_set_that_has_no_request(trai
     head = train([{**each, "context": {field: each["context"]["request"]}} for each in travel_decisions(40)])
     assert head.decide("will it rain in Oslo") == head.decide({field: "will it rain in Oslo"})
     assert head.decide("will it rain in Oslo").ids[0] == "get_weather"
+
+
+def test_a_bare_text_is_the_request_wherever_the_card_lists_that(train, tmp_path):
+    features = [
+        {"name": name, "family": "state", "type": "text", "operator": "text", "source": f"context.{name}"}
+        for name in ("mood", "request")
+    ]
+    (tmp_path / "card.yaml").write_text(json.dumps({"features": features}))
+    decisions = [{**each, "context": each["context"] | {"mood": "in a hurry"}} for each in travel_decisions(40)]
+    head = train(decisions, card=tmp_path / "card.yaml")
+    assert head.decide("will it rain in Oslo") == head.decide({"request": "will it rain in Oslo"})
