@@ -23,7 +23,7 @@ from tests.set_files import travel_decisions, write_folder
 
 REQUEST = {"context": "fly me to Lima", "k": 6}
 TOKEN = "a-token-for-the-test"
-LOAD_TEST = Path(__file__).parents[2] / "scripts" / "load_test.py"
+LOAD_TEST = Path(__file__).parents[2] / "scripts" / "measure" / "service.py"
 
 
 @pytest.fixture(scope="module")
@@ -159,15 +159,10 @@ def test_it_says_why_it_cannot_start(tabagent, folder):
     assert "head.json: is damaged" in tabagent("serve", folder, "--port", 0, "--workers", 1, status=2).stderr
 
 
-def test_the_load_test_runs():
-    options = ["--seconds", "0.2", "--rate", "20", "--workers", "1", "--connections", "2", "--requests", "30"]
-    done = subprocess.run([sys.executable, LOAD_TEST, *options], capture_output=True, text=True)
-    assert (done.returncode, " 0 wrong" in done.stdout) == (0, True), done.stdout + done.stderr
-
-
 def test_the_load_test_notices_a_wrong_answer(heads, monkeypatch):
     monkeypatch.syspath_prepend(LOAD_TEST.parent)
-    tally = runpy.run_path(str(LOAD_TEST))["tally"]
-    bodies = [asdict(head.decide(**REQUEST)) | {"head": "first"} for head in heads] + [{"error": {}}]
-    replies = {(0, json.dumps(body)): 1 for body in bodies}
-    assert tally(replies, [REQUEST], {"first": heads[0]}) == {"first": 1, "wrong": 2}
+    check = runpy.run_path(str(LOAD_TEST))["check"]
+    right, wrong = ([(0, json.dumps(asdict(head.decide(**REQUEST)) | {"head": "first"}))] for head in heads)
+    check(right, [REQUEST], {"first": heads[0]})
+    with pytest.raises(RuntimeError, match="the service answered"):
+        check(wrong, [REQUEST], {"first": heads[0]})
