@@ -63,6 +63,14 @@ class _Seen:
     """How many of its events the log itself gives as history."""
     is_judged: bool
     has_snapshots: bool = False
+    absorbed_by: "_Seen | None" = None
+
+    @property
+    def longest_form(self) -> "_Seen":
+        seen = self
+        while seen.absorbed_by:
+            seen = seen.absorbed_by
+        return seen
 
     @property
     def may_go_on(self) -> bool:
@@ -80,6 +88,7 @@ class _Seen:
             pairs = zip(self.run.events, events, strict=False)
             mark_as_the_heads(ours for ours, theirs in pairs if getattr(theirs, "by_head", False))
         self.earlier, self.run.repeated, shorter.run = shorter.earlier, shorter.run.repeated, None
+        shorter.absorbed_by = self
 
 
 def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[str], has_rule: bool) -> Iterator[Run]:
@@ -104,7 +113,7 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
         # A resumed session has a new id, and is known by its calls' ids.
         salt = hash((run.request, run.conversation))
         start = (hash(run.request) if checksums.has_random_id else salt) + states[checksums.first_call]
-        ends = (by_end[salt + state] for state in reversed(states) if salt + state in by_end)
+        ends = (by_end[salt + state].longest_form for state in reversed(states) if salt + state in by_end)
         for old in filter(None, [previous, next(ends, None), by_start.get(start)]):
             if shared := _shared_events(old, new, old is previous):
                 break
