@@ -61,7 +61,7 @@ def test_synth_and_then_eval_or_train_score_only_the_real_decisions(tabagent, tm
     real = noise(30)
     pinned = (each.model_copy(update={"fold": int(each.group) % 3}) for each in real.decisions)
     write_set(real.with_decisions(pinned), tmp_path / "set")
-    tabagent("synth", "set", "--out", "once", "--using", "allocation")
+    tabagent("synth", "set", "--out", "once", "--using", "swap")
     tabagent("synth", "once", "--out", "twice", "--using", "cold-start")
     methods = ("-m", "tabagent", "-m", "tabagent-synth", "--metric", "p_at_r")
     cells = json.loads(tabagent("eval", "twice", "--out", "results", *methods, "--json").stdout)["cells"]
