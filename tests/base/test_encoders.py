@@ -13,7 +13,7 @@ from scipy.special import erf, softmax
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from tabagent_cli.base import downloads, weights
-from tabagent_cli.base.encoders import E5, MINILM, OnnxEncoder, VectorCache, encoder_named, forget_vectors
+from tabagent_cli.base.encoders import E5, MINILM, OnnxEncoder, VectorCache, _load_bert, encoder_named, forget_vectors
 from tabagent_cli.base.weights import CONFIG, TENSORS, TOKENIZER, WEIGHTS, Weights, WeightsUnavailable, weights_named
 from tests.benchmarks.conftest import site  # noqa: F401
 
@@ -83,7 +83,9 @@ def tiny(site, tmp_path, monkeypatch):  # noqa: F811
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
     monkeypatch.setattr(weights, "_failures", {})
-    forget_vectors()  # An encoder that an earlier test loaded would work without the cache.
+    # A model that an earlier test loaded would work without its files.
+    forget_vectors()
+    _load_bert.cache_clear()
     return WEIGHTS["tiny"]
 
 
