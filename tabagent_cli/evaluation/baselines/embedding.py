@@ -11,11 +11,11 @@ import numpy as np
 from tabagent_cli.base.encoders import MINILM, Encoder, Role, Vectors, encoder_named, model_checksums, model_label
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.base.weights import WEIGHTS
-from tabagent_cli.decisions import Decision, DecisionSet, Query, Scores, inner_folds
+from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores, inner_folds
 from tabagent_cli.evaluation.baselines.settings import DsrSettings
 from tabagent_cli.evaluation.baselines.simple import Bm25
 from tabagent_cli.evaluation.baselines.texts import DecisionTexts
-from tabagent_cli.evaluation.metrics import top_shares
+from tabagent_cli.evaluation.metrics import Scored, metric_named
 from tabagent_cli.schema.fields import plain_text
 
 if TYPE_CHECKING:
@@ -130,11 +130,13 @@ class EmbeddingClassifier:
         return sum(leads) > 0
 
     def _p_at_r(self, decisions: Sequence[Decision], classifier: "LogisticRegression | None") -> Scores:
-        queries, shares = [decision.query for decision in decisions], []
+        measure = metric_named("p_at_r", Kind.RANKING).measure
+        queries, values = [decision.query for decision in decisions], []
         for decision, logits in zip(decisions, self._logits(queries, classifier), strict=True):
-            right = np.isin(self._texts.catalog.offered(decision.query), self._texts.right_positions(decision))
-            shares.append(top_shares(logits.astype(float), right.sum())[right].mean())
-        return np.array(shares)
+            offer = self._texts.catalog.offered(decision.query)
+            right = np.isin(offer, self._texts.right_positions(decision))
+            values.append(measure(Scored(logits.astype(float), right.astype(float), offer)))
+        return np.array(values)
 
     def _logits(self, queries: Sequence[Query], classifier: "LogisticRegression | None") -> list[Scores]:
         """Score each query's offer by the regression, or without one by the blend."""
