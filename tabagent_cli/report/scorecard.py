@@ -104,12 +104,13 @@ class Scorecard:
 
     def __init__(self, summary: Summary) -> None:
         self._summary = summary
-        self._cells = {
-            protocol: {cell.key: cell for cell in as_rows(summary.under(protocol).dropna(subset="value"), Cell)}
-            for protocol in set(summary.cells.protocol)
-        }
+        frames = {protocol: summary.under(protocol) for protocol in set(summary.cells.protocol)}
         # Most decisions have only one protocol, which then is also the nearest to the paper's.
-        self._cells["paper"] = self._cells.get("strict", {}) | self._cells.get("paper", {})
+        frames["paper"] = summary.preferring("paper")
+        self._cells = {
+            protocol: {cell.key: cell for cell in as_rows(frame.dropna(subset="value"), Cell)}
+            for protocol, frame in frames.items()
+        }
         self._own_cells = as_rows(summary.cells, Cell)
         scored = [self._scored(claim) for claim in claims()]
         is_relevant = any(each.verdict.basis or each.others for each in scored)

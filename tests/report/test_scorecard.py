@@ -155,6 +155,14 @@ def test_a_claim_has_one_row_for_the_recipe_and_our_head_is_among_the_details(sa
     assert above.count("On SkillsBench, TabAgent beats BM25.") == folded.count("| tabagent-paper | paper data, s") - 1
 
 
+def test_a_baseline_that_ran_under_the_strict_protocol_alone_does_not_complete_the_papers():
+    strict = task({RECIPE: around(60), "dsr-zs": FLAT, "dsr-ft": FLAT})
+    paper = task({RECIPE: around(80), "dsr-zs": FLAT}, protocol="paper")
+    found = verdict("beats dense retrieval on SkillsBench", strict, paper)
+    assert (found.verdict, found.counts) == ("inconclusive", "holds for 1 of 2 retrievers; not run: dsr-ft")
+    assert (found.basis, found.if_strict) == ("paper data, paper protocol", "smaller than published")
+
+
 def test_our_head_never_stands_in_for_the_recipe():
     claim = scored("beats BM25 on SkillsBench", task({"tabagent": around(90), "bm25": FLAT}))
     assert (claim.verdict.verdict, claim.verdict.value) == ("not tested", None)
