@@ -1,6 +1,6 @@
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -14,7 +14,7 @@ from tabagent_cli.cli.results import measure_and_publish, reference
 EXAMPLES = examples(
     "reproduce example",
     "reproduce all --edition compact --quick",
-    "reproduce tau2 --edition paper --decision tool-shortlisting --neural",
+    "reproduce tau2 --decision tool-shortlisting --protocol paper --method dsr-ft",
     "reproduce transfer",
     "reproduce appworld oak my-benchmark.yaml --method mine.py:Overlap --out mine",
     "reproduce all --edition compact --jobs 0 --check",
@@ -42,6 +42,10 @@ def reproduce(
     decisions: Annotated[
         list[str] | None, typer.Option("--decision", help="Run only this decision; repeat for more.")
     ] = None,
+    protocol: Annotated[
+        Literal["strict", "paper"] | None,
+        typer.Option(help="Where a decision has both protocols, run only this one. Default: both."),
+    ] = None,
     methods: Methods = None,
     quick: Annotated[
         bool, typer.Option("--quick", help="Our head and the cheap baselines, one seed, no studies.")
@@ -63,7 +67,7 @@ def reproduce(
 
     if quick and neural:
         fail("--quick leaves out the neural baselines, and --neural asks for them; give one of the two")
-    request = Request(overrides or (), methods or (), decisions or (), edition, quick, neural)
+    request = Request(overrides or (), methods or (), decisions or (), edition, quick, neural, protocol)
     name = "+".join(dict.fromkeys(Path(name).stem for name in names))
     out = out or DEFAULT_OUT / name
     stored = reference(name, out, check, against, tolerance)

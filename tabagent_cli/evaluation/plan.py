@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict
 from tabagent_cli.base.errors import NotAvailable, TabAgentError, suggestion
 from tabagent_cli.base.progress import Report, no_report
 from tabagent_cli.base.reading import override_keys, with_overrides
-from tabagent_cli.benchmarks import Benchmark, Edition, Source, Task
+from tabagent_cli.benchmarks import Benchmark, Edition, Protocol, Source, Task
 from tabagent_cli.decisions import DECISIONS, read_set
 from tabagent_cli.evaluation.collect import Draft, Outcome, StudyDraft, TaskDraft
 from tabagent_cli.evaluation.config import (
@@ -57,8 +57,9 @@ class Request:
         edition: Edition | None = None,
         quick: bool = False,
         neural: bool = False,
+        protocol: Protocol | None = None,
     ) -> None:
-        self.overrides, self.decisions, self.quick = list(overrides), decisions, quick
+        self.overrides, self.decisions, self.quick, self.protocol = list(overrides), decisions, quick, protocol
         self.brought: dict[str, OwnMethod | RunFile] = {}
         self.methods = [self._method_name(text) for text in dict.fromkeys(methods)]
         self._switches = {"edition": edition, "quick": quick, "neural": neural or bool(methods)}
@@ -93,11 +94,17 @@ class Request:
             if (kept := {name: settings for name, settings in listed[path].items() if name in self.decisions})
         }
 
+    def under_protocol(self, tasks: Sequence[Task]) -> list[Task]:
+        """Apply `--protocol`. A decision that does not have that protocol keeps the one that it has."""
+        chosen = {task.name for task in tasks if task.protocol == self.protocol}
+        return [task for task in tasks if task.protocol == self.protocol or task.name not in chosen]
+
     def studies(self, studies: dict[Path, Study], with_benchmarks: bool) -> dict[Path, Study]:
         """Apply the options that are meant for the studies themselves, and keep the others for their sources."""
-        if studies and (self.quick or self.decisions):
+        if studies and (self.quick or self.decisions or self.protocol):
             name = next(iter(studies.values())).study
-            raise TabAgentError(f"{name} is a study, which takes no --quick or --decision; use --set to change it")
+            refused = "--quick, --decision or --protocol"
+            raise TabAgentError(f"{name} is a study, which takes no {refused}; use --set to change it")
         has_source = with_benchmarks or any(isinstance(study, SetStudy) for study in studies.values())
         for override in list(self.overrides):
             takers = [path for path, each in studies.items() if override_keys(override)[0] in type(each).model_fields]
@@ -154,7 +161,7 @@ def plan_reproduction(names: Sequence[str], request: Request, report: Report = n
     studies = request.studies(studies, with_benchmarks=bool(benchmarks))
     for path, experiment in request.benchmarks(benchmarks).items():
         plan.add_benchmark(plan.load(experiment, path))
-    if ALL in names and not (request.quick or request.methods or request.decisions):
+    if ALL in names and not (request.quick or request.methods or request.decisions or request.protocol):
         studies = {path: study for path in shipped.values() if (study := read_study(path))} | studies
     for path, study in studies.items():
         plan.add_study(study, path)
@@ -219,7 +226,9 @@ class Plan:
         for name, reason in benchmark.missing.items():
             if name in wanted or not wanted:
                 tasks.append(_not_run(loaded, name, "strict", reason))
-        for task in (task for task in benchmark.tasks if task.name in wanted or not wanted):
+        for task in self._request.under_protocol(
+            [task for task in benchmark.tasks if task.name in wanted or not wanted]
+        ):
             try:
                 draft, fits = self._task_plan(loaded, task).draft()
             except Exception as error:

@@ -156,8 +156,9 @@ def test_the_guide_adds_a_benchmark_with_one_loader_and_one_config(reproduce, si
     assert {(cell["decision"], cell["n_decisions"], cell["n_groups"]) for cell in cells} == {("triage", "13", "6")}
 
 
-def test_a_method_that_two_protocols_treat_alike_is_fitted_once(reproduce, bpo, monkeypatch):
-    load, fits = benchmarks.Source.load, []
+@pytest.fixture
+def both_protocols(monkeypatch):
+    load = benchmarks.Source.load
 
     def both_ways(*arguments):
         benchmark = load(*arguments)
@@ -165,6 +166,26 @@ def test_a_method_that_two_protocols_treat_alike_is_fitted_once(reproduce, bpo, 
         return benchmark
 
     monkeypatch.setattr(benchmarks.Source, "load", both_ways)
+
+
+@pytest.mark.usefixtures("both_protocols")
+@pytest.mark.parametrize("protocol", ["paper", "strict"])
+def test_one_protocol_runs_alone_and_gives_the_cells_of_a_full_run(reproduce, bpo, protocol):
+    paper = {"protocols": {"paper": {"views": {"bm25": {"request_chars": 4}}}}}
+    full, _ = reproduce("bpo", "-m", "bm25", bpo=bpo | {"decisions": {"tool-shortlisting": paper}})
+    alone, _ = reproduce("bpo", "-m", "bm25", "--protocol", protocol)
+    assert alone == [cell for cell in full if cell["protocol"] == protocol]
+    assert len(full) == 2 * len(alone) > 0
+
+
+def test_a_decision_with_one_protocol_runs_whichever_is_asked_for(reproduce, bpo):
+    cells, _ = reproduce("bpo", "--protocol", "paper", bpo=bpo)
+    assert {(cell["protocol"], cell["method"]) for cell in cells if cell["value"]} == {("strict", "chance")}
+
+
+@pytest.mark.usefixtures("both_protocols")
+def test_a_method_that_two_protocols_treat_alike_is_fitted_once(reproduce, bpo, monkeypatch):
+    fits = []
     monkeypatch.setattr(Chance, "fit", lambda self, train, fit=Chance.fit: fits.append(1) or fit(self, train))
     paper = {"protocols": {"paper": {"views": {"bm25": {"request_chars": 4}}}}}
     _, printed = reproduce("bpo", "-m", "bm25", "-m", "chance", bpo=bpo | {"decisions": {"tool-shortlisting": paper}})

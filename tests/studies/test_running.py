@@ -42,6 +42,7 @@ def test_all_adds_the_studies_and_a_failing_one_stops_no_other(reproduce, shippe
         ("overload", {"draw": 3}, (), "unknown key 'draw'; did you mean 'draws'"),
         ("overload", {}, ("--set", "draws=0"), "--set draws: draws"),
         ("overload", {}, ("--quick",), "is a study"),
+        ("overload", {}, ("--protocol", "paper"), "is a study"),
         ("overload", {"methods": ["oracle"]}, (), "oracle is a bound"),
         ("overload", {"choice": {"decision": "rankin"}}, (), "did you mean 'ranking'"),
         ("overload", {"methods": ["dsr-ft"]}, (), "no result at all"),
