@@ -262,6 +262,11 @@ class TextSpace:
         return Vectors(dense[:, :-1], Bags(count, terms.rows, columns, weights))
 
 
+def bm25_idf(frequency: np.ndarray, documents: int) -> np.ndarray:
+    """Weigh terms by how few of the documents hold them."""
+    return np.log1p((documents - frequency + 0.5).clip(0.5) / (frequency + 0.5))
+
+
 class Described(Protocol):
     @property
     def id(self) -> str: ...
@@ -305,7 +310,7 @@ class Keywords:
         mean_length = trained.mean_length if trained else float(lengths.mean()) + 1e-6
         if trained:
             count, frequency = count + trained.postings.count, frequency + np.diff(trained.postings.starts)
-        idf = np.log1p((count - frequency[columns] + 0.5).clip(0.5) / (frequency[columns] + 0.5))
+        idf = bm25_idf(frequency[columns], count)
         saturated = 2.5 * described.counts / (described.counts + 0.375 + 1.125 * lengths[described.rows] / mean_length)
         kinds = described.terms & KIND_BITS
         weights = idf * saturated * terms.importance * KEYWORD_WEIGHTS[kinds]

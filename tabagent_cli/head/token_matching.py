@@ -13,6 +13,7 @@ from typing import NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tabagent_cli.head.space import bm25_idf
 from tabagent_cli.head.sparse import Floats, Ints, Mask
 
 COMPARED = 12
@@ -107,4 +108,4 @@ class DescriptionTokens:
 
 def _rarity(descriptions: Sequence[Tokens]) -> Floats:
     frequency = np.append(np.bincount(np.concatenate([np.unique(each.ids) for each in descriptions])), 0)
-    return np.log1p((len(descriptions) - frequency + 0.5) / (frequency + 0.5)).astype(np.float16).astype(np.float32)
+    return bm25_idf(frequency, len(descriptions)).astype(np.float16).astype(np.float32)

@@ -13,6 +13,7 @@ from scipy.sparse import csr_array
 from tabagent_cli.base.errors import NotAvailable, TabAgentError
 from tabagent_cli.decisions import DecisionSet, Query, Scores
 from tabagent_cli.evaluation.baselines.settings import LookupSettings
+from tabagent_cli.head.space import bm25_idf
 from tabagent_cli.schema.fields import as_text, plain_text, tokens
 from tabagent_cli.schema.guard import safe_fields
 from tabagent_cli.schema.table import TrainingTable, state_record
@@ -120,9 +121,8 @@ class Bm25:
         repeats = table.times_offered().clip(1)
         lengths = np.bincount(rows, counts, len(documents))
         frequency = np.bincount(columns, repeats[rows])[columns]
-        idf = np.log(1 + (repeats.sum() - frequency + 0.5) / (frequency + 0.5))
         saturation = K1 * (1 - B + B * lengths[rows] / np.average(lengths, weights=repeats))
-        weights = idf * counts / (counts + saturation)
+        weights = bm25_idf(frequency, repeats.sum()) * counts / (counts + saturation)
         self._weights = csr_array((weights, (columns, rows)), (len(self._column), len(documents)))
         return self
 
