@@ -8,7 +8,8 @@ decisions:
     metrics: [p_at_r, recall_at_9]
     methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
               dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, few-shot, ft-slm]
-    dsr: {epochs: 2, variants: 4}
+    dsr: {variants: 4}
+    apart: {dsr: {epochs: 2}}  # As in the paper: three epochs on the merged catalog, and two in each domain.
     paper_card:
       features:
         - &message {name: message, family: state, type: text, operator: text, source: context.request}

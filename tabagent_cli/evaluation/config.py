@@ -90,6 +90,15 @@ class Overrides(BaseModel):
 class DecisionSettings(Overrides):
     editions: dict[Edition, Overrides] = Field(default_factory=dict)
     protocols: dict[Protocol, Overrides] = Field(default_factory=dict)
+    apart: Overrides = Overrides()
+    """The methods' settings in a slice that is cross-validated by itself."""
+
+    @field_validator("apart")
+    @classmethod
+    def _holds_settings_of_methods(cls, apart: Overrides) -> Overrides:
+        for key in apart.given.keys() - MethodSettings.model_fields.keys():
+            raise ValueError(f"a slice cannot have its own {key!r}, only its own settings of a method")
+        return apart
 
 
 class Experiment(Choices):
@@ -111,13 +120,14 @@ class Experiment(Choices):
     quick: bool = False
     """Only the cheap methods, with one seed."""
 
-    def choices(self, decision: str, edition: str = "", protocol: str = "") -> Choices:
-        """Merge the top level, then the decision, its edition and its protocol. The later wins."""
+    def choices(self, decision: str, edition: str = "", protocol: str = "", is_apart: bool = False) -> Choices:
+        """Merge the top level, then the decision, its edition, its protocol and `apart`. The later wins."""
         settings = self.decisions.get(decision, DecisionSettings())
         layers = [
             settings,
             *(layer for name, layer in settings.editions.items() if name == edition),
             *(layer for name, layer in settings.protocols.items() if name == protocol),
+            *[settings.apart] * is_apart,
         ]
         top_level = self.model_dump(include=set(Choices.model_fields) - {"methods"})
         given = reduce(_merged, (layer.given for layer in layers), top_level)
@@ -134,7 +144,7 @@ class Experiment(Choices):
         """Let the top level's value under the path `keys` hold for every decision."""
         decisions = self.model_dump(include={"decisions"})["decisions"]
         for settings in decisions.values():
-            for layer in (settings, *settings["editions"].values(), *settings["protocols"].values()):
+            for layer in (settings, settings["apart"], *settings["editions"].values(), *settings["protocols"].values()):
                 reduce(lambda block, key: block.get(key) or {}, keys[:-1], layer).pop(keys[-1], None)
         return self.model_copy(update={"decisions": {name: DecisionSettings(**of) for name, of in decisions.items()}})
 

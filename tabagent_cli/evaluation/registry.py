@@ -38,7 +38,9 @@ class Entry:
 
 
 def _tuned_dsr(masked: bool, synth: bool) -> Entry:
-    return Entry("baselines.torch_models:TunedDenseRetrieval", "neural", ("dsr",), seeded=True, options=(masked, synth))
+    return Entry(
+        "baselines.tuned_encoders:TunedDenseRetrieval", "neural", ("dsr",), seeded=True, options=(masked, synth)
+    )
 
 
 METHODS = {
@@ -65,7 +67,7 @@ METHODS = {
     "dsr-ft-synth": _tuned_dsr(masked=False, synth=True),
     "dsr-ft-masked": _tuned_dsr(masked=True, synth=False),
     "dsr-ft-masked-synth": _tuned_dsr(masked=True, synth=True),
-    "cross-encoder": Entry("baselines.torch_models:CrossEncoder", "neural", ("cross_encoder",), seeded=True),
+    "cross-encoder": Entry("baselines.tuned_encoders:CrossEncoder", "neural", ("cross_encoder",), seeded=True),
     "few-shot": Entry("baselines.language_models:FewShot", "neural", ("few_shot", "llm"), seeded=True),
     "ft-slm": Entry("baselines.language_models:TunedSlm", "neural", ("slm",), seeded=True),
 }

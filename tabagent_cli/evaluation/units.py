@@ -26,7 +26,7 @@ from tabagent_cli.benchmarks import Task
 from tabagent_cli.decisions import Decision, Method, Scores, set_checksum
 from tabagent_cli.evaluation.cache import asks_an_llm, code_version, local_models, names_users_operator
 from tabagent_cli.evaluation.collect import FitPlace, Outcome, TaskDraft
-from tabagent_cli.evaluation.config import Experiment, default_methods, for_method
+from tabagent_cli.evaluation.config import Choices, Experiment, default_methods, for_method
 from tabagent_cli.evaluation.cross_validation import CrossValidation, Measures, fold_of_groups
 from tabagent_cli.evaluation.metrics import DEFAULT_METRICS, Scored, metric_named
 from tabagent_cli.evaluation.own_methods import OwnMethod
@@ -56,6 +56,7 @@ class TaskPlan:
         """For each part, a hash of the code, the data and the folds."""
         with self.naming_errors():
             self.choices = experiment.choices(task.name, edition, task.protocol)
+            self._choices_apart = experiment.choices(task.name, edition, task.protocol, is_apart=True)
             self.kind = self.choices.kind or task.decisions.kind
             names = self.choices.metrics or DEFAULT_METRICS[self.kind]
             self.metrics = {name: metric_named(name, self.kind) for name in names}
@@ -85,10 +86,10 @@ class TaskPlan:
         own = self.brought.get(name)
         return own if isinstance(own, OwnMethod) else METHODS[name]
 
-    def make(self, name: str, seed: int) -> Method:
+    def make(self, name: str, seed: int, apart: Apart = None) -> Method:
         if self._is_off(name):
             raise NotAvailable(NEURAL_IS_OFF)
-        method, view = self.entry(name).make(self.choices, seed), for_method(self.choices.views, name)
+        method, view = self.entry(name).make(self._choices_in(apart), seed), for_method(self.choices.views, name)
         return Limited(method, view) if view else method
 
     def files_read(self) -> dict[str, list[int]]:
@@ -100,13 +101,13 @@ class TaskPlan:
         """List a method's fits on each part and fold. By default it gets every seed only if it reads the seed."""
         entry, view = self.entry(name), for_method(self.choices.views, name)
         seeds = seeds or self.choices.seeds[: None if entry.seeded and not self.experiment.quick else 1]
-        given = {seed: entry.identity(self.choices, seed) for seed in seeds}
-        settings = {} if name in self.brought else given  # A user's parameters need not mean what ours do.
-        made_from = {seed: fingerprint(given[seed], local_models(settings.get(seed)), view) for seed in seeds}
-        is_cached = not names_users_operator(settings)
-        stays_here = not is_cached or asks_an_llm(settings)
         label, fits = f"{self.experiment.benchmark}: {self.task.name}: {name}", []
         for apart, part in self.parts.items():
+            given = {seed: entry.identity(self._choices_in(apart), seed) for seed in seeds}
+            settings = {} if name in self.brought else given  # A user's parameters need not mean what ours do.
+            made_from = {seed: fingerprint(given[seed], local_models(settings.get(seed)), view) for seed in seeds}
+            is_cached = not names_users_operator(settings)
+            stays_here = not is_cached or asks_an_llm(settings)
             for fold, seed in product(part.folds, seeds):
                 scores_key = fingerprint(self.data_keys[apart], made_from[seed], fold)
                 key = fingerprint(scores_key, list(self.metrics), self.choices.cost_weight)
@@ -160,6 +161,9 @@ class TaskPlan:
             unscored=len(self.whole.decision_set.decisions) - len(self.whole.scored),
             decisions=decisions,
         )
+
+    def _choices_in(self, apart: Apart) -> Choices:
+        return self.choices if apart is None else self._choices_apart
 
     def _is_off(self, name: str) -> bool:
         return self.entry(name).cost == "neural" and not self.experiment.neural
@@ -229,7 +233,7 @@ class Fit(Unit):
         try:
             with task.naming_errors():
                 try:
-                    method = task.make(self.method, self.seed).fit(train)
+                    method = task.make(self.method, self.seed, self.apart).fit(train)
                     outcome = Outcome(model=method.model, scores=np.concatenate(list(part.ask(method, test))))
                 except NotAvailable as error:
                     return Outcome(not_run=str(error), lasts=False)

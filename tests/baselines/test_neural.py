@@ -7,8 +7,13 @@ import pytest
 
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.decisions import Candidate, Kind, Query
-from tabagent_cli.evaluation.baselines import torch_models
-from tabagent_cli.evaluation.baselines.torch_models import Pair, TunedDenseRetrieval, contrastive_loss, false_negatives
+from tabagent_cli.evaluation.baselines import tuning
+from tabagent_cli.evaluation.baselines.tuned_encoders import (
+    Pair,
+    TunedDenseRetrieval,
+    contrastive_loss,
+    false_negatives,
+)
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
 from tests.tickets import ANSWER_TO, DESKS, set_of, tickets
@@ -127,14 +132,37 @@ def test_a_hard_negative_is_the_best_wrong_candidate_on_offer(make, monkeypatch)
 
 def test_chunks_change_neither_outputs_nor_gradients(models, monkeypatch):
     tokenizer = transformers.AutoTokenizer.from_pretrained(models["dsr"])
-    network = transformers.AutoModel.from_pretrained(models["dsr"]).to(torch_models.best_device())
+    network = transformers.AutoModel.from_pretrained(models["dsr"]).to(tuning.best_device())
     texts, found = ["door", "wifi network bill", "badge alarm", "door"], []
     for tokens in (100, 3):
-        monkeypatch.setattr(torch_models, "TOKENS_KEPT", tokens)
-        monkeypatch.setitem(torch_models.TOKENS_AT_ONCE, torch_models.best_device(), tokens)
-        outputs = torch_models.run_on_texts(lambda inputs: network(**inputs).pooler_output, tokenizer, 32, texts)
+        monkeypatch.setattr(tuning, "TOKENS_KEPT", tokens)
+        monkeypatch.setitem(tuning.TOKENS_AT_ONCE, tuning.best_device(), tokens)
+        outputs = tuning.run_on_texts(lambda inputs: network(**inputs).pooler_output, tokenizer, 32, texts)
         found.append((outputs, *torch.autograd.grad(outputs.sum(), network.get_input_embeddings().weight)))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("share", [0.05, 0.1, 0.5])
+def test_dropout_drops_its_share_keeps_the_mean_and_follows_the_seed(share):
+    layer, ones = torch.nn.Dropout(share), torch.ones(401, 499)
+    torch.manual_seed(0)
+    dropped = tuning.dropout(layer, ones)
+    assert dropped.unique().tolist() == pytest.approx([0, 1 / (1 - share)])
+    for part in (dropped.flatten()[start::4] for start in range(4)):
+        assert (part == 0).float().mean().item() == pytest.approx(share, abs=0.007)
+    assert not tuning.dropout(layer, ones).equal(dropped)
+    torch.manual_seed(0)
+    assert tuning.dropout(layer, ones).equal(dropped)
+    assert tuning.dropout(layer.eval(), ones).equal(ones)
+
+
+def test_the_frozen_weights_are_exact_again_after_tuning(models):
+    network = transformers.AutoModel.from_pretrained(models["dsr"])
+    tuning.add_adapters(network)
+    before = {name: weights.clone() for name, weights in network.state_dict().items()}
+    with tuning.quicker_on_a_cpu(network):
+        pass
+    torch.testing.assert_close(dict(network.state_dict()), before, atol=0, rtol=0)
 
 
 def test_balanced_training_still_gives_the_base_rate(make):

@@ -8,7 +8,7 @@ import pytest
 
 from tabagent_cli.base.errors import NotAvailable
 from tabagent_cli.cli.options import Methods
-from tabagent_cli.evaluation.baselines import torch_models
+from tabagent_cli.evaluation.baselines import tuning
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHOD_NAMES, METHODS
 from tests.tickets import tickets
@@ -19,7 +19,7 @@ NEEDS = {"few-shot": "--set llm.base_url=", "tabagent-llm-card": "llm.base_url="
 
 @pytest.mark.parametrize("name", NEURAL)
 def test_a_baseline_without_its_needs_names_its_model_and_how_to_enable_it(name, monkeypatch):
-    monkeypatch.setattr(torch_models, "find_spec", lambda module: None)
+    monkeypatch.setattr(tuning, "find_spec", lambda module: None)
     settings = MethodSettings(**{block: {"model": "my/model"} for block in ("dsr", "cross_encoder", "slm", "llm")})
     method = METHODS[name].make(settings, 0)
     assert method.model.startswith("my/model")

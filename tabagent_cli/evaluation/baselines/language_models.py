@@ -18,7 +18,7 @@ from tabagent_cli.base.masking import mask, mask_value
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
 from tabagent_cli.evaluation.baselines.settings import FewShotSettings, SlmSettings
 from tabagent_cli.evaluation.baselines.texts import DecisionTexts
-from tabagent_cli.evaluation.baselines.torch_models import FineTuned, add_adapters, best_device, has_bfloat16
+from tabagent_cli.evaluation.baselines.tuning import FineTuned, add_adapters, best_device, has_bfloat16
 from tabagent_cli.schema.fields import tokens
 from tabagent_cli.schema.table import real_decisions
 

@@ -28,7 +28,7 @@ from tabagent_cli.evaluation.baselines.paper_recipe import (
     informative_columns,
     threads,
 )
-from tabagent_cli.evaluation.baselines.torch_models import best_device
+from tabagent_cli.evaluation.baselines.tuning import best_device
 from tabagent_cli.evaluation.comparison import Maker
 from tabagent_cli.evaluation.config import Methods
 from tabagent_cli.evaluation.results import NEURAL_IS_OFF, WHOLE

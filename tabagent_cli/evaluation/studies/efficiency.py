@@ -19,7 +19,7 @@ from tabagent_cli.benchmarks.appworld.download import Folder
 from tabagent_cli.benchmarks.appworld.world import experiments_in
 from tabagent_cli.benchmarks.records import Record
 from tabagent_cli.decisions import Method, Query
-from tabagent_cli.evaluation.baselines.torch_models import best_device
+from tabagent_cli.evaluation.baselines.tuning import best_device
 from tabagent_cli.evaluation.comparison import Comparison
 from tabagent_cli.evaluation.cross_validation import HeldOut
 from tabagent_cli.evaluation.metrics import Floats

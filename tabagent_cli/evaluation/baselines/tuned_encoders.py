@@ -1,193 +1,35 @@
-"""Fine-tuning with torch and the paper's LoRA settings, and the two baselines that tune an encoder with it.
+"""The two baselines that tune an encoder: dense retrieval and the cross-encoder."""
 
-torch is imported inside the functions, so that without it a method can still say what it needs.
-"""
-
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from importlib.util import find_spec
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from scipy.special import expit
 
-from tabagent_cli.base.encoders import Role, Vectors, model_checksums, model_label, prefix_for
-from tabagent_cli.base.errors import NotAvailable, TabAgentError
+from tabagent_cli.base.encoders import Role, Vectors, prefix_for
 from tabagent_cli.base.weights import TENSORS, weights_named
 from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
 from tabagent_cli.evaluation.baselines.embedding import TEMPERATURE, DenseRetrieval
-from tabagent_cli.evaluation.baselines.settings import CrossEncoderSettings, DsrSettings, TuningSettings
+from tabagent_cli.evaluation.baselines.settings import CrossEncoderSettings, DsrSettings
 from tabagent_cli.evaluation.baselines.texts import DecisionTexts
+from tabagent_cli.evaluation.baselines.tuning import (
+    FineTuned,
+    add_adapters,
+    best_device,
+    quicker_on_a_cpu,
+    run_on_texts,
+)
 from tabagent_cli.schema.table import TrainingTable, real_decisions
 from tabagent_cli.synth import synthesize
 
 if TYPE_CHECKING:
     from torch import Tensor
-    from torch.nn import Module
 
-LORA = {"r": 16, "lora_alpha": 32, "lora_dropout": 0.05}
-TOKENS_AT_ONCE = {"cuda": 8192, "mps": 2048, "cpu": 512}
-"""A CPU gains nothing from large chunks, and pays for their padding."""
-TOKENS_KEPT = 12_000
-"""The activations of this many tokens wait for the backward pass, about 3 GB with e5. The rest are computed again."""
-SHORT_TEXT_TOKENS = 200
 MARGINS = np.geomspace(0.005, 1, 48)
 
-# With dropout on the attention weights, torch cannot use its fused attention, and long texts take twice the time.
-_FUSED_ATTENTION = {"attention_probs_dropout_prob": 0.0}
-# Each family of models has its own names for the query and value projections, and some fuse them with the key's.
-_PROJECTIONS = ("query", "value", "q_proj", "v_proj", "q_lin", "v_lin", "q", "v", "query_proj", "value_proj")
-_JOINED_PROJECTIONS = ("qkv_proj", "Wqkv", "query_key_value", "c_attn")
-
-Example = TypeVar("Example")
-ModelSettings = TypeVar("ModelSettings", bound=TuningSettings)
-
-
-class FineTuned(Generic[ModelSettings]):
-    """A method that tunes a fresh copy of its model in each fit."""
-
-    settings_key: str
-    """Where a config holds its settings, for messages."""
-
-    def __init__(self, settings: ModelSettings, seed: int) -> None:
-        self.settings: ModelSettings = settings
-        self.seed, self.checksums = seed, model_checksums(settings.model)
-
-    @property
-    def model(self) -> str:
-        return f"{model_label(self.settings.model)}, LoRA"
-
-    @contextmanager
-    def _loading(self) -> Iterator[None]:
-        """Load quietly, and name the setting to change if that fails. The seed fixes all weights that start anew."""
-        if not all(map(find_spec, ("torch", "sentence_transformers", "peft"))):
-            raise NotAvailable("needs the neural extra: in the checkout, run pip install '.[neural]'")
-        import torch
-        from huggingface_hub.utils import logging as hub_logging
-        from safetensors import SafetensorError
-        from transformers.utils import logging
-
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
-        hub_logging.set_verbosity_error()
-        torch.manual_seed(self.seed)
-        try:
-            yield
-        except TabAgentError:
-            raise
-        except (OSError, ValueError, ImportError, RuntimeError, SafetensorError) as error:
-            cause, advice = str(error).strip().partition("\n")[0], f"set {self.settings_key}.model to another name"
-            raise NotAvailable(f"cannot load {self.settings.model!r}; {advice} or a folder ({cause})") from None
-
-    @contextmanager
-    def _within_memory(self) -> Iterator[None]:
-        import torch
-
-        try:
-            yield
-        except torch.cuda.OutOfMemoryError:
-            advice = f"lower {self.settings_key}.max_tokens or choose a smaller model"
-            raise NotAvailable(f"the GPU ran out of memory; {advice}") from None
-
-    def _token_limit(self, tokenizer: Any, config: Any) -> int:
-        wanted = self.settings.max_tokens
-        return min(wanted, tokenizer.model_max_length, getattr(config, "max_position_embeddings", None) or wanted)
-
-    def _tune(
-        self,
-        network: "Module",
-        epoch_examples: Callable[[np.random.Generator], Sequence[Example]],
-        losses: Callable[[list[Example]], Iterable["Tensor"]],
-    ) -> None:
-        """Run AdamW over shuffled batches. A batch's loss may come in parts, of which one at a time is in memory."""
-        import torch
-
-        random, size = np.random.default_rng(self.seed), self.settings.batch_size
-        adapters = [each for each in network.parameters() if each.requires_grad]
-        optimizer = torch.optim.AdamW(adapters, self.settings.learning_rate)
-        # On an H100, cuDNN's attention gives NaN gradients for some padded lengths (pytorch/pytorch#196678).
-        torch.backends.cuda.enable_cudnn_sdp(False)
-        # The cache of cast weights would go on serving them after the optimizer has changed them.
-        mixed_precision = torch.autocast(best_device(), torch.bfloat16, has_bfloat16(), cache_enabled=False)
-        with self._within_memory(), mixed_precision:
-            for _ in range(self.settings.epochs):
-                examples = epoch_examples(random)
-                order = random.permutation(len(examples))
-                network.train()
-                for start in range(0, len(order), size):
-                    for loss in losses([examples[number] for number in order[start : start + size]]):
-                        if not loss.isfinite():
-                            raise NotAvailable(f"fine-tuning diverged; lower {self.settings_key}.learning_rate")
-                        loss.backward()
-                    optimizer.step()
-                    optimizer.zero_grad()
-                network.eval()
-
-
-def best_device() -> str:
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-
-
-def has_bfloat16() -> bool:
-    """Tell whether the device multiplies in bfloat16 itself. Emulated, it is slower than float32."""
-    import torch
-
-    if (device := best_device()) == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def add_adapters(network: "Module") -> None:
-    """Freeze the network, and add trainable adapters to its query and value projections."""
-    from peft import LoraConfig, inject_adapter_in_model
-
-    layers = {name.rpartition(".")[2]: type(layer).__name__ for name, layer in network.named_modules()}
-    targets = [name for name in (*_PROJECTIONS, *_JOINED_PROJECTIONS) if name in layers]
-    if not targets:
-        raise ValueError("it has no attention layers that LoRA can be added to")
-    transposed = layers[targets[0]] == "Conv1D"
-    inject_adapter_in_model(LoraConfig(**LORA, target_modules=targets, fan_in_fan_out=transposed), network)
-    for weights in network.parameters():
-        if weights.requires_grad:
-            weights.data = weights.data.float()  # Half precision would round the small updates away.
-    network.eval()
-
-
-def run_on_texts(forward: Callable[[Any], "Tensor"], tokenizer: Any, limit: int, *columns: Sequence[str]) -> "Tensor":
-    """Compute the output for each text, or for each pair if there are two columns, in chunks of similar length.
-
-    Each distinct input is computed once, which is faster, and makes equal ones tie exactly.
-    """
-    import torch
-    from torch.nn.attention import SDPBackend, sdpa_kernel
-    from torch.utils.checkpoint import checkpoint
-
-    def run(padded: Any) -> "Tensor":
-        # On a CPU, the backward pass of fused attention takes a short text four times as long as the plain one.
-        plain = device == "cpu" and is_training and padded["input_ids"].shape[1] <= SHORT_TEXT_TOKENS
-        with sdpa_kernel(SDPBackend.MATH) if plain else nullcontext():
-            return forward(padded)
-
-    device, is_training = best_device(), torch.is_grad_enabled()
-    torch.backends.cuda.allow_fp16_bf16_reduction_math_sdp(True)  # Or plain attention, on any device, is in float32.
-    inputs = list(zip(*columns, strict=True))
-    distinct = list(dict.fromkeys(inputs))
-    encoded = tokenizer(*map(list, zip(*distinct, strict=True)), truncation=True, max_length=limit)
-    lengths = np.array([len(row) for row in encoded["input_ids"]])
-    order = np.argsort(-lengths, kind="stable")
-    outputs, start = [], 0
-    while start < len(order):
-        rows = order[start : start + max(1, TOKENS_AT_ONCE[device] // max(1, lengths[order[start]]))]
-        chunk = {key: [values[row] for row in rows] for key, values in encoded.items()}
-        padded = dict(tokenizer.pad(chunk, return_tensors="pt").to(device))
-        start += len(rows)
-        recompute = is_training and lengths[order[:start]].sum() > TOKENS_KEPT
-        outputs.append(checkpoint(run, padded, use_reentrant=False) if recompute else run(padded))
-    row_of = {distinct[number]: row for row, number in enumerate(order)}
-    return torch.cat(outputs).float()[[row_of[each] for each in inputs]]
+# Dropout on the attention weights would double the time of a long text.
+_QUICK_ATTENTION = {"attention_probs_dropout_prob": 0.0}
 
 
 class Pair(NamedTuple):
@@ -218,14 +60,15 @@ class TunedDenseRetrieval(FineTuned[DsrSettings], DenseRetrieval):
             # A pinned model is read from its verified files, and is pooled by the mean, as any bare BERT is.
             pinned = weights_named(self.settings.model)
             source = str(pinned.paths(Path(self.settings.model))[TENSORS].parent) if pinned else self.settings.model
-            self._network = SentenceTransformer(source, device=best_device(), config_kwargs=_FUSED_ATTENTION).float()
+            self._network = SentenceTransformer(source, device=best_device(), config_kwargs=_QUICK_ATTENTION).float()
             if not hasattr(self._network[0], "auto_model"):
                 raise ValueError("it is not a transformer")
             add_adapters(self._network[0].auto_model)
         self._limit = self._token_limit(self._network.tokenizer, self._network[0].auto_model.config)
         self._texts, self._passages = DecisionTexts(train), {}
         decisions = self._texts.answered((synthesize(train, self.settings.variants) if self.synth else train).decisions)
-        self._tune(self._network, lambda random: self._pairs(decisions), self._losses)
+        with quicker_on_a_cpu(self._network[0].auto_model):
+            self._tune(self._network, lambda random: self._pairs(decisions), self._losses)
         if train.kind is Kind.MULTI_LABEL and decisions:
             self.margin = self._best_margin(real_decisions(decisions))
         return self
@@ -324,7 +167,7 @@ class CrossEncoder(FineTuned[CrossEncoderSettings]):
             self._tokenizer = AutoTokenizer.from_pretrained(name)
             if self._tokenizer.pad_token is None:
                 raise ValueError("its tokenizer cannot pad")
-            config = AutoConfig.from_pretrained(name, num_labels=1, **_FUSED_ATTENTION)
+            config = AutoConfig.from_pretrained(name, num_labels=1, **_QUICK_ATTENTION)
             network = AutoModelForSequenceClassification.from_pretrained(
                 name, config=config, ignore_mismatched_sizes=True
             )
@@ -335,7 +178,8 @@ class CrossEncoder(FineTuned[CrossEncoderSettings]):
         labels = table.labels
         self._low, self._span = (float(labels.min()), float(np.ptp(labels))) if table.is_policy else (0.0, 1.0)
         self._log_odds = 0.0 if table.is_policy else np.log(max(labels.sum(), 1) / max((1 - labels).sum(), 1))
-        self._tune(self._network, lambda random: self._draw_rows(table, random), self._losses)
+        with quicker_on_a_cpu(self._network):
+            self._tune(self._network, lambda random: self._draw_rows(table, random), self._losses)
         return self
 
     def score(self, queries: Sequence[Query]) -> list[Scores]:
