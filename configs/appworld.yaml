@@ -25,6 +25,8 @@ decisions:
 
 methods: [tabagent, tabagent-static, tabagent-paper, tabagent-paper-synth, minilm-lr, bm25, popularity, chance,
           dsr-zs, dsr-ft, dsr-ft-synth, dsr-ft-masked, dsr-ft-masked-synth, few-shot, ft-slm]
+caveats:
+  "*-synth": rule paraphrases as in v2, whose AppWorld figures repeat those of v1, where an LLM wrote the rows
 folds: {count: 5, stratify: true, seed: 0}
 seeds: [20260720, 20260726, 20260727]
 bootstrap: {resamples: 2000, interval: bca}

@@ -53,6 +53,7 @@ decisions:
         - {name: area, family: schema, type: number, operator: number, source: area}
         - {name: attribute_text, family: schema, type: text, operator: text, source: attribute_text}
     caveats:
+      cross-encoder: the model and its sample of negatives are our choice, as our sources do not give the paper's
       tabagent-paper-synth: one model with variants from the training folds, where the paper has one for each web domain,
         with variants from 592 further tasks too
     protocols:

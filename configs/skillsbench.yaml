@@ -16,6 +16,8 @@ decisions:
         - {name: name_words, family: schema, type: number, operator: word-count, source: id_words}
         - {name: cosine, family: state, type: number, operator: centred-cosine, source: context.request}
         - {name: jaccard, family: state, type: number, operator: jaccard, source: context.request}
+    caveats:
+      cross-encoder: the model and its sample of negatives are our choice, as our sources do not give the paper's
     protocols:
       paper:
         views:

@@ -31,7 +31,7 @@ decisions:
       compact:
         seeds: [20260720]
         caveats:
-          tabagent-paper-synth: two rule paraphrases, to save time; the paper edition picks among five ways to make four
+          tabagent-paper-synth: two rule paraphrases, to save time, where the paper picks among five ways to make four
     protocols:
       paper:
         views:

@@ -98,7 +98,7 @@ claims:
     cells: {<<: *skills, method: *bm25, metric: p_at_r_delta}
   - says: On SkillsBench, TabAgent beats dense retrieval.
     topic: beats dense retrieval on SkillsBench
-    paper: P@R +5.1 against the fine-tuned one (v2, Table 20)
+    paper: P@R +5.1 against the fine-tuned one, +29 against the untuned (v2, Tables 1 and 20)
     test: gain
     over: retrievers
     cells: {<<: *skills, method: *dense, metric: p_at_r_delta}
@@ -223,11 +223,11 @@ claims:
     heads: tabagent
     cells: {<<: *apps, slice: live, method: "{M}-minus-llm", metric: task_success_delta}
   - says: A head trained on one agent serves another nearly as well.
-    topic: P@R on another agent
+    topic: serves another agent nearly as well
     paper: P@R 73.5 against 76.6 (v2, Table 2)
-    test: reaches
+    test: no-loss
     study: transfer
-    cells: {<<: *domains, slice: cross-agent-mean}
+    cells: {<<: *domains, slice: cross-minus-own, metric: p_at_r_delta}
   - says: Classical heads owe their quality to the feature card.
     topic: classical heads need the card
     paper: P@R 58 to 80 with it, 10 to 21 without (v2, Figure 3)

@@ -108,7 +108,8 @@ layouts:
       - {benchmark: tau2, decision: tool-shortlisting, metric: recall_at_9, slice: *domains}
       - {benchmark: [oak, bpo, skillsbench], metric: recall_at_9, slice: all}
       - {benchmark: mind2web, metric: recall_at_5, slice: *web}
-    columns: {method: [tabagent-paper, tabagent-paper-synth, chance, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]}
+    columns:
+      method: [tabagent-paper, tabagent-paper-synth, chance, bm25, minilm-lr, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]
   v2-table-1-policies:
     title: "v2, Table 1: Route@1 of the policy decisions"
     sources: v2 table-1
@@ -117,7 +118,8 @@ layouts:
       benchmark: [appworld, llmrouterbench, skillsbench]
       decision: [subagent-routing, model-routing, skill-gating]
       slice: all
-    columns: {method: [tabagent-paper, best-fixed, chance, oracle, bm25, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]}
+    columns:
+      method: [tabagent-paper, best-fixed, chance, oracle, bm25, minilm-lr, dsr-zs, dsr-ft, few-shot, ft-slm, tabagent]
   v2-table-1-further:
     title: "v2, Table 1: the same rows for methods that the paper lacks"
     sources: v2 table-1
@@ -254,6 +256,7 @@ layouts:
     where: {<<: *shortlisting, slice: all}
     rows: {method: "*"}
     columns: {metric: [cost_usd, latency_s]}
+    note: v1 gives for gpt-4.1 the cost and the time that v2 gives for gpt-5.4.
   v2-figure-4:
     title: "v2, Figure 4: quality against latency and cost"
     study: cost

@@ -29,7 +29,7 @@ def described(finding):
         where = finding.cell.removeprefix(label(finding.metric)).lstrip(", ")
         remarks.append(f"{where}: " * bool(where) + " against ".join(filter(None, [finding.ours, finding.theirs])))
     if finding.verdict in (SMALLER, FAILS, INCONCLUSIVE) and finding.counts:
-        remarks.append(re.sub(r" \(.*\)", "", finding.counts))
+        remarks.append(finding.counts.replace(" (", ", ").replace(")", ""))
     if finding.if_strict:
         remarks.append(f"under the strict protocol: {finding.if_strict}")
     return finding.topic + f" *({'; '.join(remarks)})*" * bool(remarks)

@@ -1,7 +1,7 @@
 # Latency from request to ranking, cost per decision, and the Pareto front. Run it on an idle machine.
 study: cost
 sets:
-  - {source: appworld, decision: tool-shortlisting}
+  - {source: appworld, decision: tool-shortlisting, protocol: paper}
 methods: [tabagent, tabagent-static, tabagent-paper,
           bm25, popularity, minilm-lr, dsr-zs, ft-slm]  # The last needs --neural.
 seeds: [20260720]

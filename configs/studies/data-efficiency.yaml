@@ -1,8 +1,8 @@
 # Quality against the number of training runs, and how many runs give 90% of the full pool's.
 study: data-efficiency
 sets:
-  - {source: appworld, decision: tool-shortlisting}
-  - {source: appworld, decision: tool-shortlisting, methods: [tabagent-paper], seeds: [0]}
+  - {source: appworld, decision: tool-shortlisting, protocol: paper}
+  - {source: appworld, decision: tool-shortlisting, protocol: paper, methods: [tabagent-paper], seeds: [0]}
   - {source: tau2, decision: tool-shortlisting-by-agent, per_agent: true}
 methods: [tabagent]
 sizes: [4, 8, 16, 32, 64, 128, 256]

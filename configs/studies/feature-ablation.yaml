@@ -1,7 +1,7 @@
 # Each head without one family of features, and with the task's description alone.
 study: feature-ablation
 sets:
-  - {source: appworld, decision: tool-shortlisting}
+  - {source: appworld, decision: tool-shortlisting, protocol: paper}
   # This set has a history for the dependency family to read, and adds about a minute:
   # - {source: tau2, decision: next-tool-call, methods: [tabagent]}
 methods: [tabagent, tabagent-paper]

@@ -1,7 +1,7 @@
 """What an experiment measured: enough to make every table again, with no text and no labels."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from operator import not_
 from pathlib import Path
 from typing import Any
@@ -111,8 +111,19 @@ class Measurement(BaseModel):
     ci_high: float | None = None
     reason: str = ""
     """Why there is no value, or else why it cannot be compared with the paper's."""
+    protocol: str = Field(default="", exclude_if=not_)
     data_sha256: str = Field(default="", exclude_if=not_)
     source: str = Field(default="", exclude_if=not_)
+
+
+def joined(reasons: Iterable[str]) -> str:
+    """Join reasons into one clause, in which each part stands once."""
+    return "; ".join(dict.fromkeys(part for text in reasons if text for part in text.rstrip(".").split("; ")))
+
+
+def departures(of_data: str, *runs: MethodRun) -> str:
+    """Say how the data and each of these methods differ from the paper's."""
+    return joined([of_data, *(f"{run.name}: {run.caveat}" for run in runs if run.caveat)])
 
 
 class UnitCounts(BaseModel):

@@ -13,7 +13,16 @@ import numpy as np
 import pandas as pd
 
 from tabagent_cli.evaluation.metrics import metric_named
-from tabagent_cli.evaluation.results import QUOTED, WHOLE, DecisionResult, Measurement, MethodRun, TaskResult
+from tabagent_cli.evaluation.results import (
+    QUOTED,
+    WHOLE,
+    DecisionResult,
+    Measurement,
+    MethodRun,
+    TaskResult,
+    departures,
+    joined,
+)
 from tabagent_cli.evaluation.statistics import ALPHA, Estimate, Interval, bootstrap, holm, holm_alphas
 from tabagent_cli.report.paper import KEY, Key, published_for
 
@@ -59,6 +68,8 @@ class Cell(NamedTuple):
     ci_level: float = USUAL_LEVEL
     task: int = -1
     """The place of the cell's task in `Summary.tasks`. A study's measurement has none."""
+    set_protocol: str = ""
+    """The protocol of the decisions, which in a study `protocol` does not tell. Older measurements lack it."""
 
     @property
     def key(self) -> Key:
@@ -76,8 +87,8 @@ class Cell(NamedTuple):
     @property
     def basis(self) -> str:
         """Say what the cell was measured on."""
-        study = self.protocol.removeprefix(STUDY)
-        return f"{self.edition} data, {study} {'protocol' if study == self.protocol else 'study'}"
+        study = f", {self.protocol.removeprefix(STUDY)} study" * self.protocol.startswith(STUDY)
+        return f"{self.edition} data{study}" + f", {self.set_protocol} protocol" * bool(self.set_protocol)
 
 
 class Difference(NamedTuple):
@@ -104,6 +115,7 @@ class Difference(NamedTuple):
     b: float = 0.0
     reason: str = ""
     task: int = -1
+    set_protocol: str = ""
 
     @property
     def interval(self) -> Interval:
@@ -176,9 +188,12 @@ def summarise(tasks: Iterable[TaskResult], measurements: Iterable[Measurement]) 
     comparisons: list[Difference] = []
     for number, task in enumerate(tasks):
         estimates = {name: estimate(task, decisions) for name, decisions in slices(task.decisions).items()}
-        cells += (cell._replace(task=number) for cell in _cells(task, estimates))
-        comparisons += (row._replace(task=number) for row in differences(task, _pairs(task, estimates)))
-    cells += (Cell(**each.model_dump(include=set(CELL_COLUMNS)), protocol=STUDY + each.study) for each in measurements)
+        cells += (cell._replace(task=number, set_protocol=task.protocol) for cell in _cells(task, estimates))
+        leads = differences(task, _pairs(task, estimates))
+        comparisons += (row._replace(task=number, set_protocol=task.protocol) for row in leads)
+    for each in measurements:
+        place = {"protocol": STUDY + each.study, "set_protocol": each.protocol}
+        cells.append(Cell(**each.model_dump(include=set(CELL_COLUMNS)) | place))
     frame = as_frame(cells, Cell)
     parts = [
         beside_paper(own, published_for(name.removeprefix(STUDY) if name.startswith(STUDY) else ""))
@@ -236,7 +251,7 @@ def _cells(task: TaskResult, estimates: dict[str, Estimates]) -> Iterator[Cell]:
                 yield cell._replace(verdict=UNDEFINED, reason="the oracle does no better than chance here")
             else:
                 found = Interval.of(estimates[name][run.name, metric], task.bootstrap.interval)
-                reason = task.reason or run.caveat
+                reason = departures(task.reason, run)
                 yield cell._replace(value=found.value, ci_low=found.low, ci_high=found.high, reason=reason)
 
 
@@ -296,13 +311,13 @@ def differences(
     alone. Each interval has the level at which Holm's procedure tested it, so it always agrees with the verdict.
     """
     place, kind = (task.benchmark, task.edition, protocol_of(task), task.name), task.bootstrap.interval
-    caveats = {run.name: run.caveat for run in task.methods}
+    runs = {run.name: run for run in task.methods}
     rows, leads = [], []
     for pair in pairs:
         lead = pair.first.minus(pair.second)
         if len(lead.left_out) > 1 and not math.isnan(lead.value):
             row = Difference(*place, *pair[:4], lead.value, p_value=lead.p_value(kind))
-            reason = task.reason or caveats.get(pair.method) or caveats.get(pair.against, "")
+            reason = departures(task.reason, *(runs[name] for name in (pair.method, pair.against) if name in runs))
             rows.append(row._replace(a=pair.first.value, b=pair.second.value, reason=reason))
             leads.append(lead)
     frame = as_frame(rows, Difference)
@@ -362,4 +377,4 @@ def merit(metric: str, value: float | None) -> float:
 
 def reasons(texts: Iterable[str]) -> str:
     """Join the distinct reasons into one clause."""
-    return "; ".join(dict.fromkeys(text.rstrip(".") for text in texts if text and text != NO_SUCH_CELL))
+    return joined(text for text in texts if text != NO_SUCH_CELL)

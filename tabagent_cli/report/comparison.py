@@ -122,6 +122,10 @@ class ComparisonTable:
         runs = (run for column in self._columns for run in column.task.methods_run if run.name in column.cells)
         if names := dict.fromkeys(run.name for run in runs if run.caveat == MADE_ELSEWHERE):
             yield f"Scored from a run file, and not cross-validated here: {', '.join(names)}."
+        published = [each.task for each in self._columns if each.task.edition not in ("own", "made-up")]
+        for protocol in ("strict", "paper"):
+            if names := dict.fromkeys(task.benchmark for task in published if task.protocol == protocol):
+                yield f"Under the {protocol} protocol: {', '.join(names)}."
         for edition in ("compact", "made-up"):
             if names := dict.fromkeys(each.task.benchmark for each in self._columns if each.task.edition == edition):
                 yield f"On {edition} data: {', '.join(names)}."

@@ -85,7 +85,8 @@ class Grid:
                 table.sections.append([])
             if starts and named != fields:
                 table.sections[-1].append([", ".join(map(label, row[:-1]))] + [""] * len(own))
-            table.sections[-1].append([label(row[at]) * (starts or at == named[-1]) for at in named] + own)
+            names = ["Our head: " * is_our_head(row[at]) + label(row[at]) for at in named]
+            table.sections[-1].append([*(name * starts for name in names[:-1]), names[-1], *own])
             previous = row
         return table
 
@@ -134,7 +135,7 @@ class Grid:
                 f"In parentheses: the value in {PAPER}, {', '.join(self.spec.sources)}, with a verdict only where the"
                 " cell is comparable." + " A dash: not run here." * bool(self.cells.value.isna().any())
             )
-        if self.spec.sources and any(map(is_our_head, self.cells.method)):
+        if any(map(is_our_head, self.cells.method)):
             yield f"{RECIPE} is the paper's recipe. tabagent is our own head, for which the paper has no value."
         if self.left_out:
             yield f"Not run here, and left out: {'; '.join(dict.fromkeys(self.left_out))}."

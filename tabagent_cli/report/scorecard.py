@@ -41,7 +41,8 @@ LEGEND = (
     " smaller than published where it is clear but our interval rules out the paper's size. It fails where it has the"
     " other sign, or is not clear and that size is ruled out. A value that we measured on other data is only called"
     " consistent, lower or higher. Where a claim covers several cells, the figure is that of the cell which gives the"
-    " verdict. Intervals are at 95%, or at the level shown after Holm's correction."
+    " verdict. Intervals are at 95%, or at the level shown after Holm's correction. The paper's figures are"
+    " rounded, so one that an interval misses by no more than that rounding counts as reached."
 )
 
 
@@ -175,7 +176,8 @@ class Scorecard:
         if first.head and first.head not in claim.heads:
             return ScoredClaim(blank._replace(reason=self._why_absent(claim)), (), [each.verdict for each in tested])
         others = [each.verdict for each in tested[1:]]
-        if others and others[0].head == first.head and others[0].verdict != first.verdict:
+        # A verdict with no figure comes from cells that were not run, and says nothing of the protocol.
+        if others and others[0].head == first.head and others[0].verdict != first.verdict and others[0].interval:
             first = first._replace(if_strict=others[0].verdict)
         return ScoredClaim(first, tested[0].cells, others)
 

@@ -3,6 +3,7 @@
 import json
 import re
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -115,6 +116,7 @@ def test_a_view_hides_the_rest_from_its_method_alone(reproduce, bpo):
 @pytest.mark.parametrize(
     ("decision", "message"),
     [
+        ({"apart": {"seeds": [1]}}, "a slice cannot have its own 'seeds'"),
         ({"protocol": {}}, "unknown key 'protocol'; did you mean 'protocols'"),
         ({"protocols": {"paper": {"head": {"lerner": 1}}}}, "protocols.paper.head: unknown key 'lerner'"),
         ({"views": {"bm52": {}}}, "no method is like 'bm52'"),
@@ -176,6 +178,24 @@ def test_one_protocol_runs_alone_and_gives_the_cells_of_a_full_run(reproduce, bp
     alone, _ = reproduce("bpo", "-m", "bm25", "--protocol", protocol)
     assert alone == [cell for cell in full if cell["protocol"] == protocol]
     assert len(full) == 2 * len(alone) > 0
+
+
+def test_a_slice_that_is_cross_validated_apart_has_its_own_settings(reproduce, bpo, monkeypatch):
+    load = benchmarks.Source.load
+
+    def with_a_slice(*arguments):
+        benchmark = load(*arguments)
+        benchmark.tasks[0].apart["copy"] = benchmark.tasks[0].decisions
+        return benchmark
+
+    monkeypatch.setattr(benchmarks.Source, "load", with_a_slice)
+    epochs = []
+    monkeypatch.setitem(METHODS, "chance", replace(METHODS["chance"], reads=("dsr",)))
+    monkeypatch.setattr(Entry, "make", lambda self, settings, seed: epochs.append(settings.dsr.epochs) or Chance())
+    reproduce("bpo", bpo=bpo | {"decisions": {"tool-shortlisting": {"apart": {"dsr": {"epochs": 1}}}}})
+    assert epochs == [3] * 5 + [1] * 5
+    reproduce("bpo", "--set", "dsr.epochs=7")
+    assert set(epochs[10:]) == {7}
 
 
 def test_a_decision_with_one_protocol_runs_whichever_is_asked_for(reproduce, bpo):

@@ -50,13 +50,21 @@ def test_another_protocol_a_caveat_and_a_missing_cell_each_prevent_a_verdict(sav
     cells = saved(task(values, caveats={"dsr-zs": "another encoder"}, not_run=["dsr-ft"])) / "cells.csv"
     assert [(each["paper_value"], each["comparable"], each["verdict"], each["reason"]) for each in rows(cells)] == [
         ("65", "true", "matches", ""),
-        ("51", "false", "not comparable", "another encoder"),
+        ("51", "false", "not comparable", "dsr-zs: another encoder"),
         ("", "false", "not comparable", "the paper has no such cell"),
         ("74", "false", "not run", "add --neural"),
     ]
     assert row(cells, method="dsr-ft")["value"] == ""
     other = row(saved(task(values, reason="other folds")) / "cells.csv", method="bm25")
     assert (other["paper_value"], other["verdict"], other["reason"]) == ("65", "not comparable", "other folds")
+
+
+def test_a_caveat_about_a_method_shows_also_where_the_data_differs(saved):
+    values = {"tabagent-paper": around(80), "bm25": around(65)}
+    folder = saved(task(values, reason="other tasks", caveats={"bm25": "another tokenizer"}))
+    both = "other tasks; bm25: another tokenizer"
+    assert [cell["reason"] for cell in rows(folder / "cells.csv")] == ["other tasks", both]
+    assert row(folder / "scorecard.csv", topic="beats BM25 on SkillsBench")["reason"] == both
 
 
 def test_a_value_on_other_data_gets_its_own_verdict_and_is_not_comparable(saved):

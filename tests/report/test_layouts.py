@@ -21,7 +21,7 @@ def test_a_table_has_intervals_keeps_our_head_apart_and_lists_what_it_leaves_out
     markdown = lines(folder, "v1-table-1.md")
     assert markdown[2] == "| Metric | Method | amazon | gmail | phone | simple_note |"
     assert markdown[4].startswith("| P@R | bm25 | 10.0 [10.0, 10.0] (28) | 20.0 [20.0, 20.0] (19) |")
-    assert markdown[6].startswith("|  | tabagent | 90.0 [90.0, 90.0] | 90.0")
+    assert markdown[6].startswith("|  | Our head: tabagent | 90.0 [90.0, 90.0] | 90.0")
     assert "Not run here, and left out: dsr-zs; dsr-ft; dsr-ft-synth; llama-3.2-1b; spotify." in markdown
     assert markdown[-1].endswith("(paper data, strict protocol). Not comparable: other runs.")
     numbers = row(folder / "tables/v1-table-1.csv", metric="recall_at_9", method="bm25")

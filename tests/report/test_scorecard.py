@@ -163,6 +163,21 @@ def test_a_baseline_that_ran_under_the_strict_protocol_alone_does_not_complete_t
     assert (found.basis, found.if_strict) == ("paper data, paper protocol", "smaller than published")
 
 
+def test_cells_that_were_not_run_under_the_strict_protocol_are_no_verdict_on_it():
+    strict = task({RECIPE: around(90), "dsr-zs": FLAT})
+    paper = task({RECIPE: around(90), "dsr-zs": FLAT, "dsr-ft": FLAT}, protocol="paper")
+    found = verdict("beats dense retrieval on SkillsBench", strict, paper)
+    assert (found.verdict, found.if_strict) == ("holds", "")
+
+
+@pytest.mark.parametrize(("gap", "expected"), [((-1, -2, 0.5), "holds"), ((-9, -12, -6), "fails")])
+def test_transfer_is_judged_by_the_loss_on_another_agent_and_names_its_protocol(gap, expected):
+    where = {"benchmark": "tau2", "slice": "cross-minus-own", "method": RECIPE, "protocol": "strict"}
+    stored = measurement("transfer", "p_at_r_delta", gap[0], gap[1:], **where)
+    found = verdict("serves another agent nearly as well", stored)
+    assert (found.verdict, found.basis) == (expected, "paper data, transfer study, strict protocol")
+
+
 def test_our_head_never_stands_in_for_the_recipe():
     claim = scored("beats BM25 on SkillsBench", task({"tabagent": around(90), "bm25": FLAT}))
     assert (claim.verdict.verdict, claim.verdict.value) == ("not tested", None)

@@ -85,6 +85,8 @@ def test_cost_prices_the_measured_time_and_drops_beaten_points_from_the_front(st
     front = {method: value for (_, method), value in values(results, "on_pareto_front").items()}
     assert front == {"tabagent": 1, "free": 1, "dear": 0, "chance": 0}
     assert all("--neural" in row.reason for row in results.measurements if row.method == "dsr-ft")
+    (reason,) = {row.reason for row in results.measurements if row.method == "chance"}
+    assert reason.startswith("your own data; timed from request to ranking")
 
 
 def test_data_efficiency_trains_on_as_many_runs_as_it_says(study, monkeypatch):

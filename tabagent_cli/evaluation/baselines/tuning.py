@@ -147,7 +147,7 @@ def add_adapters(network: "Module") -> None:
 
 @contextmanager
 def quicker_on_a_cpu(encoder: Any) -> Iterator[None]:
-    """Set a transformer up for tuning on a CPU, which saves a third of the time. Its weights are restored after."""
+    """Set a transformer up for tuning on a CPU, which saves up to a third of the time, and restore it after."""
     from torch.nn import Dropout, Linear
 
     if best_device() != "cpu":

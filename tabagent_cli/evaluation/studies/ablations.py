@@ -31,7 +31,7 @@ from tabagent_cli.evaluation.baselines.paper_recipe import (
 from tabagent_cli.evaluation.baselines.tuning import best_device
 from tabagent_cli.evaluation.comparison import Maker
 from tabagent_cli.evaluation.config import Methods
-from tabagent_cli.evaluation.results import NEURAL_IS_OFF, WHOLE
+from tabagent_cli.evaluation.results import NEURAL_IS_OFF, WHOLE, joined
 from tabagent_cli.evaluation.studies.study import Evaluated, Findings, SetStudy, Subject, set_apart
 from tabagent_cli.evaluation.wrappers import trained_method
 from tabagent_cli.head.features import FEATURES
@@ -254,7 +254,7 @@ class HeadAblation(SetStudy):
     def measure(self, subject: Subject) -> Findings:
         if self.negatives_per_positive or self.dimensions:
             shortcut = "to save time, the heads learn from sampled rows or shortened vectors"
-            subject.reason = "; ".join(filter(None, [subject.reason, shortcut]))
+            subject.reason = joined([subject.reason, shortcut])
         pairs = [self._both_ways(subject, head) for head in dict.fromkeys(self.heads)]
         with_card, without = (subject.task(results) for results in zip(*pairs, strict=True))
         with_card.decisions += [

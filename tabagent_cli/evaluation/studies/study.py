@@ -25,10 +25,19 @@ from tabagent_cli.decisions import Decision, DecisionSet, Kind, Query, Scores
 from tabagent_cli.evaluation.cache import asks_an_llm, local_models, names_users_operator
 from tabagent_cli.evaluation.collect import Outcome
 from tabagent_cli.evaluation.comparison import Comparison, Maker
-from tabagent_cli.evaluation.config import Experiment, Methods
+from tabagent_cli.evaluation.config import Experiment, Methods, for_method
 from tabagent_cli.evaluation.cross_validation import HeldOut, Measures
 from tabagent_cli.evaluation.metrics import Floats
-from tabagent_cli.evaluation.results import WHOLE, DecisionResult, Measurement, MethodRun, TaskResult
+from tabagent_cli.evaluation.results import (
+    QUOTED,
+    WHOLE,
+    DecisionResult,
+    Measurement,
+    MethodRun,
+    TaskResult,
+    departures,
+    joined,
+)
 from tabagent_cli.evaluation.statistics import Estimate, Interval, bootstrap_statistics
 from tabagent_cli.evaluation.units import Fit, TaskPlan, Unit, as_failure
 from tabagent_cli.head.settings import Seed
@@ -217,7 +226,7 @@ class Subject:
     def __init__(self, unit: StudyUnit) -> None:
         self.plan = plan = unit.task
         self.study, self.choice, self._reuses = unit.study.study, unit.choice, unit.reuses
-        self.reason = plan.task.differs_from_paper or unit.study.differs_from_paper
+        self.reason = joined([plan.task.differs_from_paper, unit.study.differs_from_paper])
         self.methods, self.choices, self.experiment = plan.methods, plan.choices, plan.experiment
         self.validation = plan.whole
         self.comparison = Comparison(self.validation, self.choices.seeds, self.experiment.bootstrap)
@@ -249,6 +258,7 @@ class Subject:
         method = held_out[0].method
         seconds = round(time.perf_counter() - clock + sum(each.seconds for each in recorded.values()), 2)
         run = MethodRun(name=name, model=method.model, seconds=seconds, checksums=getattr(method, "checksums", {}))
+        run.caveat = for_method(self.choices.caveats, name) or ""
         return Evaluated(run, held_out, {key: row for part in parts for key, row in part.measures[name].items()})
 
     def _recorded(self, name: str) -> dict[Fit, Outcome]:
@@ -291,7 +301,8 @@ class Subject:
             method=run.name,
             model=run.model,
             metric=metric,
-            reason=run.not_run or run.caveat or self.reason,
+            reason=run.not_run or (QUOTED if run.caveat == QUOTED else departures(self.reason, run)),
+            protocol=self.plan.task.protocol,
             data_sha256=self.plan.checksums[None],
         )
         return row if value is None else with_value(row, value, self.experiment.bootstrap.interval)
