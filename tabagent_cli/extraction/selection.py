@@ -15,6 +15,7 @@ from tabagent_cli.extraction.choices import Choice
 from tabagent_cli.extraction.in_memory import plain_records
 from tabagent_cli.traces import ModelStep, Run, ToolCall, ToolResult
 from tabagent_cli.traces.catalogs import read_catalog
+from tabagent_cli.traces.joining import with_traces_joined
 from tabagent_cli.traces.logs import UNREAD, Logs
 from tabagent_cli.traces.reader import FAULTS, Expression, explained, reading
 from tabagent_cli.traces.repeats import RunChecksums, checksums_of, without_repeats
@@ -111,7 +112,8 @@ class RunSelector:
 
     def runs(self, progress: Report | None) -> Iterator[tuple[Run, bool]]:
         """Give each run, with whether to learn from it. A table's rows are put aside in `rows`."""
-        for run in without_repeats(self._with_checksums(progress), self.skipped, bool(self._success)):
+        joined = with_traces_joined(self._with_checksums(progress), self.skipped, bool(self._success))
+        for run in without_repeats(joined, self.skipped, bool(self._success)):
             called = [event.name for event in run.events[run.repeated :] if isinstance(event, ToolCall)]
             self._runs[run.format] += 1
             self._calls[run.format] += len(called)

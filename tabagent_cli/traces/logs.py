@@ -166,9 +166,9 @@ class Logs:
         with closing(Gatherer()) as self._gatherer:
             try:
                 for run in self._read_file(cast(Path, sent)):
-                    if isinstance(run, Row) or run.repeated:  # A later turn may have to be joined to its earlier ones.
+                    if isinstance(run, Row):
                         return None
-                    runs.append(convert(run))
+                    runs.append(convert(run) if run.started is None else run)  # A trace may yet be joined to others.
             except TabAgentError:
                 return None
             return None if self.loose_format or any(self._gatherer.groups()) else WholeRuns(runs, self.skipped)

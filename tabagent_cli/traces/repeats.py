@@ -63,14 +63,6 @@ class _Seen:
     """How many of its events the log itself gives as history."""
     is_judged: bool
     has_snapshots: bool = False
-    absorbed_by: "_Seen | None" = None
-
-    @property
-    def longest_form(self) -> "_Seen":
-        seen = self
-        while seen.absorbed_by:
-            seen = seen.absorbed_by
-        return seen
 
     @property
     def may_go_on(self) -> bool:
@@ -81,14 +73,10 @@ class _Seen:
         """Take the place of a run that is the start of this one."""
         assert self.run
         assert shorter.run
-        events = shorter.run.events
-        if self.earlier >= len(events):  # A prompt's history lacks what was logged about each call, such as its usage.
-            self.run.events[: len(events)] = events
-        else:  # A snapshot may say of its last reply alone that a head gave it.
-            pairs = zip(self.run.events, events, strict=False)
-            mark_as_the_heads(ours for ours, theirs in pairs if getattr(theirs, "by_head", False))
-        self.earlier, self.run.repeated, shorter.run = shorter.earlier, shorter.run.repeated, None
-        shorter.absorbed_by = self
+        # A snapshot may say of its last reply alone that a head gave it.
+        pairs = zip(self.run.events, shorter.run.events, strict=False)
+        mark_as_the_heads(ours for ours, theirs in pairs if getattr(theirs, "by_head", False))
+        self.run.repeated, shorter.run = shorter.run.repeated, None
 
 
 def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[str], has_rule: bool) -> Iterator[Run]:
@@ -96,7 +84,7 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
 
     The latest runs are held back, so that a longer snapshot can take their place. A run that goes on from one that
     was already given, or branches off it, says in `repeated` how many of its events are old.
-    `has_rule` says that `--success` will judge each run.
+    Traces must come as `with_traces_joined` gives them. `has_rule` says that `--success` will judge each run.
     """
     # A key is the hash of the request and the conversation, plus the checksum at the first call or at the end.
     by_start: dict[int, _Seen] = {}
@@ -113,9 +101,9 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
         # A resumed session has a new id, and is known by its calls' ids.
         salt = hash((run.request, run.conversation))
         start = (hash(run.request) if checksums.has_random_id else salt) + states[checksums.first_call]
-        ends = (by_end[salt + state].longest_form for state in reversed(states) if salt + state in by_end)
+        ends = (by_end[salt + state] for state in reversed(states) if salt + state in by_end)
         for old in filter(None, [previous, next(ends, None), by_start.get(start)]):
-            if shared := _shared_events(old, new, old is previous):
+            if shared := _shared_events(old, new, old is previous and run.started is None):  # A trace is no snapshot.
                 break
         else:
             old, shared = new, 0
@@ -127,10 +115,8 @@ def without_repeats(runs: Iterable[tuple[Run, RunChecksums]], skipped: Counter[s
             old.has_snapshots |= shared < len(old.checksums.states)
             if old.run and old.run.succeeded is None and shared == len(old.checksums.states):
                 old.run.succeeded, old.run.outcome = run.succeeded, run.outcome
-            if old.earlier > new.earlier:
-                old.absorb(new)
             continue
-        if shared == len(old.checksums.states) and old.run:
+        if shared == len(old.checksums.states) and old.run and old.earlier == new.earlier:
             skipped[LOGGED_AGAIN] += 1
             new.absorb(old)
             new.has_snapshots = True
@@ -157,8 +143,6 @@ def _shared_events(old: _Seen, new: _Seen, are_neighbours: bool) -> int:
     if ours[0] != theirs[0] or (old.earlier != new.earlier and (old.is_judged or new.is_judged)):
         return 0  # The turns of a conversation stay apart where each is a trace with an outcome of its own.
     shared = sum(one == other for one, other in zip(ours, theirs, strict=False))
-    if old.earlier > new.earlier and not (old.run and old.run.repeated == old.earlier and shared == len(ours)):
-        return 0  # An earlier turn that came second counts by itself, unless the later one can still absorb it.
     if new.checksums.has_random_id and shared > new.checksums.first_call:
         return shared
     if shared < min(len(ours), len(theirs)) or old.conversation != new.conversation:

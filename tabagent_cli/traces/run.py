@@ -139,6 +139,8 @@ class Run:
     """The id of the session or thread, where a list of messages was logged with one."""
     repeated: int = field(default=0, compare=False)
     """How many of the first events belong to an earlier run or trace. They are history, and no choices."""
+    started: float | None = field(default=None, compare=False)
+    """When a trace began, or 0 where its log has no times. None for a run that is no trace."""
 
     @property
     def tools_called(self) -> list[str]:

@@ -69,9 +69,9 @@ class Trace:
         request, unread = request or request_in(events), self.unread + timeline.unread
         if not (request and any(isinstance(event, ToolCall) for event in events)):
             unread += [_EMPTY for model in self.models if not (model.prompt or model.reply)]
-        return Run(
-            "", None, request, events, None, catalog, record, format, timeline.system, unread, repeated=timeline.earlier
-        )
+        run = Run("", None, request, events, None, catalog, record, format, timeline.system, unread)
+        run.repeated, run.started = timeline.earlier, min((model.span.start for model in self.models), default=0)
+        return run
 
 
 def seconds_of(span: Span) -> float | None:

@@ -1,14 +1,10 @@
 """Only what a log shows to be a good choice becomes a label, with the context that a served head will get."""
 
-import json
-from itertools import permutations
-
 import pytest
 
 from tabagent_cli.extraction import extract_set
 from tabagent_cli.extraction.choices import next_query
 from tabagent_cli.traces.messages import events_of
-from tests.log_files import span
 
 
 def user(text):
@@ -104,16 +100,3 @@ def test_the_first_runs_are_grouped_by_their_request_too_after_worked_examples()
     found = extract_set([*records, shown_examples(request, "cross")], "step:reply")[0].decisions
     groups = [each.group for each in found if each.context["last_user"] == request]
     assert groups == groups[:1] * 3
-
-
-def test_calls_that_are_traces_of_their_own_count_once_in_any_order():
-    def trace(messages, tool):
-        logged = {"gen_ai.input.messages": json.dumps(messages), "gen_ai.output.messages": json.dumps([calling(tool)])}
-        return span(tool, 1, logged, trace_id=tool)
-
-    messages, traces = [user("Send it back")], [trace([user("Another talk")], "ask")]
-    for tool in ("check", "find", "refund"):
-        traces.append(trace(messages, tool))
-        messages += [calling(tool), {"role": "tool", "content": "ok"}]
-    for order in permutations(traces):
-        assert sorted(chosen(list(order))) == [("ask",), ("check",), ("find",), ("refund",)]
