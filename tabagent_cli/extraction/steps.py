@@ -101,7 +101,7 @@ class StepFinder:
 
     def add(self, event: ModelStep) -> None:
         words, outline, _ = _read(event.prompt)
-        self._answers[key := hash(outline_of(event.prompt))] += 1
+        self._answers[key := _outline_key(event)] += 1
         if self._answers[key] >= self._fewest:
             self.recurring.add(event.name)
         for place, word in enumerate(words) if self._answers[key] > 1 else ():
@@ -113,10 +113,14 @@ class StepFinder:
         if not (event.prompt and self.recurring):
             return event.name
         words, _, people = _read(event.prompt)
-        if self._answers[key := hash(outline_of(event.prompt))] < self._fewest and event.name not in self.recurring:
+        if self._answers[key := _outline_key(event)] < self._fewest and event.name not in self.recurring:
             return event.name
         values = self._values.get(key, {})
         return _name(event, [at for at in values if len(values[at]) >= (2 if words[at] in people else MANY_VALUES)])
+
+
+def _outline_key(event: ModelStep) -> int:
+    return hash(outline_of(event.prompt))
 
 
 def _name(event: ModelStep, varying: Sequence[int]) -> str:
