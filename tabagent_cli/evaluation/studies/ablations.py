@@ -252,9 +252,9 @@ class HeadAblation(SetStudy):
     reads = ("paper_card",)
 
     def measure(self, subject: Subject) -> Findings:
-        if self.negatives_per_positive or self.dimensions:
-            shortcut = "to save time, the heads learn from sampled rows or shortened vectors"
-            subject.reason = joined([subject.reason, shortcut])
+        sampled = "to save time, the heads learn from sampled rows" * bool(self.negatives_per_positive)
+        shortened = "to save time, the heads without the card learn from shortened vectors" * bool(self.dimensions)
+        subject.reason = joined([subject.reason, sampled, shortened])
         pairs = [self._both_ways(subject, head) for head in dict.fromkeys(self.heads)]
         with_card, without = (subject.task(results) for results in zip(*pairs, strict=True))
         with_card.decisions += [
