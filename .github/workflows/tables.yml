@@ -3,6 +3,11 @@ name: Tables
 
 on:
   workflow_dispatch:
+    inputs:
+      tuned:
+        description: Also run the fine-tuned baselines, which take hours
+        type: boolean
+        default: false
   schedule:
     - cron: "17 3 * * 1"
 
@@ -74,4 +79,57 @@ jobs:
         with:
           name: tables
           path: tables
+          overwrite: true
+
+  # Their figures depend on the processor, so they are merged in after the check.
+  tuned:
+    if: inputs.tuned
+    runs-on: ubuntu-latest
+    timeout-minutes: 360
+    strategy:
+      fail-fast: false
+      matrix:
+        part: [appworld, tau2, skillsbench, mind2web, cross-encoder]
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+      - run: pip install --constraint constraints.txt '.[neural]'
+      - env:
+          PART: ${{ matrix.part }}
+        run: scripts/tuned-baselines tuned "$PART"
+      - uses: actions/upload-artifact@v4
+        with:
+          name: tuned-${{ matrix.part }}
+          path: tuned
+          if-no-files-found: error
+          overwrite: true
+
+  merge-tuned:
+    needs: [merge, tuned]
+    if: inputs.tuned && !cancelled()
+    runs-on: ubuntu-latest
+    timeout-minutes: 30
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version: "3.11"
+          cache: pip
+          cache-dependency-path: constraints.txt
+      - uses: actions/download-artifact@v4
+        with:
+          name: tables
+          path: tables
+      - uses: actions/download-artifact@v4
+        with:
+          pattern: tuned-*
+          merge-multiple: true
+          path: tuned
+      - run: scripts/tabagent report tables tuned/* --out all-tables
+      - uses: actions/upload-artifact@v4
+        with:
+          name: all-tables
+          path: all-tables
           overwrite: true
