@@ -223,9 +223,10 @@ claims:
     heads: tabagent
     cells: {<<: *apps, slice: live, method: "{M}-minus-llm", metric: task_success_delta}
   - says: A head trained on one agent serves another nearly as well.
-    topic: serves another agent nearly as well
-    paper: P@R 73.5 against 76.6 (v2, Table 2)
-    test: no-loss
+    topic: change in P@R on another agent
+    paper: P@R -3.1, from 76.6 to 73.5 (v2, Table 2)
+    test: reaches
+    bound: -3.1
     study: transfer
     cells: {<<: *domains, slice: cross-minus-own, metric: p_at_r_delta}
   - says: Classical heads owe their quality to the feature card.

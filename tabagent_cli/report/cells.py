@@ -192,8 +192,8 @@ def summarise(tasks: Iterable[TaskResult], measurements: Iterable[Measurement]) 
         leads = differences(task, _pairs(task, estimates))
         comparisons += (row._replace(task=number, set_protocol=task.protocol) for row in leads)
     for each in measurements:
-        place = {"protocol": STUDY + each.study, "set_protocol": each.protocol}
-        cells.append(Cell(**each.model_dump(include=set(CELL_COLUMNS)) | place))
+        figures = each.model_dump(include=set(CELL_COLUMNS) - {"protocol"})
+        cells.append(Cell(**figures, protocol=STUDY + each.study, set_protocol=each.protocol))
     frame = as_frame(cells, Cell)
     parts = [
         beside_paper(own, published_for(name.removeprefix(STUDY) if name.startswith(STUDY) else ""))

@@ -170,11 +170,13 @@ def test_cells_that_were_not_run_under_the_strict_protocol_are_no_verdict_on_it(
     assert (found.verdict, found.if_strict) == ("holds", "")
 
 
-@pytest.mark.parametrize(("gap", "expected"), [((-1, -2, 0.5), "holds"), ((-9, -12, -6), "fails")])
+@pytest.mark.parametrize(
+    ("gap", "expected"), [((-1.4, -2.3, -0.5), "holds"), ((-3, -5, -1), "holds"), ((-9, -12, -6), "fails")]
+)
 def test_transfer_is_judged_by_the_loss_on_another_agent_and_names_its_protocol(gap, expected):
     where = {"benchmark": "tau2", "slice": "cross-minus-own", "method": RECIPE, "protocol": "strict"}
     stored = measurement("transfer", "p_at_r_delta", gap[0], gap[1:], **where)
-    found = verdict("serves another agent nearly as well", stored)
+    found = verdict("change in P@R on another agent", stored)
     assert (found.verdict, found.basis) == (expected, "paper data, transfer study, strict protocol")
 
 

@@ -30,6 +30,9 @@ def test_every_comparison_agrees_with_its_interval_and_its_p_value(folder):
 def test_no_verdict_on_a_claim_contradicts_its_interval(name):
     tests = {claim.says: claim.test for claim in claims() if claim.bound is None}
     found = [row for row in rows(RESULTS / "all" / name) if row["ci_low"] and row["metric"].endswith("_delta")]
+    found = [
+        row for row in found if row["claim"] in tests
+    ]  # The others are weighed against a bound, and not against 0.
     assert found
     for row in found:
         test = tests[row["claim"]]
