@@ -14,6 +14,7 @@ from tabagent_cli.evaluation.baselines.embedding import TEMPERATURE, DenseRetrie
 from tabagent_cli.evaluation.baselines.settings import CrossEncoderSettings, DsrSettings
 from tabagent_cli.evaluation.baselines.texts import DecisionTexts
 from tabagent_cli.evaluation.baselines.tuning import (
+    TOKENS_AT_ONCE,
     FineTuned,
     add_adapters,
     best_device,
@@ -209,9 +210,14 @@ class CrossEncoder(FineTuned[CrossEncoderSettings]):
     def _losses(self, rows: list[Row]) -> Iterator["Tensor"]:
         from torch.nn.functional import binary_cross_entropy_with_logits
 
-        contexts, candidates, targets, weights = zip(*rows, strict=True)
-        logits = self._logits(contexts, candidates)
-        yield binary_cross_entropy_with_logits(logits, logits.new_tensor(targets), logits.new_tensor(weights))
+        # Each row has a loss of its own, so a batch can be taken a few chunks at a time, in a fraction of the memory.
+        size = max(1, 4 * TOKENS_AT_ONCE[best_device()] // self._limit)
+        by_length = sorted(rows, key=lambda row: len(row.context) + len(row.candidate))
+        for start in range(0, len(rows), size):
+            contexts, candidates, targets, weights = zip(*by_length[start : start + size], strict=True)
+            logits = self._logits(contexts, candidates)
+            wanted, shares = logits.new_tensor(targets), logits.new_tensor(weights) / len(rows)
+            yield binary_cross_entropy_with_logits(logits, wanted, shares, reduction="sum")
 
     def _logits(self, contexts: Sequence[str], candidates: Sequence[str]) -> "Tensor":
         return run_on_texts(
