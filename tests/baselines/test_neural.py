@@ -13,6 +13,7 @@ from tabagent_cli.evaluation.baselines.tuned_encoders import (
     TunedDenseRetrieval,
     contrastive_loss,
     false_negatives,
+    skip_unread_tokens,
 )
 from tabagent_cli.evaluation.methods import MethodSettings
 from tabagent_cli.evaluation.registry import METHODS
@@ -140,6 +141,31 @@ def test_chunks_change_neither_outputs_nor_gradients(models, monkeypatch):
         outputs = tuning.run_on_texts(lambda inputs: network(**inputs).pooler_output, tokenizer, 32, texts)
         found.append((outputs, *torch.autograd.grad(outputs.sum(), network.get_input_embeddings().weight)))
     torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
+
+
+def test_skipping_unread_tokens_changes_neither_logits_nor_gradients(models):
+    classifier = transformers.AutoModelForSequenceClassification.from_pretrained(models["cross_encoder"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(models["cross_encoder"])
+    inputs = tokenizer(["door", "wifi network bill"], padding=True, return_tensors="pt")
+
+    def logits_and_gradients():
+        logits = classifier(**inputs).logits
+        return logits, *torch.autograd.grad(logits.sum(), list(classifier.parameters()))
+
+    before = logits_and_gradients()
+    skip_unread_tokens(classifier)
+    assert classifier.base_model(**inputs).last_hidden_state.shape[1] == 1
+    torch.testing.assert_close(logits_and_gradients(), before, atol=1e-4, rtol=1e-3)
+
+
+def test_the_cross_encoder_learns_the_same_from_a_batch_in_parts(make, monkeypatch):
+    monkeypatch.setattr(tuning, "has_bfloat16", lambda: False)
+    monkeypatch.setitem(tuning.LORA, "lora_dropout", 0.0)
+    found = []
+    for tokens in (10_000, 120):  # All 12 rows at once, then 5, 5 and 2.
+        monkeypatch.setitem(tuning.TOKENS_AT_ONCE, tuning.best_device(), tokens)
+        found.append(np.array(make("cross-encoder", epochs=3).fit(tickets()).score(QUERIES)))
+    assert found[1] == pytest.approx(found[0], abs=1e-3)
 
 
 @pytest.mark.parametrize("share", [0.05, 0.1, 0.5])

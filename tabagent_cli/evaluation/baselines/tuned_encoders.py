@@ -145,6 +145,13 @@ def contrastive_loss(cosines: "Tensor", hidden: list[list[bool]] | None) -> "Ten
     return -logits.log_softmax(dim=1).diagonal().mean()
 
 
+def skip_unread_tokens(classifier: Any) -> None:
+    """BERT's classifier reads only the first token, so drop the others once the last layer has attended to them."""
+    if classifier.config.model_type == "bert":
+        after_attention = classifier.base_model.encoder.layer[-1].attention.output
+        after_attention.register_forward_pre_hook(lambda _, inputs: tuple(states[:, :1] for states in inputs))
+
+
 class Row(NamedTuple):
     context: str
     candidate: str
@@ -173,6 +180,7 @@ class CrossEncoder(FineTuned[CrossEncoderSettings]):
                 name, config=config, ignore_mismatched_sizes=True
             )
             add_adapters(network.base_model)
+            skip_unread_tokens(network)
             self._network = network.float().to(best_device()).eval()
         self._limit, self._texts = self._token_limit(self._tokenizer, config), DecisionTexts(train)
         table = TrainingTable.of(train)
