@@ -89,7 +89,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        part: [appworld, tau2, skillsbench, mind2web, cross-encoder]
+        part: [appworld, tau2, skillsbench, cross-encoder]
     steps:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
